@@ -14,7 +14,7 @@ from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.options import reject_unknown
 from layerscope.records import Answer, Array, Measurement
 from layerscope.report.build import PAGE_NAME, SUMMARY_NAME, build_report
-from layerscope.report.explorer import explorer_entry
+from layerscope.report.explorer import Entry, explorer_entry
 from layerscope.report.page import explanation_page, notebook_frame
 from layerscope.report.table_formats import to_frame
 from layerscope.report.tables import summary_tables, top_words_rows, top_words_table
@@ -70,13 +70,18 @@ class Explanation:
 
     def to_html(self) -> str:
         """A self-contained page."""
-        return explanation_page(explorer_entry(self._view), self._model)
+        return explanation_page(entry_of(self), self._model)
 
     def _repr_html_(self) -> str:
         return notebook_frame(self.to_html())
 
     def __repr__(self) -> str:
         return f"<Explanation {self.id!r}: {self.explained!r}, {len(self.gap)} layers>"
+
+
+def entry_of(explanation: Explanation) -> Entry:
+    """What the page and the terminal show of it. Not a method, since it is not public."""
+    return explorer_entry(explanation._view)
 
 
 class Run:

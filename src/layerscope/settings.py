@@ -68,6 +68,7 @@ class Recipe(Options):
     nodes: int = option(25, "Nodes of the right Riemann rule.", least=1)
     tolerance: float = option(0.05, "The completeness gap that a layer must meet.", least=1e-6)
     gap_floor: float = option(0.05, "The least denominator of the gap.", least=1e-9)
+    min_nodes: int = option(2, "The fewest nodes at which the adaptive rule stops.", least=2)
     max_nodes: int = option(128, "Where the adaptive rule gives up and flags a layer.", least=2)
     baseline: Literal["zero", "mask", "pad"] = option("zero", "Where the path starts.")
     scope: Literal["tokens", "passage-words"] = option("tokens", "What importance sums to 1 over.")

@@ -232,3 +232,44 @@ def test_each_recipe_explains_what_it_says(model, recipe):
         assert measurement.positions == tuple(logits.argmax(axis=0))
     else:
         assert measurement.positions == (result.answer.start_token, result.answer.end_token)
+
+
+def test_the_leads_integrate_to_the_second_tokens_norm_less_the_thirds():
+    torch.manual_seed(0)
+    running = integral.Integral(Recipe(), Row(0, 0, 0, None), torch.randn(9, 4), None)
+    for alpha in (1.0, 0.0, 0.5, 0.25):
+        running.rule.observe(alpha, 0, running.take(alpha, torch.randn(9, 4)).item())
+    weights = running.rule.weights()
+    total = sum(weight * running._kept[alpha] for alpha, weight in weights.items())
+    norms = (total * running.difference).norm(dim=-1).sort(descending=True).values
+    assert running.leads().double() @ torch.tensor([*weights.values()]).double() == pytest.approx(
+        (norms[1] - norms[2]).item(), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize(("true_lead", "most_nodes"), [(0.005, 24), (-0.005, 24), (1, 7)])
+def test_nodes_are_added_while_the_second_and_third_token_could_swap(true_lead, most_nodes):
+    """F is a straight line, so only the lead, with its bump of area 0.177, can ask for nodes."""
+    rule, nodes = AdaptiveRule(Recipe()), [0.0, 1.0]
+
+    def lead(a):
+        return math.exp(-(((a - 0.5) / 0.1) ** 2)) - 0.1 * math.sqrt(math.pi) + true_lead
+
+    while nodes:
+        for node in nodes:
+            rule.observe(node, node, 1)
+        if rule.wants_leads():
+            rule.leads = [lead(a) for a in rule.weights()]
+        nodes = rule.propose()
+    assert sum(w * lead(a) for a, w in rule.weights().items()) * true_lead > 0
+    assert (len(rule.values) > 7) == (most_nodes > 7)
+    assert len(rule.values) <= most_nodes
+
+
+def test_min_nodes_are_spread_over_the_path():
+    rule, nodes = AdaptiveRule(Recipe(min_nodes=17)), [0.0, 1.0]
+    while nodes:
+        for node in nodes:
+            rule.observe(node, node, 1)
+        nodes = rule.propose()
+    assert sorted(rule.values) == np.linspace(0, 1, 17).tolist()

@@ -145,20 +145,6 @@ def divergence_features(view: WordView, seed: int) -> Features:
     }
 
 
-def as_prediction(measurement: Measurement) -> Prediction:
-    example = measurement.example
-    return Prediction(
-        example.id,
-        measurement.rank,
-        example.question,
-        passage_key(example.context),
-        example.gold,
-        example.original_answers,
-        measurement.answer,
-        measurement.numerical_words,
-    )
-
-
 def prediction_features(prediction: Prediction, version_2: bool) -> Features:
     answer, em, f1 = prediction.answer, np.nan, np.nan
     if prediction.gold is not None:

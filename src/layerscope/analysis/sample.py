@@ -10,11 +10,11 @@ from layerscope.analysis.bootstrap import Bootstrap
 from layerscope.analysis.features import (
     Features,
     WordView,
-    as_prediction,
     divergence_features,
     prediction_features,
     word_features,
 )
+from layerscope.data.decoding import prediction_of
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.records import Array, Measurement, Prediction, Skipped
 from layerscope.settings import Analysis
@@ -95,7 +95,9 @@ def read_sample(
             continue
         view = WordView(shard, manifest.recipe, analysis)
         rows.append(word_features(view) | divergence_features(view, sampling.seed))
-        predictions[shard.rank] = as_prediction(shard)
+        predictions[shard.rank] = prediction_of(
+            shard.example, shard.rank, shard.answer, shard.numerical_words
+        )
         if visit:
             visit(view)
     if not rows:

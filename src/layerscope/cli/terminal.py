@@ -11,11 +11,11 @@ from rich.text import Text
 from layerscope.analysis.claims import MIN_PASSAGES
 from layerscope.analysis.summary import Summary
 from layerscope.report.build import PAGE_NAME
-from layerscope.report.explorer import Entry, entry_importance, explorer_entry
+from layerscope.report.explorer import Entry, entry_importance
 from layerscope.report.findings import cautions, findings
 from layerscope.report.table_formats import Table
 from layerscope.report.wording import count, effect, one_line, printable
-from layerscope.run import Explanation
+from layerscope.run import Explanation, entry_of
 
 _VERDICT_STYLES = {"supported": "blue", "contradicted": "dark_orange", "inconclusive": "dim"}
 # Below this share of the layer's top word, a word stays uncoloured.
@@ -73,7 +73,7 @@ def print_page(folder: Path) -> None:
 
 def print_explanation(explanation: Explanation) -> None:
     console, answer = _console(), explanation.answer
-    entry = explorer_entry(explanation._view)
+    entry = entry_of(explanation)
     opening = "No answer. Best span: " if answer.abstained else "Answer: "
     facts = f" (confidence {answer.confidence:.2f}, characters {answer.start} to {answer.end})"
     console.print(Text.assemble(opening, (one_line(answer.text), "bold"), facts))

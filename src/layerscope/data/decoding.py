@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from layerscope.data.sampling import passage_key
 from layerscope.data.windows import characters, filled_tokens
 from layerscope.errors import RecordError
-from layerscope.records import Answer, Array, Window
+from layerscope.records import Answer, Array, Example, Prediction, Window
 from layerscope.settings import Answering
 
 BEST_POSITIONS = 20
@@ -42,6 +43,19 @@ def decode(
         confidence=float(probabilities[first, 0] * probabilities[last, 1]),
         confidence_sum=float(probabilities.max(axis=0).sum()),
         confidence_joint=float(_softmax(logits[best].sum(axis=1)).max()),
+    )
+
+
+def prediction_of(example: Example, rank: int, answer: Answer, numerical_words: int) -> Prediction:
+    return Prediction(
+        example.id,
+        rank,
+        example.question,
+        passage_key(example.context),
+        example.gold,
+        example.original_answers,
+        answer,
+        numerical_words,
     )
 
 

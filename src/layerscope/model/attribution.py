@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from layerscope.model.batching import Batcher
 from layerscope.model.encoder import Encoder
@@ -41,8 +42,8 @@ def attribute(
     bias = encoder.embed(windows)[1]
     baselines = None
     if filler is not None:
-        blanked = [_blanked(window, filler) for window in windows]
-        baselines, starts = _whole_pass(encoder, batcher, blanked, targets, recipe)
+        blanks = [blanked(window, filler) for window in windows]
+        baselines, starts = _whole_pass(encoder, batcher, blanks, targets, recipe)
 
     integrals = [
         Integral(
@@ -61,13 +62,50 @@ def attribute(
         _record_zero_ends(encoder, batcher, integrals, windows, recipe)
     del ends
 
-    while requests := [(each, alpha) for each in integrals for alpha in each.wanted()]:
-        _evaluate(encoder, batcher, requests, recipe)
+    _complete(encoder, batcher, integrals, recipe)
     states = hidden.cpu().numpy()
     return [
         (_collect(integrals[index :: len(targets)], length), states[index, :, :length])
         for index, length in enumerate(len(window.token_ids) for window in windows)
     ]
+
+
+def attribute_states(
+    encoder: Encoder,
+    batcher: Batcher,
+    target: Target,
+    recipe: Recipe,
+    hidden: Tensor,
+    baselines: Tensor | None,
+) -> Attribution:
+    """From given states [layer, token, unit] of the lowest layers, whichever model made them."""
+    integrals = [
+        Integral(
+            recipe,
+            Row(layer, target.start, target.end, None),
+            states,
+            None if baselines is None else baselines[layer],
+        )
+        for layer, states in enumerate(hidden)
+    ]
+    _evaluate(encoder, batcher, [(each, end) for each in integrals for end in (0.0, 1.0)], recipe)
+    _complete(encoder, batcher, integrals, recipe)
+    return _collect(integrals, hidden.shape[1])
+
+
+def _complete(
+    encoder: Encoder, batcher: Batcher, integrals: list[Integral], recipe: Recipe
+) -> None:
+    while True:
+        if owing := [each for each in integrals if each.owes_leads()]:
+            # One wait for the device serves them all.
+            table = pad_sequence([each.leads() for each in owing], batch_first=True).tolist()
+            for integral, leads in zip(owing, table, strict=True):
+                integral.rule.leads = leads[: len(integral.rule.values)]
+        requests = [(each, alpha) for each in integrals for alpha in each.wanted()]
+        if not requests:
+            return
+        _evaluate(encoder, batcher, requests, recipe)
 
 
 def _whole_pass(
@@ -139,13 +177,13 @@ def _record(
     integrals: list[Integral], alphas: list[float], values: Tensor, gradients: list[Tensor]
 ) -> None:
     slopes = [each.take(a, g) for each, a, g in zip(integrals, alphas, gradients, strict=True)]
-    # The only wait for the device: once a batch, never once a node.
+    # The device is waited for once a batch, never once a node.
     numbers = torch.stack([values, torch.stack(slopes)], dim=1).tolist()
     for integral, alpha, (value, slope) in zip(integrals, alphas, numbers, strict=True):
         integral.rule.observe(alpha, value, slope)
 
 
-def _blanked(window: Window, filler: int) -> Window:
+def blanked(window: Window, filler: int) -> Window:
     ids = window.token_ids.copy()
     ids[window.question] = ids[window.passage] = filler
     return replace(window, token_ids=ids)

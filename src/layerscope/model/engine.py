@@ -1,7 +1,8 @@
 """A model made ready to answer questions and explain its answers."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from layerscope.data.decoding import decode
 from layerscope.data.windows import Windower
 from layerscope.errors import LayerscopeError
+from layerscope.model.allocator import reusing_freed_memory
 from layerscope.model.architectures import longest_input
 from layerscope.model.attribution import Target, attribute
 from layerscope.model.batching import Batcher
@@ -46,6 +48,7 @@ class Engine:
         verify_against_model(self.encoder, model, probe)
 
     @torch.no_grad()
+    @reusing_freed_memory()
     def logits(self, windows: Sequence[Window], forward: Forward | None = None) -> list[Array]:
         """[token, 2] for each window. Windows of like length share a batch."""
 
@@ -95,9 +98,21 @@ class Engine:
         self, targets: Sequence[Target], recipe: Recipe
     ) -> list[tuple[Attribution, Array]]:
         """Each target's attribution, and its hidden states [layer, token, unit]."""
-        filler = None if recipe.baseline == "zero" else self.windower.filler_ids[recipe.baseline]
-        if filler is None and recipe.baseline != "zero":
-            raise LayerscopeError(f"The tokenizer has no {recipe.baseline} token for --baseline.")
-        # The caller may have switched gradients off.
-        with torch.inference_mode(False), torch.enable_grad():
-            return attribute(self.encoder, self.batcher, targets, recipe, filler)
+        with taking_gradients():
+            return attribute(self.encoder, self.batcher, targets, recipe, self.filler(recipe))
+
+    def filler(self, recipe: Recipe) -> int | None:
+        """The token of the recipe's baseline, or None for zeros."""
+        if recipe.baseline == "zero":
+            return None
+        token = self.windower.filler_ids[recipe.baseline]
+        if token is None:
+            raise LayerscopeError(f"The tokenizer has no {recipe.baseline} token for a baseline.")
+        return token
+
+
+@contextmanager
+def taking_gradients() -> Iterator[None]:
+    # The caller may have switched gradients off.
+    with torch.inference_mode(False), torch.enable_grad(), reusing_freed_memory():
+        yield

@@ -2,14 +2,15 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from layerscope.model.gradients import Row
-from layerscope.model.quadrature import NARROWEST, AdaptiveRule, RightRiemann
+from layerscope.model.quadrature import MOST_NODES_FOR_LEAD, NARROWEST, AdaptiveRule, RightRiemann
 from layerscope.settings import Recipe
 
 # An adaptive rule knows its weights only at the end, so gradients must wait. Past this many they
 # are dropped and taken again later, which keeps memory from growing with the number of nodes.
-KEPT_GRADIENTS = 24
+KEPT_GRADIENTS = MOST_NODES_FOR_LEAD
 
 
 class Integral:
@@ -50,6 +51,23 @@ class Integral:
             # A copy, or the view would keep its whole batch alive.
             self._kept[alpha] = gradient.clone()
         return (gradient * self.difference).sum()
+
+    def owes_leads(self) -> bool:
+        return len(self._kept) == len(self.rule.values) and self.rule.wants_leads()
+
+    def leads(self) -> Tensor:
+        """By node. Under the rule's weights they sum to the second token's norm less the third's."""
+        weights, total = self.rule.weights(), torch.zeros_like(self._sum)
+        for alpha, weight in weights.items():
+            total.add_(self._kept[alpha], alpha=weight)
+        total *= self.difference
+        rivals = total.norm(dim=-1).topk(3).indices[1:]
+        directions = (
+            functional.normalize(total[rivals], dim=-1, eps=1e-30) * self.difference[rivals]
+        )
+        gradients = torch.stack([self._kept[alpha][rivals] for alpha in weights])
+        second, third = (gradients * directions).sum(dim=-1).unbind(1)
+        return second - third
 
     def attribution(self) -> Tensor:
         return self.difference * self._sum

@@ -1,4 +1,4 @@
-"""Where to put the nodes and how to weigh them. Rules see only F and its slope, never gradients."""
+"""Where to put the nodes and how to weigh them. Rules see a few numbers, never gradients."""
 
 import math
 from functools import lru_cache
@@ -14,6 +14,11 @@ from layerscope.settings import Recipe
 _FIRST_NODES = (1 / 2, 1 / 4, 3 / 4, 1 / 8, 3 / 8)
 # Float32 can hardly tell closer nodes apart.
 NARROWEST = 2.0**-20
+# Neighbouring intervals' errors mostly cancel, so each may be larger than their sum.
+_INTERVAL_SLACK = 2
+_LEAD_SAFETY = 2
+# A true tie would be chased for ever.
+MOST_NODES_FOR_LEAD = 24
 
 
 class Rule:
@@ -23,6 +28,8 @@ class Rule:
         self.recipe = recipe
         self.values: dict[float, float] = {}
         self.slopes: dict[float, float] = {}
+        # By node, in order: the integrand of the second token's lead over the third.
+        self.leads: list[float] = []
 
     def observe(self, alpha: float, value: float, slope: float) -> None:
         if not math.isfinite(value + slope):
@@ -42,6 +49,10 @@ class Rule:
         """The nodes needed before the weights can be known."""
         return []
 
+    def wants_leads(self) -> bool:
+        """Whether `leads` must be brought up to date before the next proposal."""
+        return False
+
     def weights(self) -> dict[float, float]:
         raise NotImplementedError
 
@@ -53,7 +64,7 @@ class RightRiemann(Rule):
 
 
 class AdaptiveRule(Rule):
-    """Halves the worst interval until every interval, and their sum, is within the tolerance.
+    """Halves the worst interval until the gap is closed and the top two tokens look settled.
 
     An interval's error is known: the integral of the slope over it must be F(right) - F(left).
     """
@@ -63,27 +74,46 @@ class AdaptiveRule(Rule):
         if len(self.values) == 2 or not room:
             return list(_FIRST_NODES[:room])
         nodes = tuple(sorted(self.values))
-        estimates = interval_weights(nodes) @ [self.slopes[node] for node in nodes]
+        for find in (self._worst_for_gap, self._widest_if_too_few, self._worst_for_lead):
+            if (worst := find(nodes)) is not None:
+                return [(nodes[worst] + nodes[worst + 1]) / 2]
+        return []
+
+    def wants_leads(self) -> bool:
+        most = min(self.recipe.max_nodes, MOST_NODES_FOR_LEAD)
+        return len(self.leads) < len(self.values) < most and not self.propose()
+
+    def weights(self) -> dict[float, float]:
+        nodes = tuple(sorted(self.values))
+        weights = interval_weights(nodes).mean(axis=0).sum(axis=0)
+        return dict(zip(nodes, weights.tolist(), strict=True))
+
+    def _worst_for_gap(self, nodes: tuple[float, ...]) -> int | None:
+        estimates = interval_weights(nodes).mean(axis=0) @ [self.slopes[node] for node in nodes]
         errors = (estimates - np.diff([self.values[node] for node in nodes])) / self.scale
         # What cannot be halved is not chased; it stays in the gap.
         errors[np.diff(nodes) <= NARROWEST] = 0
         total = errors.sum()
-        if np.abs(errors).max() > self.recipe.tolerance:
-            worst = int(np.abs(errors).argmax())
-        elif abs(total) > self.recipe.tolerance:
-            worst = int((errors * total).argmax())
-        else:
-            return []
-        return [(nodes[worst] + nodes[worst + 1]) / 2]
+        if np.abs(errors).max() > _INTERVAL_SLACK * self.recipe.tolerance:
+            return int(np.abs(errors).argmax())
+        return int((errors * total).argmax()) if abs(total) > self.recipe.tolerance else None
 
-    def weights(self) -> dict[float, float]:
-        nodes = tuple(sorted(self.values))
-        return dict(zip(nodes, interval_weights(nodes).sum(axis=0).tolist(), strict=True))
+    def _widest_if_too_few(self, nodes: tuple[float, ...]) -> int | None:
+        return int(np.diff(nodes).argmax()) if len(nodes) < self.recipe.min_nodes else None
+
+    def _worst_for_lead(self, nodes: tuple[float, ...]) -> int | None:
+        """Where trapezoid and spline disagree most, if that could swap the second and third."""
+        if len(self.leads) < len(nodes):
+            return None
+        trapezoid, spline = interval_weights(nodes) @ self.leads
+        doubts = np.abs(trapezoid - spline) * (np.diff(nodes) > NARROWEST)
+        lead = abs(trapezoid.sum() + spline.sum()) / 2
+        return int(doubts.argmax()) if _LEAD_SAFETY * np.linalg.norm(doubts) > lead else None
 
 
 @lru_cache(maxsize=1024)
 def interval_weights(nodes: tuple[float, ...]) -> Array:
-    """[interval, node]: the mean of the trapezoid rule and a natural cubic spline's integral.
+    """[2, interval, node]: of the trapezoid rule, and of a natural cubic spline's integral.
 
     The trapezoid cuts the corners of a peak and the spline rings beside it; their mean needs fewer
     nodes than either.
@@ -91,4 +121,4 @@ def interval_weights(nodes: tuple[float, ...]) -> Array:
     unit = np.eye(len(nodes))
     trapezoid = np.diff(nodes)[:, None] * (unit[:-1] + unit[1:]) / 2
     spline = np.diff(CubicSpline(nodes, unit, bc_type="natural").antiderivative()(nodes), axis=0)
-    return (trapezoid + spline) / 2
+    return np.stack([trapezoid, spline])

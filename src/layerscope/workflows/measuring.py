@@ -7,8 +7,8 @@ import numpy as np
 
 from layerscope.analysis.geometry import relative_distances, token_categories
 from layerscope.analysis.word_classes import overlapping
-from layerscope.data.decoding import best_span
-from layerscope.data.sampling import passage_key, stable_hash
+from layerscope.data.decoding import best_span, prediction_of
+from layerscope.data.sampling import stable_hash
 from layerscope.data.window_words import count_numerical, window_words
 from layerscope.data.windows import characters, covering_tokens, filled_tokens
 from layerscope.errors import LayerscopeError
@@ -64,18 +64,13 @@ class Measurer:
     def predict(self, questions: Sequence[Question]) -> list[Prediction]:
         readings = self.engine.read([question.example for question in questions])
         return [
-            Prediction(
-                example.id,
-                question.rank,
-                example.question,
-                passage_key(example.context),
-                example.gold,
-                example.original_answers,
+            prediction_of(
+                each.example,
+                each.rank,
                 answer,
-                self._numerical_words(example, windows[answer.window]),
+                self._numerical_words(each.example, windows[answer.window]),
             )
-            for question, (windows, _, answer) in zip(questions, readings, strict=True)
-            for example in [question.example]
+            for each, (windows, _, answer) in zip(questions, readings, strict=True)
         ]
 
     def measure(

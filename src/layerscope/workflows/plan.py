@@ -36,6 +36,9 @@ class Plan:
     predictions: list[Question]
     states: list[Question]
 
+    def is_empty(self) -> bool:
+        return not any(vars(self).values())
+
     def without(self, stored: Stored) -> "Plan":
         done = vars(stored) | {"predictions": stored.predictions | stored.main}
         return Plan(

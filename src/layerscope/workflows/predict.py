@@ -33,11 +33,8 @@ def predict(
 
 def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, Answer], dict[str, Any]]:
     answers = {}
-    characters = CHARACTERS_AT_ONCE * engine.questions_at_once()
-    with track("Answering", len(dataset.examples), True) as advance:
-        for batch in by_length(dataset.examples, lambda example: example, characters):
-            answers.update({e.id: r[2] for e, r in zip(batch, engine.read(batch), strict=True)})
-            advance(len(batch))
+    for batch in tracked_batches("Answering", engine, dataset):
+        answers.update({e.id: r[2] for e, r in zip(batch, engine.read(batch), strict=True)})
     scores: dict[str, Any] = official_scores(
         [(e, answers[e.id]) for e in dataset.examples], version_2=dataset.has_unanswerable
     )
@@ -46,6 +43,14 @@ def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, Answer
         scores["abstained"] = sum(answer.abstained for answer in answers.values())
         scores["changed_by_null_rule"] = changed_by_null_rule(list(answers.values()))
     return answers, scores
+
+
+def tracked_batches(stage: str, engine: Engine, dataset: Dataset) -> Iterator[list[Example]]:
+    characters = CHARACTERS_AT_ONCE * engine.questions_at_once()
+    with track(stage, len(dataset.examples), True) as advance:
+        for batch in by_length(dataset.examples, lambda example: example, characters):
+            yield batch
+            advance(len(batch))
 
 
 def by_length(

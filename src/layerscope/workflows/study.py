@@ -103,10 +103,13 @@ def study(
         unfit = unfit_examples(dataset.name, examples, windower, reading)
         settings = WorkerSettings(answering, chosen, execution, dataset.english, sampling.seed)
         settings = settings.with_execution(precision=manifest.precision)
-        with start_workers(checkpoint, settings, spreading) as workers:
-            manifest = replace(manifest, precision=capacity_of(workers[0]).precision)
+        if todo.is_empty():
             write_json(folder.path / MANIFEST_NAME, manifest.to_json())
-            collect(folder, workers, plan, todo, unfit, progress)
+        else:
+            with start_workers(checkpoint, settings, spreading) as workers:
+                manifest = replace(manifest, precision=capacity_of(workers[0]).precision)
+                write_json(folder.path / MANIFEST_NAME, manifest.to_json())
+                collect(folder, workers, plan, todo, unfit, progress)
         if progress:
             log.info("Writing the report")
         build_report(folder, manifest, analysis)

@@ -27,7 +27,7 @@ from layerscope.settings import Answering, Execution, Pruning, Training
 from layerscope.store.container import read_container
 from layerscope.store.files import write_json
 from layerscope.store.pruning import WHOLE, scores_path, write_scores
-from layerscope.workflows.predict import CHARACTERS_AT_ONCE, by_length
+from layerscope.workflows.predict import tracked_batches
 from layerscope.workflows.progress import track
 from layerscope.workflows.train import TrainingJob, train
 
@@ -110,23 +110,17 @@ def _is_stored(path: Path) -> bool:
 def _f1(engine: Engine, dataset: Dataset, forward: Forward | None = None) -> Array:
     """[variant, question]"""
     scores, version_2 = {}, dataset.has_unanswerable
-    characters = CHARACTERS_AT_ONCE * engine.questions_at_once()
-    with track("Scoring", len(dataset.examples), True) as advance:
-        for batch in by_length(dataset.examples, lambda example: example, characters):
-            for example, (windows, logits) in zip(
-                batch, engine.windows_and_logits(batch, forward), strict=True
-            ):
-                by_variant = zip(
-                    *(each.reshape(len(each), -1, 2).swapaxes(0, 1) for each in logits), strict=True
-                )
-                answers = (
-                    decode(example.context, windows, each, engine.answering) for each in by_variant
-                )
-                scores[example.id] = [
-                    100 * score(answer.prediction, example.gold or (), version_2=version_2)[1]
-                    for answer in answers
-                ]
-            advance(len(batch))
+    for batch in tracked_batches("Scoring", engine, dataset):
+        readings = engine.windows_and_logits(batch, forward)
+        for example, (windows, logits) in zip(batch, readings, strict=True):
+            by_variant = zip(
+                *(each.reshape(len(each), -1, 2).swapaxes(0, 1) for each in logits), strict=True
+            )
+            answers = [decode(example.context, windows, x, engine.answering) for x in by_variant]
+            scores[example.id] = [
+                100 * score(answer.prediction, example.gold or (), version_2=version_2)[1]
+                for answer in answers
+            ]
     return np.array([scores[example.id] for example in dataset.examples]).T
 
 

@@ -1,0 +1,31 @@
+"""Keeping glibc from giving a batch's memory back to the system just before the next needs it."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+# Where glibc's own adjustment ends once large arrays have been freed.
+_LARGEST_ON_HEAP, _USUAL_TRIM = 32 * 2**20, 64 * 2**20
+_NO_TRIM = 2**31 - 1
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+@contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """Without it, every batch pays for a page fault on each 4 kB of its activations."""
+    if (library := _glibc()) is None:
+        yield
+        return
+    library.mallopt(_MMAP_THRESHOLD, _LARGEST_ON_HEAP)
+    library.mallopt(_TRIM_THRESHOLD, _NO_TRIM)
+    try:
+        yield
+    finally:
+        library.mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)

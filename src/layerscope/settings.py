@@ -60,6 +60,9 @@ class Answering(Options):
 class Recipe(Options):
     """Recipe settings (each overrides the recipe's)"""
 
+    method: Literal["integrated-gradients", "gradient-x-input"] = option(
+        "integrated-gradients", "Gradient times input takes one gradient, at the hidden states."
+    )
     target: Literal["probability", "logit"] = option("probability", "What is explained.")
     positions: Literal["answer", "argmax", "gold"] = option(
         "answer", "The start and end tokens that are explained."
@@ -81,13 +84,28 @@ RECIPES: dict[str, dict[str, Any]] = {
     "draft": {"rule": "riemann", "nodes": 50, "scope": "passage-words"},
     "gold-logit": {"target": "logit", "positions": "gold", "rule": "riemann"},
 }
+# Gradient times input is the right Riemann rule with a single node.
+GRADIENT_X_INPUT: dict[str, Any] = {
+    "method": "gradient-x-input",
+    "rule": "riemann",
+    "nodes": 1,
+    "baseline": "zero",
+}
 
 
 def named_recipe(name: str, options: Mapping[str, Any]) -> Recipe:
     if name not in RECIPES:
         raise LayerscopeError(f"Unknown recipe {name!r}. Known: {', '.join(RECIPES)}.")
     given = {key: value for key, value in options.items() if value is not None}
+    if given.get("method") == "gradient-x-input":
+        if fixed := [
+            key for key, value in GRADIENT_X_INPUT.items() if given.get(key, value) != value
+        ]:
+            raise LayerscopeError(f"--method gradient-x-input has no path, so no --{fixed[0]}.")
+        given |= GRADIENT_X_INPUT
     recipe = Recipe.pick(RECIPES[name] | given)
+    if recipe.min_nodes > recipe.max_nodes:
+        raise LayerscopeError(f"--min-nodes is more than the {recipe.max_nodes} of --max-nodes.")
     if "nodes" in given and recipe.rule != "riemann":
         raise LayerscopeError("--nodes needs --rule riemann; the adaptive rule has --max-nodes.")
     return recipe
@@ -169,6 +187,16 @@ class Analysis(Options):
     )
     verification_drop: float = option(
         0.5, "The F1 drop below which a plateau layer only verifies.", least=0
+    )
+
+
+@dataclass(frozen=True)
+class Checking(Options):
+    """Checks"""
+
+    n: int = option(20, "Questions to check. A larger number extends the checks.", least=1)
+    only: tuple[Literal["convergence", "baseline", "faithfulness", "randomisation"], ...] = option(
+        (), "Only convergence, baseline, faithfulness or randomisation. Repeatable."
     )
 
 

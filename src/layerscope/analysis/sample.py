@@ -1,5 +1,6 @@
 """One pass over a stored run, giving the columns that all analyses work from."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from layerscope.analysis.bootstrap import Bootstrap
+from layerscope.analysis.check_features import check_features
 from layerscope.analysis.features import (
     Features,
     WordView,
@@ -18,6 +20,7 @@ from layerscope.data.decoding import prediction_of
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.records import Array, Measurement, Prediction, Skipped
 from layerscope.settings import Analysis
+from layerscope.store.checks import CHECKS, Check, Checked
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import Manifest
 from layerscope.store.pruning import PruningResult
@@ -36,6 +39,16 @@ class Columns:
 
     def __getitem__(self, name: str) -> Array:
         return self._columns[name]
+
+    def under(self, prefix: str) -> "Columns":
+        """The columns whose names start so, without that start."""
+        part = copy.copy(self)
+        part._columns = {
+            name.removeprefix(prefix): values
+            for name, values in self._columns.items()
+            if name.startswith(prefix)
+        }
+        return part
 
     @property
     def general(self) -> Array:
@@ -60,6 +73,7 @@ class Sample:
     skipped: list[Skipped]
     damaged: list[str]
     pruning: list[PruningResult]
+    checks: dict[Check, Columns]
 
 
 def resolved(analysis: Analysis, manifest: Manifest) -> Analysis:
@@ -88,6 +102,10 @@ def read_sample(
         damaged.append(error.path.name)
 
     rows, skipped = [], []
+    checked: dict[int, list[Checked]] = {}
+    for result in folder.checks(on_damage):
+        checked.setdefault(result.rank, []).append(result)
+    check_rows: dict[Check, list[Features]] = {name: [] for name in CHECKS}
     predictions = {each.rank: each for each in folder.predictions(on_damage)}
     for shard in _with_current_strata(folder.shards(on_damage), sampling.n):
         if isinstance(shard, Skipped):
@@ -98,6 +116,8 @@ def read_sample(
         predictions[shard.rank] = prediction_of(
             shard.example, shard.rank, shard.answer, shard.numerical_words
         )
+        for result in checked.get(shard.rank, ()):
+            check_rows[result.check].append(check_features(view, result))
         if visit:
             visit(view)
     if not rows:
@@ -126,6 +146,7 @@ def read_sample(
         skipped,
         damaged,
         list(folder.pruning(on_damage)),
+        {name: Columns(each, analysis, sampling.seed) for name, each in check_rows.items() if each},
     )
 
 

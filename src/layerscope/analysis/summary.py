@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from layerscope.analysis.bootstrap import Estimate
+from layerscope.analysis.checks import summarise_checks
 from layerscope.analysis.claims import Thirds, confidence_groups, judge_claims
 from layerscope.analysis.divergence import as_matrix, variant_names
 from layerscope.analysis.features import CONFIDENCES
@@ -52,6 +53,8 @@ def summarise(sample: Sample) -> Summary:
         summary["pruning"] = {
             r.settings["kind"]: _pruning(sample, r, plateau) for r in sample.pruning
         }
+    if sample.checks:
+        summary["checks"] = summarise_checks(sample)
     return summary
 
 

@@ -20,6 +20,7 @@ app = typer.Typer(
 for command in (
     study_commands.study,
     study_commands.explain,
+    study_commands.check,
     study_commands.report,
     study_commands.compare,
     data_commands.predict,

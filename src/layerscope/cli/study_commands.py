@@ -14,6 +14,7 @@ from layerscope.settings import (
     DEFAULT_RUN,
     Analysis,
     Answering,
+    Checking,
     Execution,
     Reading,
     Recipe,
@@ -21,6 +22,7 @@ from layerscope.settings import (
     Spreading,
 )
 
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 _DATA_HELP = "A file of questions, or squad, squad_v2 or duorc. Default: a small bundled sample."
 
 
@@ -83,10 +85,21 @@ def explain(
         write_file(html, explanation.to_html())
 
 
-@with_flags(Analysis)
-def report(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")], **options: Any
+@with_flags(Checking, Execution)
+def check(
+    run: RunPath,
+    model: Annotated[str | None, typer.Option(help="Where the run's model is now.")] = None,
+    **options: Any,
 ) -> None:
+    """Test how far a run's attributions can be believed, and add that to its report."""
+    from layerscope.cli.terminal import print_checks
+    from layerscope.workflows.check import check as measure
+
+    print_checks(measure(run, model, given(options)), run)
+
+
+@with_flags(Analysis)
+def report(run: RunPath, **options: Any) -> None:
     """Rebuild a run's summary, tables, figures and page. Needs no model."""
     from layerscope.cli.terminal import print_summary
 

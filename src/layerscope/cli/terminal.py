@@ -11,13 +11,20 @@ from rich.text import Text
 from layerscope.analysis.claims import MIN_PASSAGES
 from layerscope.analysis.summary import Summary
 from layerscope.report.build import PAGE_NAME
+from layerscope.report.checks import STATISTICS, check_sentences, pass_rule
 from layerscope.report.explorer import Entry, entry_importance
 from layerscope.report.findings import cautions, findings
 from layerscope.report.table_formats import Table
-from layerscope.report.wording import count, effect, one_line, printable
+from layerscope.report.wording import count, effect, number, one_line, printable
 from layerscope.run import Explanation, entry_of
 
-_VERDICT_STYLES = {"supported": "blue", "contradicted": "dark_orange", "inconclusive": "dim"}
+_VERDICT_STYLES = {
+    "supported": "blue",
+    "passed": "blue",
+    "contradicted": "dark_orange",
+    "failed": "dark_orange",
+    "inconclusive": "dim",
+}
 # Below this share of the layer's top word, a word stays uncoloured.
 _FAINTEST = 0.12
 
@@ -45,10 +52,6 @@ def print_summary(summary: Summary, folder: Path) -> None:
     console.print(
         Text(one_line(f"{run['model']['name']}: {questions} of {run['data']['name']}"), "bold")
     )
-    sentences = Grid.grid(padding=(0, 1))
-    for mark, group in (("-", findings(summary)), ("!", cautions(summary))):
-        for sentence in group:
-            sentences.add_row(mark, Text(one_line(sentence)))
     claims = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
     claims.add_column("")
     claims.add_column("claim")
@@ -59,12 +62,39 @@ def print_summary(summary: Summary, folder: Path) -> None:
         claims.add_row(
             claim["claim"], claim["statement"], Text(effect(claim, claim["unit"])), verdict
         )
-    console.print(sentences, claims)
+    console.print(_bullets("-", findings(summary)), _bullets("!", cautions(summary)), claims)
     if any(claim["passages"] < MIN_PASSAGES for claim in summary["claims"]):
         console.print(
             f"A verdict needs {MIN_PASSAGES} passages; the page says which claims lack them."
         )
     print_page(folder)
+
+
+def print_checks(summary: Summary, folder: Path) -> None:
+    checks, grid = summary.get("checks", {}), Grid(box=box.SIMPLE_HEAD, pad_edge=False)
+    grid.add_column("layer", justify="right")
+    for name in checks:
+        grid.add_column(name)
+
+    def cell(name: str, layer: int) -> Text:
+        mean, verdict = checks[name]["statistic"]["mean"][layer], checks[name]["verdicts"][layer]
+        mark = "?" if verdict == "inconclusive" else verdict
+        return Text.assemble(
+            number(mean, STATISTICS[name][2]), " ", (mark, _VERDICT_STYLES[verdict])
+        )
+
+    for layer in range(summary["layers"]):
+        grid.add_row(str(layer), *(cell(name, layer) for name in checks))
+    rules = [f"{name}: {pass_rule(name, check)}" for name, check in checks.items()]
+    _console().print(_bullets("-", check_sentences(checks)), grid, _bullets(" ", rules))
+    print_page(folder)
+
+
+def _bullets(mark: str, sentences: list[str]) -> Grid:
+    grid = Grid.grid(padding=(0, 1))
+    for sentence in sentences:
+        grid.add_row(mark, Text(one_line(sentence)))
+    return grid
 
 
 def print_page(folder: Path) -> None:

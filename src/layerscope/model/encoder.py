@@ -1,5 +1,6 @@
 """A frozen copy of a model's computation that can be entered at any layer."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -85,6 +86,17 @@ class Encoder:
         distinct = {each: Block(each, heads, kernel) for each in dict.fromkeys(parts)}
         self.blocks = [distinct[each] for each in parts]
         self.depth = len(self.blocks)
+
+    def with_head(self, head: nn.Linear) -> "Encoder":
+        changed = copy.copy(self)
+        changed._head = _linear(Kernel(self.device, "fp32"), head)
+        return changed
+
+    def with_block(self, index: int, parts: architectures.BlockParts) -> "Encoder":
+        changed = copy.copy(self)
+        changed.blocks = list(self.blocks)
+        changed.blocks[index] = Block(parts, self.blocks[index].heads, self.kernel)
+        return changed
 
     def embed(self, windows: Sequence[Window]) -> tuple[Tensor, Tensor | None]:
         """Layer 0, padded to the longest window, and the bias that hides any padding."""

@@ -56,7 +56,7 @@ class Integral:
         return len(self._kept) == len(self.rule.values) and self.rule.wants_leads()
 
     def leads(self) -> Tensor:
-        """By node. Under the rule's weights they sum to the second token's norm less the third's."""
+        """By node. Their weighted sum is the second token's norm less the third's."""
         weights, total = self.rule.weights(), torch.zeros_like(self._sum)
         for alpha, weight in weights.items():
             total.add_(self._kept[alpha], alpha=weight)

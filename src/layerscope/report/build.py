@@ -18,7 +18,7 @@ from layerscope.report.pruning import Pruning, pruning_table
 from layerscope.report.table_formats import Cell
 from layerscope.report.tables import summary_tables, top_words_rows, top_words_table
 from layerscope.settings import Analysis
-from layerscope.store.files import jsonable, write_file, write_json
+from layerscope.store.files import jsonable, read_json, write_file, write_json
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import Manifest
 
@@ -48,6 +48,13 @@ def build_report(folder: RunFolder, manifest: Manifest, analysis: Analysis) -> S
         folder.path / PAGE_NAME, report_page(summary, tables, examples.entries), durable=False
     )
     return summary
+
+
+def rebuild_report(folder: RunFolder, manifest: Manifest) -> Summary:
+    """Under the settings of the present report, so that adding to a run changes nothing else."""
+    path = folder.path / SUMMARY_NAME
+    settings = read_json(path).get("analysis", {}) if path.exists() else {}
+    return build_report(folder, manifest, Analysis.pick(settings))
 
 
 def build_pruning_report(folder: Path, pruning: Pruning) -> None:

@@ -1,45 +1,13 @@
-"""Curves by layer, described once and drawn by both the figures and the page."""
+"""The charts of a run."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from layerscope.analysis.summary import Summary
-from layerscope.records import TOKEN_CATEGORIES
+from layerscope.report.check_charts import check_charts
+from layerscope.report.curves import PALETTE, Chart, Series, has_data, measured
 from layerscope.report.pruning import KIND_NAMES, Pruning, variant_name
-from layerscope.report.published import published_for
+from layerscope.report.published import all_published, published_for
 from layerscope.report.wording import label
-
-# Okabe and Ito's palette, which colour-blind readers can tell apart; grey replaces its yellow.
-PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
-CATEGORY_COLOURS = dict(
-    zip(TOKEN_CATEGORIES, (PALETTE[0], "#000000", PALETTE[2], PALETTE[1], "#c4c4c4"), strict=True)
-)
-
-
-@dataclass(frozen=True)
-class Series:
-    name: str
-    colour: str
-    x: list[float]
-    mean: list[float | None]
-    low: list[float | None] | None = None
-    high: list[float | None] | None = None
-    style: Literal["measured", "chance", "published"] = "measured"
-
-
-@dataclass(frozen=True)
-class Chart:
-    name: str
-    title: str
-    y_label: str
-    series: list[Series]
-    x_label: str = "layer"
-    from_zero: bool = True
-
-
-def measured(name: str, index: int, x: list[Any], estimate: dict[str, Any]) -> Series:
-    colour = PALETTE[index % len(PALETTE)]
-    return Series(name, colour, x, estimate["mean"], estimate["low"], estimate["high"])
 
 
 def summary_charts(summary: Summary) -> list[Chart]:
@@ -91,6 +59,7 @@ def summary_charts(summary: Summary) -> list[Chart]:
             ),
         ]
     charts += map(pruning_chart, summary.get("pruning", {}).values())
+    charts += check_charts(summary.get("checks", {}))
     return [chart for chart in charts if has_data(chart)]
 
 
@@ -98,10 +67,9 @@ def pruning_chart(pruning: Pruning) -> Chart:
     blocks = pruning["blocks"]
     estimate = {bound: [b["f1"][bound] for b in blocks] for bound in ("mean", "low", "high")}
     series = [measured(KIND_NAMES[pruning["kind"]], 0, [b["block"] for b in blocks], estimate)]
+    theirs = all_published()["pruning"]["f1_by_blocks_kept"]
+    if pruning["kind"] == "retrain" and blocks[-1]["block"] == max(map(int, theirs)):
+        x, f1 = [*map(int, theirs)], [*theirs.values()]
+        series.append(Series("the draft's BERT-base", PALETTE[0], x, f1, style="published"))
     name = f"pruning_{pruning['kind']}"
     return Chart(name, "What the blocks are worth", "F1", series, variant_name(pruning), False)
-
-
-def has_data(chart: Chart) -> bool:
-    ours = (each.mean for each in chart.series if each.style == "measured")
-    return any(value is not None for values in ours for value in values)

@@ -15,12 +15,11 @@ from layerscope.errors import LayerscopeError
 from layerscope.records import DISTANCES
 from layerscope.report import drawing
 from layerscope.report.build import PAGE_NAME
-from layerscope.report.charts import Chart, has_data, measured
+from layerscope.report.curves import Chart, has_data, measured
 from layerscope.report.findings import cautions
 from layerscope.report.output import remove_outdated, write_figures, write_tables
 from layerscope.report.page import render_page
-from layerscope.report.table_formats import Table
-from layerscope.report.tables import at
+from layerscope.report.table_formats import Table, at
 from layerscope.report.wording import effect, label
 from layerscope.settings import Analysis
 from layerscope.store.files import jsonable, locked, refuse_foreign_folder, write_file, write_json

@@ -14,7 +14,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from layerscope.records import TOKEN_CATEGORIES
-from layerscope.report.charts import CATEGORY_COLOURS, PALETTE, Chart
+from layerscope.report.curves import CATEGORY_COLOURS, PALETTE, Chart
 from layerscope.report.explorer import Entry, entry_importance
 from layerscope.report.wording import one_line
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from layerscope.analysis.claims import MIN_PASSAGES
 from layerscope.analysis.summary import Summary
+from layerscope.report.checks import check_sentences
 from layerscope.report.pruning import roles_sentence
 from layerscope.report.wording import count, listed, number, with_interval
 
@@ -17,6 +18,7 @@ def findings(summary: Summary) -> list[str]:
         _top_words(summary),
         _scores(summary),
         *map(roles_sentence, summary.get("pruning", {}).values()),
+        *check_sentences(summary.get("checks", {})),
     ]
     return [sentence for sentence in sentences if sentence]
 
@@ -42,6 +44,11 @@ def verdicts(summary: Summary) -> list[str]:
 
 def _convergence(summary: Summary) -> str:
     facts = summary["convergence"]
+    if summary["run"]["recipe"]["method"] == "gradient-x-input":
+        return (
+            "These importances are gradient times input, not Integrated Gradients. Nothing was "
+            "integrated, so a large completeness gap is to be expected."
+        )
     gap = f"{100 * facts['tolerance']:g}% completeness gap"
     nodes = sum(facts["nodes"]["mean"]) / summary["layers"]
     if not facts["flagged"]:

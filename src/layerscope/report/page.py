@@ -10,12 +10,14 @@ import jinja2
 from layerscope.analysis.projection import METHOD_NAMES
 from layerscope.analysis.summary import Summary
 from layerscope.report import wording
-from layerscope.report.charts import CATEGORY_COLOURS, summary_charts
+from layerscope.report.charts import summary_charts
+from layerscope.report.checks import STATISTICS, pass_rule
+from layerscope.report.curves import CATEGORY_COLOURS
 from layerscope.report.explorer import Entry
 from layerscope.report.findings import cautions, caveat, findings, verdicts
 from layerscope.report.pruning import pruning_caveat
 from layerscope.report.published import published_for
-from layerscope.report.table_formats import Table
+from layerscope.report.table_formats import Table, at
 from layerscope.store.files import jsonable
 
 
@@ -29,7 +31,13 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    environment.globals.update(wording=wording, pruning_caveat=pruning_caveat)
+    environment.globals.update(
+        wording=wording,
+        pruning_caveat=pruning_caveat,
+        pass_rule=pass_rule,
+        check_statistics=STATISTICS,
+        at=at,
+    )
     return environment
 
 

@@ -48,6 +48,14 @@ class Table:
         return "" if cell is None else str(cell)
 
 
+def at(estimate: dict[str, Any], *index: int) -> dict[str, Any]:
+    """One cell of an estimate that holds lists."""
+    cell = {bound: estimate[bound] for bound in ("mean", "low", "high")}
+    for position in index:
+        cell = {bound: values[position] for bound, values in cell.items()}
+    return cell
+
+
 def _flat(table: Table) -> tuple[list[str], list[list[Any]]]:
     """Each column of estimates as three columns of numbers."""
     wide = [any(isinstance(row[i], dict) for row in table.rows) for i in range(len(table.columns))]

@@ -6,24 +6,16 @@ from typing import Any
 
 from layerscope.analysis.features import CONFIDENCES, WordView
 from layerscope.analysis.summary import Summary
+from layerscope.report.checks import check_tables
 from layerscope.report.pruning import pruning_table, roles_table
-from layerscope.report.table_formats import Cell, Table
+from layerscope.report.table_formats import Cell, Table, at
 from layerscope.report.wording import label
 from layerscope.settings import Analysis
 
-_BOUNDS = ("mean", "low", "high")
-
-
-def at(estimate: dict[str, Any], *index: int) -> dict[str, Any]:
-    """One cell of an estimate that holds lists."""
-    cell = {bound: estimate[bound] for bound in _BOUNDS}
-    for position in index:
-        cell = {bound: values[position] for bound, values in cell.items()}
-    return cell
-
 
 def summary_tables(summary: Summary) -> list[Table]:
-    return [table for build in _BUILDERS for table in build(summary)]
+    tables = [table for build in _BUILDERS for table in build(summary)]
+    return [*tables, *check_tables(summary.get("checks", {}))]
 
 
 def _by_layer(summary: Summary, estimates: dict[str, Any]) -> tuple[list[str], list[list[Cell]]]:

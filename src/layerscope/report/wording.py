@@ -1,5 +1,6 @@
 """Names and numbers as readers see them."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -23,6 +24,20 @@ _LABELS = {
     "wrong_span": "explaining a wrong span",
     "shuffled": "with each layer's tokens shuffled",
     "beyond_shuffled": "observed minus shuffled",
+    "mask": "mask baseline",
+    "pad": "pad baseline",
+    "zero": "zero baseline",
+    "shared_top_words": "% of top words shared",
+    "importance": "the run's ranking",
+    "gradient_x_input": "gradient × input",
+    "state_norm": "norm of the state",
+    "mean_state": "filled with the mean",
+    "baseline": "filled with the baseline",
+    "answer_open": "answer included",
+    "head": "the span head",
+    "top_third": "and the top third",
+    "top_two_thirds": "and the top two thirds",
+    "all_blocks": "and all blocks",
     "same_answer_length": "within one answer length",
 }
 
@@ -64,3 +79,12 @@ def count(amount: int, noun: str) -> str:
 
 def listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def layer_list(layers: list[int]) -> str:
+    """Such as "layers 0 to 3 and 6"."""
+    parts = []
+    for _, pairs in itertools.groupby(enumerate(layers), lambda pair: pair[1] - pair[0]):
+        run = [str(layer) for _, layer in pairs]
+        parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
+    return f"layer{'' if len(layers) == 1 else 's'} {listed(parts)}"

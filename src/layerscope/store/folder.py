@@ -9,6 +9,7 @@ import numpy as np
 
 from layerscope.errors import DamagedFileError
 from layerscope.records import Array, Measurement, Prediction, Skipped
+from layerscope.store.checks import CHECKS, Checked
 from layerscope.store.container import read_container, write_container
 from layerscope.store.pruning import KINDS, PRUNING_FOLDER, PruningResult, read_pruning
 from layerscope.store.shards import decode_prediction, decode_shard, encode_shard
@@ -54,6 +55,15 @@ class RunFolder:
     def predictions(self, on_damage: OnDamage) -> Iterator[Prediction]:
         for record, _ in self._sound("predictions", "answers", on_damage):
             yield from map(decode_prediction, record["predictions"])
+
+    def write_check(self, checked: Checked) -> None:
+        path = self._file("checks", checked.rank, checked.check)
+        write_container(path, {"rank": checked.rank}, checked.arrays)
+
+    def checks(self, on_damage: OnDamage) -> Iterator[Checked]:
+        for check in CHECKS:
+            for record, arrays in self._sound("checks", check, on_damage):
+                yield Checked(record["rank"], check, arrays)
 
     def pruning(self, on_damage: OnDamage) -> Iterator[PruningResult]:
         for kind in KINDS:

@@ -28,8 +28,10 @@ from layerscope.records import (
 )
 from layerscope.settings import Recipe
 
-# A wrong span's probability is near zero, so under the usual floor any nodes would pass.
-_WRONG_SPAN_FLOOR = 0.1
+
+def for_improbable_span(recipe: Recipe) -> Recipe:
+    """Where F stays near zero, any nodes would pass under the usual floor."""
+    return replace(recipe, gap_floor=recipe.gap_floor / 10)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +90,7 @@ class Measurer:
                 results.append(Skipped(question.rank, question.example.id, str(reason)))
                 continue
             choices.append(_Choice(question, answer, windows[answer.window], target, focus))
-        recipe = self.recipe
-        if wrong_span:
-            recipe = replace(recipe, gap_floor=recipe.gap_floor * _WRONG_SPAN_FLOOR)
+        recipe = for_improbable_span(self.recipe) if wrong_span else self.recipe
         found = (
             self.engine.attribute([choice.target for choice in choices], recipe) if choices else []
         )

@@ -49,13 +49,13 @@ class Plan:
         )
 
 
+def set_aside(error: DamagedFileError) -> None:
+    log.warning("%s. Only that file is redone.", error)
+    error.path.replace(error.path.with_suffix(".damaged"))
+
+
 def scan(folder: RunFolder) -> Stored:
     """Checks every stored file, and sets damaged ones aside to be redone."""
-
-    def set_aside(error: DamagedFileError) -> None:
-        log.warning("%s. Only that file is redone.", error)
-        error.path.replace(error.path.with_suffix(".damaged"))
-
     stored = Stored()
     kinds: dict[ShardKind, set[int]] = {"main": stored.main, "control": stored.control}
     for kind, ranks in kinds.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from layerscope.data.dataset import Dataset, Source, read_dataset
 from layerscope.data.faults import Fault, settle_faults
@@ -9,8 +10,24 @@ from layerscope.data.labels import require_gold
 from layerscope.data.sampling import shuffled
 from layerscope.data.windows import Windower
 from layerscope.errors import LayerscopeError, RecordError
+from layerscope.model.loading import Checkpoint, load_checkpoint
 from layerscope.records import Example
 from layerscope.settings import Answering, Reading
+from layerscope.store.manifest import Manifest
+
+
+def model_of_run(manifest: Manifest, model: Any = None) -> Checkpoint:
+    """The model that the run names, or the one given, if it is the same."""
+    try:
+        checkpoint = load_checkpoint(model or manifest.model.name)
+    except LayerscopeError as error:
+        hint = "" if model else " --model says where the run's model is now."
+        raise LayerscopeError(f"{error}{hint}") from None
+    if checkpoint.fingerprint() != manifest.model.fingerprint:
+        raise LayerscopeError(
+            f"{checkpoint.name} is not the run's model: their fingerprints differ."
+        )
+    return checkpoint
 
 
 def answering_for(dataset: Dataset, answering: Answering) -> Answering:

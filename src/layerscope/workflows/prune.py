@@ -11,7 +11,7 @@ from layerscope.data.windows import Windower
 from layerscope.errors import LayerscopeError
 from layerscope.model.engine import make_windower
 from layerscope.model.loading import Checkpoint, load_checkpoint
-from layerscope.report.build import SUMMARY_NAME, build_pruning_report, build_report
+from layerscope.report.build import build_pruning_report, rebuild_report
 from layerscope.settings import (
     DEFAULT_BASE_MODEL,
     DEFAULT_MODEL,
@@ -33,7 +33,7 @@ from layerscope.store.files import (
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import Manifest, read_manifest
 from layerscope.store.pruning import PRUNING_FOLDER, SETTINGS_NAME, read_pruning
-from layerscope.workflows.preflight import answering_for, labelled_sample
+from layerscope.workflows.preflight import answering_for, labelled_sample, model_of_run
 from layerscope.workflows.variants import SAVED_RECORD, PruningJob, measure_variants, save_smallest
 
 _REFIT_QUESTIONS = 1000
@@ -71,9 +71,7 @@ def prune(
             write_json(path, _settings(job))
         measure_variants(job)
         if run and manifest:
-            summary = build_report(RunFolder(run), manifest, _analysis_of(run))["pruning"][
-                pruning.kind
-            ]
+            summary = rebuild_report(RunFolder(run), manifest)["pruning"][pruning.kind]
         else:
             result = read_pruning(folder)
             assert result is not None
@@ -86,15 +84,13 @@ def prune(
 
 def _load(model: str | None, pruning: Pruning, manifest: Manifest | None) -> Checkpoint:
     retrain = pruning.kind == "retrain"
-    default = DEFAULT_BASE_MODEL if retrain else manifest.model.name if manifest else DEFAULT_MODEL
+    if manifest and not retrain:
+        return model_of_run(manifest, model)
+    default = DEFAULT_BASE_MODEL if retrain else DEFAULT_MODEL
     checkpoint = load_checkpoint(model or default, new_head=retrain)
     if manifest and checkpoint.model.config.num_hidden_layers != manifest.model.blocks:
         raise LayerscopeError(
             f"{checkpoint.name} does not have the run's {manifest.model.blocks} blocks."
-        )
-    if manifest and not retrain and checkpoint.fingerprint() != manifest.model.fingerprint:
-        raise LayerscopeError(
-            f"{checkpoint.name} is not the run's model: their fingerprints differ."
         )
     return checkpoint
 
@@ -141,9 +137,3 @@ def _settings(job: PruningJob) -> dict[str, Any]:
     if retrain:
         settings |= {k: v for k, v in asdict(job.training).items() if k != "save_steps"}
     return settings
-
-
-def _analysis_of(run: Path) -> Analysis:
-    """The settings of the run's present report, so that joining roles changes nothing else."""
-    path = run / SUMMARY_NAME
-    return Analysis.pick(read_json(path).get("analysis", {}) if path.exists() else {})

@@ -86,7 +86,7 @@ def study(
     answering = replace(answering, window=windower.length, overlap=windower.overlap)
     manifest = Manifest(
         *_identify(checkpoint, dataset),
-        recipe_name=recipe if chosen == named_recipe(recipe, {}) else f"{recipe}, modified",
+        recipe_name=_recipe_name(recipe, chosen),
         recipe=chosen,
         answering=answering,
         precision=execution.precision,
@@ -114,6 +114,12 @@ def study(
             log.info("Writing the report")
         build_report(folder, manifest, analysis)
     return Run(folder.path)
+
+
+def _recipe_name(name: str, chosen: Recipe) -> str:
+    if chosen.method == "gradient-x-input":
+        return f"{name}, by gradient × input"
+    return name if chosen == named_recipe(name, {}) else f"{name}, modified"
 
 
 def _identify(checkpoint: Checkpoint, dataset: Dataset) -> tuple[ModelInfo, DataInfo]:

@@ -42,9 +42,13 @@ def _verdicts(name: str, statistic: Estimate, passages: int) -> list[str]:
     above, below = statistic["low"] > BARS[name], statistic["high"] < BARS[name]
     passed, failed = (below, above) if name == "convergence" else (above, below)
     enough = passages >= MIN_CHECKED_PASSAGES
-    return np.select(
+    verdicts = np.select(
         [passed & enough, failed & enough], ["passed", "failed"], "inconclusive"
     ).tolist()
+    if name == "faithfulness":
+        # Above the last layer, no position can reach the answer's.
+        verdicts[-1] = "not applicable"
+    return verdicts
 
 
 def _convergence(columns: Columns) -> Outcome:

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from layerscope.cli import data_commands, study_commands, training_commands
+from layerscope.cli.flags import GroupedHelp
 from layerscope.errors import LayerscopeError
 from layerscope.report.wording import printable
 
@@ -14,8 +15,10 @@ app = typer.Typer(
     help="What each layer of an extractive question-answering transformer does.",
     no_args_is_help=True,
     add_completion=False,
+    # Drawing the help with rich would double its time.
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (
     study_commands.study,
@@ -28,7 +31,7 @@ for command in (
     training_commands.train,
     training_commands.prune,
 ):
-    app.command()(command)
+    app.command(cls=GroupedHelp, short_help=command.__doc__)(command)
 
 
 def _print_version(wanted: bool) -> None:

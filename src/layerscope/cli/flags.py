@@ -6,6 +6,7 @@ from dataclasses import Field, fields
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
 
 from layerscope.options import Options, flag, without_none
 from layerscope.settings import RECIPES, Recipe
@@ -23,6 +24,21 @@ Model = Annotated[str, typer.Option(help="A name on the Hugging Face hub, or a f
 RecipeName = Annotated[str, typer.Option("--recipe", help=f"One of {', '.join(RECIPES)}.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the sample.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class GroupedHelp(TyperCommand):
+    """Plain help, with a section for each group of settings."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            title = getattr(parameter, "rich_help_panel", None) or usual
+            if record := parameter.get_help_record(ctx):
+                sections.setdefault(title, []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
 def with_flags(*groups: type[Options]) -> Callable[[Command], Command]:

@@ -28,7 +28,7 @@ _DATA_HELP = "A file of questions, or squad, squad_v2 or duorc. Default: a small
 
 @with_flags(Sampling, Execution, Spreading, Reading, Answering, Recipe, Analysis)
 def study(
-    data: Annotated[str | None, typer.Argument(metavar="[DATA]", help=_DATA_HELP)] = None,
+    data: Annotated[str | None, typer.Argument(metavar="DATA", help=_DATA_HELP)] = None,
     model: Model = DEFAULT_MODEL,
     out: Annotated[Path, typer.Option(help="The run's folder. A stopped run resumes.")] = Path(
         DEFAULT_RUN
@@ -88,7 +88,7 @@ def explain(
 @with_flags(Checking, Execution)
 def check(
     run: RunPath,
-    model: Annotated[str | None, typer.Option(help="Where the run's model is now.")] = None,
+    model: Annotated[str | None, typer.Option(help="The model, if it is no longer where the run says.")] = None,
     **options: Any,
 ) -> None:
     """Test how far a run's attributions can be believed, and add that to its report."""

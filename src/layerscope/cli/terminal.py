@@ -78,9 +78,9 @@ def print_checks(summary: Summary, folder: Path) -> None:
 
     def cell(name: str, layer: int) -> Text:
         mean, verdict = checks[name]["statistic"]["mean"][layer], checks[name]["verdicts"][layer]
-        mark = "?" if verdict == "inconclusive" else verdict
+        mark = {"inconclusive": "?", "not applicable": "n/a"}.get(verdict, verdict)
         return Text.assemble(
-            number(mean, STATISTICS[name][2]), " ", (mark, _VERDICT_STYLES[verdict])
+            number(mean, STATISTICS[name][2]), " ", (mark, _VERDICT_STYLES.get(verdict, "dim"))
         )
 
     for layer in range(summary["layers"]):

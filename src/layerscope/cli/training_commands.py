@@ -1,5 +1,6 @@
 """The commands that fine-tune and prune."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -64,7 +65,7 @@ def prune(
     from layerscope.workflows.prune import prune as measure
 
     result = measure(data, model, run, out, given(options))
-    print_table(pruning_table(result))
+    print_table(replace(pruning_table(result), digits=1))
     print(pruning_caveat(result))
     if saved := result.get("saved"):
         blocks, loss = count(saved["blocks"], "block"), with_interval(saved["loss"], 2)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from layerscope.report.checks import Checks, condition_name
+from layerscope.report.checks import Checks
 from layerscope.report.curves import Chart, measured
 from layerscope.report.wording import label
 
@@ -26,7 +26,7 @@ def check_charts(checks: Checks) -> Iterator[Chart]:
     for each in checks.get("faithfulness", {}).get("conditions", ()):
         if each["filler"] == "mean_state":
             name = f"faithfulness_{each['mode']}_{each['protection']}"
-            title = f"Top positions {condition_name(each)}"
+            title = f"Top positions {each['mode']}, {label(each['protection'])}"
             yield _chart(name, title, "mean fall in probability", each["mean_fall"])
     if check := checks.get("randomisation"):
         stages = {name: each for name, each in check["stages"].items() if name != "nothing"}

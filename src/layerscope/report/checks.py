@@ -19,18 +19,18 @@ STATISTICS = {
     "randomisation": ("rank correlation lost to re-initialising", "over", 2),
 }
 _MEANINGS = {
-    "convergence": ("a denser integration agrees", "a denser integration DISAGREES"),
+    "convergence": ("a denser integration agrees", "a denser integration disagrees"),
     "baseline": (
         "most top words stay under other baselines",
-        "most top words CHANGE with the baseline",
+        "most top words change with the baseline",
     ),
     "faithfulness": (
-        "removing top positions besides the answer hurts more than removing random ones",
-        "removing top positions besides the answer hurts HARDLY MORE than removing random ones",
+        "the top positions besides the answer matter more than random ones",
+        "the top positions besides the answer matter hardly more than random ones",
     ),
     "randomisation": (
         "the ranking depends on the weights above",
-        "much of the ranking SURVIVES re-initialising all above, so it reflects the hidden states",
+        "much of the ranking survives re-initialising the weights above",
     ),
 }
 
@@ -42,10 +42,11 @@ def check_sentences(checks: Checks) -> list[str]:
         if check["passages"] < MIN_CHECKED_PASSAGES:
             sentences.append(f"{opening}: a verdict needs {MIN_CHECKED_PASSAGES} passages.")
             continue
-        meanings = dict(zip(("passed", "failed"), _MEANINGS[name], strict=True))
+        passed, failed = _MEANINGS[name]
+        meanings = {"passed": f" ({passed})", "failed": f" ({failed})", "inconclusive": ""}
         parts = [
-            f"at {layer_list(layers)} {meaning}"
-            for verdict, meaning in (meanings | {"inconclusive": "it is inconclusive"}).items()
+            f"{verdict} at {layer_list(layers)}{meaning}"
+            for verdict, meaning in meanings.items()
             if (layers := [i for i, each in enumerate(check["verdicts"]) if each == verdict])
         ]
         sentences.append(f"{opening}: {'; '.join(parts)}.")

@@ -19,10 +19,11 @@ from layerscope.settings import Answering, Execution, Recipe, named_recipe
 
 ROWS = {
     "default": ("fp32", Recipe()),
-    "25 uniform nodes": ("fp32", Recipe(rule="riemann")),
+    "uniform": ("fp32", Recipe(rule="riemann")),
     "preview": ("fp32", named_recipe("preview", {})),
+    # Slow where it is emulated.
+    "bfloat16": ("bf16", Recipe()),
 }
-BFLOAT16_ROW = {"default, bfloat16": ("bf16", Recipe())}
 
 
 def distances(importance: Array, reference: Array) -> Array:
@@ -38,13 +39,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
     parser.add_argument("--model", required=True)
-    parser.add_argument("--bfloat16", action="store_true", help="slow where it is emulated")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     arguments = parser.parse_args()
     checkpoint = load_checkpoint(arguments.model)
     references = json.loads(reference_path(arguments.model).read_text())
     print("| Recipe | Mean distance | Largest | Same top 2 | Same top 5 | Within 5% gap | Nodes |")
     print("|---|---|---|---|---|---|---|")
-    for name, (precision, recipe) in (ROWS | BFLOAT16_ROW if arguments.bfloat16 else ROWS).items():
+    for name in arguments.rows:
+        precision, recipe = ROWS[name]
         engine = Engine(checkpoint, Answering(), Execution.pick({"precision": precision}))
         layers = []
         for record in questions(arguments.data, QUESTION_IDS):

@@ -18,9 +18,11 @@ import layerscope
 from layerscope.analysis.sample import read_sample
 from layerscope.analysis.summary import summarise
 from layerscope.data.dataset import read_dataset
+from layerscope.data.decoding import decode
+from layerscope.data.scoring import official_scores
 from layerscope.data.squad_writer import squad_document
 from layerscope.records import Measurement
-from layerscope.settings import DEFAULT_MODEL, Analysis, Reading
+from layerscope.settings import DEFAULT_MODEL, Analysis, Answering, Reading
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import read_manifest
 
@@ -124,6 +126,25 @@ def reading(data: Path, scratch: Path, _: str) -> None:
         print_row(*in_fresh_process(timed_reading, scratch / "big.json"))
 
 
+def decoding(data: Path, _: Path, model: str) -> None:
+    """From logits to official scores, for every question. Random logits, real windows."""
+    from layerscope.model.engine import make_windower
+    from layerscope.model.loading import load_checkpoint
+
+    questions, rng = read_dataset(data, Reading()).examples, np.random.default_rng(0)
+    windower = make_windower(load_checkpoint(model), Answering())
+    windows = [windower.windows(each) for each in questions]
+    logits = [[rng.normal(size=(len(w.token_ids), 2)) for w in own] for own in windows]
+    start = time.perf_counter()
+    answers = [
+        (each, decode(each.context, *found, Answering()))
+        for each, *found in zip(questions, windows, logits, strict=True)
+    ]
+    official_scores(answers, version_2=False)
+    print_row("Questions", "Seconds", heading=True)
+    print_row(len(answers), f"{time.perf_counter() - start:.1f}")
+
+
 def nodes(data: Path, _: Path, model: str) -> None:
     """Memory against the number of nodes, on a real model."""
     print_row("Rule", "Tokens", "Most nodes", "Seconds", "Peak MB", heading=True)
@@ -160,11 +181,12 @@ def _studies(data: Path, scratch: Path, ray: str | None, sizes: tuple[int, ...])
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (analysis, reading, nodes, window, examples, cluster)}
+    every = (analysis, reading, decoding, nodes, window, examples, cluster)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
-    parser.add_argument("--model", default=DEFAULT_MODEL, help="for nodes and window")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="for decoding, nodes and window")
     arguments = parser.parse_args()
     print(machine(), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch:

@@ -88,7 +88,9 @@ def explain(
 @with_flags(Checking, Execution)
 def check(
     run: RunPath,
-    model: Annotated[str | None, typer.Option(help="The model, if it is no longer where the run says.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="The model, if it is no longer where the run says.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Test how far a run's attributions can be believed, and add that to its report."""

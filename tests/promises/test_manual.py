@@ -1,0 +1,58 @@
+"""The examples of the README and the manual, run as written. Tiny models stand in for the hub's."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+
+import tiny
+from layerscope.cli import app
+from layerscope.data.squad_writer import squad_document
+from layerscope.settings import DEFAULT_MODEL
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def commands(page):
+    text = page.read_text().replace("\\\n", "")
+    lines = re.findall(r"^    (?:scripts/)?layerscope (.*)", text, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.fixture
+def stand_ins(cli, model, tmp_path, monkeypatch):
+    # The pictures are slow to draw, and have tests of their own.
+    monkeypatch.setattr("layerscope.report.build.write_figures", lambda *_: [])
+    monkeypatch.setattr("layerscope.report.build.chosen_methods", lambda _: [])
+    # A folder of the same name is taken before the hub.
+    for name in (DEFAULT_MODEL, "deepset/roberta-base-squad2"):
+        shutil.copytree(model, tmp_path / name)
+    (tmp_path / "dev-v1.1.json").write_text(json.dumps(squad_document(tiny.EXAMPLES[:2])))
+
+
+def test_the_readmes_commands_run(cli, stand_ins):
+    found = commands(ROOT / "README.md")
+    assert {each[0] for each in found} == {"study", "check", "explain"}
+    for arguments in found:
+        done = cli(*arguments)
+        assert done.code == 0, done.err
+
+
+def test_the_python_example_runs(stand_ins, capsys):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    exec(code, {})
+    assert "contextual" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_commands_parse_and_its_links_lead_somewhere(page):
+    known = typer.main.get_command(app).commands
+    for name, *arguments in commands(page):
+        assert known[name].make_context(name, arguments).params
+    for target in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text()):
+        assert (page.parent / target).exists()

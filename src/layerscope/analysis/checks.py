@@ -23,7 +23,7 @@ Outcome = tuple[Array, dict[str, Any]]
 
 
 def summarise_checks(sample: Sample) -> dict[str, Any]:
-    summary = {}
+    summary: dict[str, Any] = {}
     for name, columns in sample.checks.items():
         values, figures = _BY_CHECK[name](columns)
         statistic, passages = columns.bootstrap.estimate(values), len(set(columns["passage"]))

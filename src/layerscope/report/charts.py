@@ -69,7 +69,7 @@ def pruning_chart(pruning: Pruning) -> Chart:
     series = [measured(KIND_NAMES[pruning["kind"]], 0, [b["block"] for b in blocks], estimate)]
     theirs = all_published()["pruning"]["f1_by_blocks_kept"]
     if pruning["kind"] == "retrain" and blocks[-1]["block"] == max(map(int, theirs)):
-        x, f1 = [*map(int, theirs)], [*theirs.values()]
+        x, f1 = [*map(float, theirs)], [*theirs.values()]
         series.append(Series("the draft's BERT-base", PALETTE[0], x, f1, style="published"))
     name = f"pruning_{pruning['kind']}"
     return Chart(name, "What the blocks are worth", "F1", series, variant_name(pruning), False)

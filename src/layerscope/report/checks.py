@@ -50,7 +50,19 @@ def check_sentences(checks: Checks) -> list[str]:
             if (layers := [i for i, each in enumerate(check["verdicts"]) if each == verdict])
         ]
         sentences.append(f"{opening}: {'; '.join(parts)}.")
+        if name == "randomisation":
+            sentences[-1] += _survives_a_new_head(check)
     return sentences
+
+
+def _survives_a_new_head(check: dict[str, Any]) -> str:
+    lows = check["stages"]["head"]["rank_correlation"]["low"]
+    layers = [layer for layer, low in enumerate(lows) if (low or 0) > check["bar"]]
+    return (
+        f" A random span head alone leaves most of the ranking at {layer_list(layers)}."
+        if layers
+        else ""
+    )
 
 
 def pass_rule(name: str, check: dict[str, Any]) -> str:

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -164,3 +165,16 @@ def test_the_comparison_page(visit, study, full_run, cli, tmp_path):
     page = visit(tmp_path / "comparison" / "report.html")
     assert page.locator("#maps figcaption").all_inner_texts() == ["full", "run"]
     assert page.locator("[data-chart=answer] polyline").count() == 2
+
+
+def test_the_checks_and_the_roles_are_shown(visit, tmp_path):
+    stored = Path(__file__).parents[1] / "promises" / "format-1" / "run"
+    run = layerscope.open_run(shutil.copytree(stored, tmp_path / "run"))
+    page = visit(run.report(figures=False, projection="none"))
+    distance = run.summary["checks"]["convergence"]["statistic"]["mean"][1]
+    row = page.locator("#check-verdicts tbody tr").nth(1)
+    assert f"inconclusive {distance:.3f}" in row.inner_text()
+    assert page.locator("#checks figure svg").count() == 8
+    assert page.locator("#roles figure svg").count() == 2
+    page.set_viewport_size({"width": 380, "height": 800})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= 380")

@@ -53,7 +53,10 @@ class FrozenLinear:
 
     @cached_property
     def backward(self) -> Product:
-        return self._kernel.product(self._weight.T, None)
+        product = self._kernel.product(self._weight.T, None)
+        # Where it was joined from several layers' it is a copy, and packing has made it needless.
+        del self._weight
+        return product
 
     def __call__(self, x: Tensor) -> Tensor:
         return _FrozenProduct.apply(x, self)

@@ -120,7 +120,7 @@ def curves(chart: Chart) -> Figure:
     if all(isinstance(x, int) for x in ours[0].x):
         axes.xaxis.get_major_locator().set_params(integer=True)
     if chart.from_zero:
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
     axes.grid(axis="y", alpha=0.3)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure

@@ -23,6 +23,11 @@ os.environ["NUMBA_DISABLE_JIT"] = "1"
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files first, so that no core waits for the other at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_workers.py", "test_real_model.py"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     def find(name):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from dense_reference import QUESTION_IDS, questions, reference_path
 
-from layerscope.analysis.importance import normalised, top_mask
+from layerscope.analysis.importance import normalised, top_mask, total_variation
 from layerscope.model.attribution import Target
 from layerscope.model.engine import Engine
 from layerscope.model.loading import load_checkpoint
@@ -24,11 +24,6 @@ ROWS = {
     # Slow where it is emulated.
     "bfloat16": ("bf16", Recipe()),
 }
-
-
-def distances(importance: Array, reference: Array) -> Array:
-    """Total variation, for each layer."""
-    return np.abs(importance - reference).sum(axis=1) / 2
 
 
 def same_top(importance: Array, reference: Array, count: int) -> Array:
@@ -55,7 +50,7 @@ def main() -> None:
             [(found, _)] = engine.attribute([Target(window, *reference["span"])], recipe)
             pair = normalised(found.norms), np.array(reference["importance"])
             agreement = [same_top(*pair, 2), same_top(*pair, 5), np.abs(found.gap) <= 0.05]
-            layers.append([distances(*pair), *agreement, found.nodes])
+            layers.append([total_variation(*pair), *agreement, found.nodes])
         distance, *shares, nodes = np.concatenate(layers, axis=1)
         percentages = " | ".join(f"{share.mean():.1%}" for share in shares)
         print(

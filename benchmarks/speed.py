@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from accuracy import distances
 from captum.attr import IntegratedGradients
 from common import in_fresh_process, machine, peak_megabytes, print_row
 from dense_reference import NODES, importance, reference_path
 
-from layerscope.analysis.importance import importances, normalised
+from layerscope.analysis.importance import importances, normalised, total_variation
 from layerscope.data.dataset import read_dataset
 from layerscope.data.sampling import shuffled
 from layerscope.model.engine import Engine, make_windower
@@ -192,7 +191,7 @@ def main() -> None:
         baseline = baseline or np.mean(seconds)
         rate = rates["bf16" if "bf16" in settings else "fp32"]
         apart = [
-            distances(each, np.array(dense[example.id]["importance"]))
+            total_variation(each, np.array(dense[example.id]["importance"]))
             for example, each in zip(examples, found, strict=False)
             if example.id in dense
         ]

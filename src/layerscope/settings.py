@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from layerscope.errors import LayerscopeError
 from layerscope.options import Options, option
@@ -12,6 +12,9 @@ DEFAULT_BASE_MODEL = "google-bert/bert-base-uncased"
 DEFAULT_RUN = "run"
 WINDOW = 384
 OVERLAP = 128
+
+Check = Literal["convergence", "baseline", "faithfulness", "randomisation"]
+CHECKS: tuple[Check, ...] = get_args(Check)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Recipe(Options):
     scope: Literal["tokens", "passage-words"] = option("tokens", "What importance sums to 1 over.")
 
 
+BASELINES = get_args(Recipe.__annotations__["baseline"])
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
     "preview": {"max_nodes": 4},
@@ -195,7 +199,7 @@ class Checking(Options):
     """Checks"""
 
     n: int = option(20, "Questions to check. A larger number extends the checks.", least=1)
-    only: tuple[Literal["convergence", "baseline", "faithfulness", "randomisation"], ...] = option(
+    only: tuple[Check, ...] = option(
         (), "Only convergence, baseline, faithfulness or randomisation. Repeatable."
     )
 

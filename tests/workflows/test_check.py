@@ -16,8 +16,8 @@ from layerscope.analysis.importance import normalised
 from layerscope.model.attribution import Target, attribute_states
 from layerscope.model.randomisation import reinitialised
 from layerscope.records import Example
-from layerscope.settings import Recipe
-from layerscope.store.checks import CHECKS, FILLERS, MODES, PERCENTS, PROTECTIONS, RANKINGS
+from layerscope.settings import CHECKS, Recipe
+from layerscope.store.checks import FILLERS, MODES, PERCENTS, PROTECTIONS, RANKINGS
 from layerscope.store.folder import RunFolder
 from layerscope.workflows.check import check
 from layerscope.workflows.checking import Checker

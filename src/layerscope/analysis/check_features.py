@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from layerscope.analysis.features import Features, WordView, word_features
-from layerscope.analysis.importance import top_mask
+from layerscope.analysis.importance import top_mask, total_variation
 from layerscope.data.sampling import passage_key
 from layerscope.records import Array, Span
+from layerscope.settings import BASELINES
 from layerscope.store.checks import Checked
 
-VARIANTS = ("zero", "mask", "pad", "wrong_span")
+VARIANTS = (*BASELINES, "wrong_span")
 _TREND_FEATURES = ("semantic", "semantic_mass")
 
 
@@ -51,7 +52,7 @@ def _convergence(view: WordView, arrays: dict[str, Array]) -> Features:
         "nodes": attribution.nodes,
         "denser_gap": np.abs(arrays["gap"]),
         "denser_nodes": arrays["nodes"],
-        "distance": np.abs(view.importance[0] - denser.importance[0]).sum(axis=1) / 2,
+        "distance": total_variation(view.importance[0], denser.importance[0]),
         "shared_top_words": _shared_top_words(view, denser),
     }
 

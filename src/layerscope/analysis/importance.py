@@ -22,6 +22,11 @@ def importances(measurement: Measurement, scope: str) -> tuple[Array, Array]:
     return normalised(norms), normalised(norms @ shares)
 
 
+def total_variation(first: Array, second: Array) -> Array:
+    """For each row, the share of importance that lies elsewhere in the other."""
+    return np.abs(first - second).sum(axis=-1) / 2
+
+
 def ranking(importance: Array) -> Array:
     """Each position's place in its row, from 0 for the most important. Ties go to the earlier."""
     order = np.argsort(-importance, axis=-1, kind="stable")

@@ -19,8 +19,8 @@ from layerscope.analysis.features import (
 from layerscope.data.decoding import prediction_of
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.records import Array, Measurement, Prediction, Skipped
-from layerscope.settings import Analysis
-from layerscope.store.checks import CHECKS, Check, Checked
+from layerscope.settings import CHECKS, Analysis, Check
+from layerscope.store.checks import Checked
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import Manifest
 from layerscope.store.pruning import PruningResult

@@ -1,12 +1,9 @@
 """What `check` measured: one file for each question and check."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
 
 from layerscope.records import Array
-
-Check = Literal["convergence", "baseline", "faithfulness", "randomisation"]
-CHECKS: tuple[Check, ...] = get_args(Check)
+from layerscope.settings import Check
 
 # The axes of faithfulness's `probability`, in order, after the layer.
 MODES = ("removed", "kept")

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from layerscope.analysis.features import WordView
 from layerscope.errors import DamagedFileError, LayerscopeError, RecordError
 from layerscope.model.engine import Engine
 from layerscope.records import Measurement
 from layerscope.report.build import rebuild_report
-from layerscope.settings import Checking, Execution
-from layerscope.store.checks import CHECKS
+from layerscope.settings import CHECKS, Analysis, Checking, Execution
 from layerscope.store.files import locked
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import Manifest, read_manifest
@@ -61,7 +61,7 @@ def _sample(folder: RunFolder, manifest: Manifest, n: int) -> list[Measurement]:
         for each in folder.shards(on_damage)
         if isinstance(each, Measurement)
         and each.rank < manifest.sampling.n
-        and (manifest.recipe.positions == "gold" or not each.answer.abstained)
+        and not WordView(each, manifest.recipe, Analysis()).abstained
     )
     if not (sample := list(itertools.islice(averaged, n))):
         raise LayerscopeError(f"{folder.path} holds no answered question to check.")

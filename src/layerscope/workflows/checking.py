@@ -15,11 +15,9 @@ from layerscope.model.engine import Engine, taking_gradients
 from layerscope.model.perturbation import probabilities
 from layerscope.model.randomisation import reinitialised
 from layerscope.records import TOKEN_CATEGORIES, Array, Measurement, Window
-from layerscope.settings import GRADIENT_X_INPUT, Recipe
-from layerscope.store.checks import PERCENTS, RANKINGS, STAGES, Check, Checked
+from layerscope.settings import BASELINES, GRADIENT_X_INPUT, Check, Recipe
+from layerscope.store.checks import PERCENTS, RANKINGS, STAGES, Checked
 from layerscope.workflows.measuring import Measurer, Question, for_improbable_span
-
-_BASELINES = ("zero", "mask", "pad")
 
 
 @dataclass(frozen=True)
@@ -47,10 +45,10 @@ class Checker:
         return {"norms": found.norms, "gap": found.gap, "nodes": found.nodes}
 
     def _baseline(self, measured: Measurement) -> dict[str, Array]:
-        arrays = {}
-        for baseline in _BASELINES:
+        arrays: dict[str, Array] = {}
+        for baseline in BASELINES:
             if baseline != self.recipe.baseline:
-                recipe = replace(self.recipe, baseline=baseline)  # type: ignore[arg-type]
+                recipe = replace(self.recipe, baseline=baseline)
                 [(found, _)] = self.engine.attribute([_target(measured)], recipe)
                 arrays[baseline] = found.norms
         question = Question(measured.rank, measured.example, window=measured.window.index)
@@ -73,7 +71,7 @@ class Checker:
         answer = measured.token_categories == TOKEN_CATEGORIES.index("answer")
         answer[list(measured.positions)] = True
         masks = replacement_masks(np.stack([scores[name] for name in RANKINGS], axis=1), answer)
-        states, baselines = self._states(measured.window)
+        states, baselines = self._path_ends(measured.window, hidden)
         found = [
             [
                 probabilities(engine, target, layer, each, filler, masks[layer])
@@ -96,12 +94,13 @@ class Checker:
         encoder, target = self.engine.encoder, _target(measured)
         counts = [round(encoder.depth * thirds / 3) for thirds in range(4)]
         norms = np.empty((len(STAGES), *measured.attribution.norms.shape), np.float32)
-        norms[0] = self.engine.attribute([target], self.recipe)[0][0].norms
+        [(intact, hidden)] = self.engine.attribute([target], self.recipe)
+        norms[0] = intact.norms
         # A layer with only new blocks above it has nothing more to lose at the next stage.
         reached = [encoder.depth + 1, *(encoder.depth - count for count in counts)]
         seed = stable_hash(self.seed, measured.example.id) % 2**63
         with taking_gradients():
-            states, baselines = self._states(measured.window)
+            states, baselines = self._path_ends(measured.window, hidden)
             for stage, changed in enumerate(reinitialised(encoder, self.model, counts, seed), 1):
                 norms[stage] = norms[stage - 1]
                 if layers := reached[stage - 1]:
@@ -115,14 +114,15 @@ class Checker:
                     ).norms
         return {"norms": norms}
 
-    def _states(self, window: Window) -> tuple[Tensor, Tensor | None]:
-        """[layer, token, unit] of the window, and of the recipe's baseline unless that is zero."""
-
-        def of(each: Window) -> Tensor:
-            return torch.tensor(self.engine.hidden_states(each), device=self.engine.encoder.device)
-
-        filler = self.engine.filler(self.recipe)
-        return of(window), None if filler is None else of(blanked(window, filler))
+    def _path_ends(self, window: Window, hidden: Array) -> tuple[Tensor, Tensor | None]:
+        """The window's states on the device, and the recipe's baseline unless that is zero."""
+        device, filler = self.engine.encoder.device, self.engine.filler(self.recipe)
+        states = torch.tensor(hidden, device=device)
+        if filler is None:
+            return states, None
+        return states, torch.tensor(
+            self.engine.hidden_states(blanked(window, filler)), device=device
+        )
 
 
 def _target(measured: Measurement) -> Target:

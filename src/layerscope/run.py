@@ -61,7 +61,7 @@ class Explanation:
         self.signed: Array = attribution.signed
         self.gap: Array = attribution.gap
         self.nodes: Array = attribution.nodes
-        self.flagged: list[int] = np.flatnonzero(np.abs(self.gap) > recipe.tolerance).tolist()
+        self.flagged: list[int] = np.flatnonzero(np.abs(self.gap) > recipe.flagged_above).tolist()
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as plain values, as `layerscope explain --json` prints them."""
@@ -97,6 +97,9 @@ class Run:
 
     def __len__(self) -> int:
         return len(self._ranks)
+
+    def __contains__(self, id: str) -> bool:
+        return id in self._ranks
 
     def __getitem__(self, key: str | int) -> Explanation:
         """By id, or by position."""

@@ -1,5 +1,6 @@
 """Every setting and its default. A field is both a Python keyword and a command-line flag."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -78,6 +79,15 @@ class Recipe(Options):
     max_nodes: int = option(128, "Where the adaptive rule gives up and flags a layer.", least=2)
     baseline: Literal["zero", "mask", "pad"] = option("zero", "Where the path starts.")
     scope: Literal["tokens", "passage-words"] = option("tokens", "What importance sums to 1 over.")
+
+    def tenth_of(self, name: Literal["tolerance", "gap_floor"]) -> float:
+        """Or the least that the setting allows."""
+        return max(getattr(self, name) / 10, self.__dataclass_fields__[name].metadata["least"])
+
+    @property
+    def flagged_above(self) -> float:
+        """Where nothing is integrated, no gap is a failure to converge."""
+        return math.inf if self.method == "gradient-x-input" else self.tolerance
 
 
 BASELINES = get_args(Recipe.__annotations__["baseline"])

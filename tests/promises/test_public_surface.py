@@ -38,7 +38,7 @@ def python_surface(run):
         value = getattr(layerscope, name)
         yield from [name] if inspect.isclass(value) else parameters(name, value)
     for value in (run, run[0]):
-        protocols = {"__iter__", "__len__", "__getitem__", "_repr_html_"}
+        protocols = {"__iter__", "__len__", "__contains__", "__getitem__", "_repr_html_"}
         for member in dir(value):
             if member in protocols or not member.startswith("_"):
                 name, found = f"{type(value).__name__}.{member}", getattr(value, member)

@@ -38,6 +38,8 @@ def test_its_explanations_are_those_of_the_first_release(stored):
     expected = json.loads(Path("explanations.json").read_text())
     assert_holds([each.to_dict() for each in stored], expected)
     assert len(expected) == 3
+    assert expected[0]["id"] in stored
+    assert "another" not in stored
 
 
 def test_its_whole_summary_is_rebuilt_from_what_was_measured(stored):

@@ -177,6 +177,21 @@ def test_gradient_times_input_matches_captum(study):
     for layer, hidden in enumerate(own_hidden_states(made.model, measured.window)):
         expected = InputXGradient(target).attribute(hidden.requires_grad_(), None, (layer,))
         assert total_variation(run[0].importance[layer], importance_of(expected[0].detach())) < 1e-4
+    assert np.abs(run[0].gap).max() > 0.05
+    assert run[0].flagged == []
+    assert run.summary["convergence"]["flagged"] == 0
     assert "not Integrated Gradients" in (run.path / "report.html").read_text()
     with pytest.raises(layerscope.LayerscopeError, match="no --nodes"):
         study(method="gradient-x-input", nodes=5)
+
+
+def test_a_run_at_the_least_tolerance_and_floor_can_be_checked(study):
+    run = study(
+        [{"question": "Who?", "context": "Ada came at 9."}],
+        tolerance=1e-6,
+        gap_floor=1e-9,
+        max_nodes=8,
+        controls=1,
+    )
+    assert run.summary["counts"]["controls"] == 1
+    assert check(run.path, None, {})["checks"].keys() == set(CHECKS)

@@ -17,6 +17,7 @@ from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
 from layerscope.data.english import QUESTION_TYPES
 from layerscope.data.scoring import changed_by_null_rule, official_scores
 from layerscope.records import DISTANCES, Array
+from layerscope.settings import Recipe
 from layerscope.store.pruning import PruningResult
 
 Summary = dict[str, Any]
@@ -35,7 +36,7 @@ def summarise(sample: Sample) -> Summary:
         },
         "counts": _counts(sample),
         "scores": _scores(sample),
-        "convergence": _convergence(columns, manifest.recipe.tolerance),
+        "convergence": _convergence(columns, manifest.recipe),
         "claims": judge_claims(sample),
         "divergence": divergence,
         "plateau": plateau,
@@ -98,11 +99,11 @@ def _scores(sample: Sample) -> dict[str, Any]:
     return scores
 
 
-def _convergence(columns: Columns, tolerance: float) -> dict[str, Any]:
+def _convergence(columns: Columns, recipe: Recipe) -> dict[str, Any]:
     gaps = np.abs(columns["gap"])
-    flagged = gaps > tolerance
+    flagged = gaps > recipe.flagged_above
     return {
-        "tolerance": tolerance,
+        "tolerance": recipe.tolerance,
         "integrals": gaps.size,
         "flagged": flagged.sum(),
         "flagged_by_layer": flagged.sum(axis=0),

@@ -45,7 +45,7 @@ def explorer_entry(view: WordView) -> Entry:
         "window": [measurement.window.index + 1, measurement.window.count],
         "gap": np.round(gaps, 4).tolist(),
         "nodes": measurement.attribution.nodes.tolist(),
-        "flagged": np.flatnonzero(np.abs(gaps) > view.recipe.tolerance).tolist(),
+        "flagged": np.flatnonzero(np.abs(gaps) > view.recipe.flagged_above).tolist(),
     }
 
 

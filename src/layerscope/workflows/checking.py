@@ -37,7 +37,7 @@ class Checker:
             self.recipe,
             method="integrated-gradients",
             rule="adaptive",
-            tolerance=self.recipe.tolerance / 10,
+            tolerance=self.recipe.tenth_of("tolerance"),
             min_nodes=twice,
             max_nodes=max(2 * twice, 2 * Recipe().max_nodes),
         )

@@ -31,7 +31,7 @@ from layerscope.settings import Recipe
 
 def for_improbable_span(recipe: Recipe) -> Recipe:
     """Where F stays near zero, any nodes would pass under the usual floor."""
-    return replace(recipe, gap_floor=recipe.gap_floor / 10)
+    return replace(recipe, gap_floor=recipe.tenth_of("gap_floor"))
 
 
 @dataclass(frozen=True, slots=True)

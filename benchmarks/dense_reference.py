@@ -29,7 +29,25 @@ QUESTION_IDS = (
     "56e1c0f6cd28a01900c67b2c",
     "56f80143aef2371900625d68",
     "56bebb293aeaaa14008c9303",
+    "56e11a73e3433e1400422bf0",
+    "56e1254ae3433e1400422c66",
+    "56e10179cd28a01900c67413",
+    "56e768ce37bdd419002c3f67",
+    "56be53b8acb8001400a50314",
+    "56bec6ac3aeaaa14008c93fd",
+    "56e100b6cd28a01900c67403",
+    "56e08aa0231d4119001ac299",
+    "56f80e1daef2371900625d8d",
+    "56e10aa5cd28a01900c674b3",
+    "56f82549a6d7ea1400e17415",
+    "5705e99452bb891400689688",
+    "5705e4fe75f01819005e7704",
+    "56e1c3e1e3433e1400423148",
+    "56e748a200c9c71400d76f37",
+    "57060df252bb891400689820",
 )
+# Refining close ranks was added for a shortfall on these first ones, so they are judged apart.
+SEEN_QUESTIONS = 8
 
 
 def reference_path(model: str) -> Path:
@@ -74,13 +92,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
     parser.add_argument("--model", required=True)
+    parser.add_argument("-n", type=int, help="only the first N questions")
     arguments = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     model = AutoModelForQuestionAnswering.from_pretrained(arguments.model, dtype=torch.float32)
     model.eval().requires_grad_(False)
     path = reference_path(arguments.model)
     done = json.loads(path.read_text()) if path.exists() else {}
-    for record in questions(arguments.data, QUESTION_IDS):
+    for record in questions(arguments.data, QUESTION_IDS[: arguments.n]):
         if record["id"] in done:
             continue
         encoded = tokenizer(record["question"], record["context"], return_tensors="pt")

@@ -172,6 +172,19 @@ def cluster(data: Path, scratch: Path, _: str) -> None:
     _studies(data, scratch, "local", (200, 2000, 10_570))
 
 
+def overhead(data: Path, scratch: Path, model: str) -> None:
+    """Ray against plain local work. A tiny model leaves nothing but the overhead to see."""
+    print_row("Model", "Where", "Questions", "Seconds to the first", "Each after", heading=True)
+    tiny = save_tiny_model(scratch / "model", blocks=1)
+    for label, source, n in (("tiny", tiny, 300), (model, model, 10)):
+        for where, ray in (("local", None), ("Ray", "local")):
+            out, options = scratch / f"{n}-{where}", {"n": n, "ray": ray, "recipe": "preview"}
+            start = time.time()
+            in_fresh_process(timed_study, data, source, out, options)
+            first, *_, last = sorted(path.stat().st_mtime for path in out.glob("shards/*.main.*"))
+            print_row(label, where, n, f"{first - start:.1f}", f"{(last - first) / (n - 1):.3f}")
+
+
 def _studies(data: Path, scratch: Path, ray: str | None, sizes: tuple[int, ...]) -> None:
     model = save_tiny_model(scratch / "model", blocks=1)
     print_row("Examples", "Seconds", "Peak MB", heading=True)
@@ -181,12 +194,12 @@ def _studies(data: Path, scratch: Path, ray: str | None, sizes: tuple[int, ...])
 
 
 def main() -> None:
-    every = (analysis, reading, decoding, nodes, window, examples, cluster)
+    every = (analysis, reading, decoding, nodes, window, examples, cluster, overhead)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
-    parser.add_argument("--model", default=DEFAULT_MODEL, help="for decoding, nodes and window")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="for the parts that take a real one")
     arguments = parser.parse_args()
     print(machine(), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch:

@@ -178,18 +178,20 @@ def main() -> None:
         "layerscope, default": (time_layerscope, examples, "default", "fp32"),
         "layerscope, preview": (time_layerscope, examples, "preview", "fp32"),
     }
-    if rates["bf16"] > rates["fp32"]:
+    if fast_bfloat16 := rates["bf16"] > rates["fp32"]:
         rows["layerscope, default, bfloat16"] = (time_layerscope, examples, "default", "bf16")
-    print(f"{name}, about {median} tokens, on {machine()}. Best matrix-multiply rate:")
-    print(", ".join(f"{rate / 1e9:.0f} GFLOP/s in {p}" for p, rate in rates.items()), end=".\n\n")
-    columns = ["Questions", "Seconds each", "Speed-up", "Share of that rate", "Peak MB", "Mean gap"]
-    print_row("", *columns, "Distance", heading=True)
+    print(f"{name}, about {median} tokens, on {machine()}.", end="\n\n")
+    columns = ["Questions", "Seconds each", "Speed-up", "Best GFLOP/s", "Share of it", "Peak MB"]
+    print_row("", *columns, "Mean gap", "Distance", heading=True)
     baseline = None
     for label, (function, *settings) in rows.items():
+        # A shared machine's rate drifts, so each row takes the better of those on its two sides.
+        precision = "bf16" if "bf16" in settings else "fp32"
         results, peak = in_fresh_process(function, name, *settings)
+        before, rates[precision] = rates[precision], best_rate(precision)
+        rate = max(before, rates[precision])
         seconds, found, gaps, work = zip(*results, strict=True)
         baseline = baseline or np.mean(seconds)
-        rate = rates["bf16" if "bf16" in settings else "fp32"]
         apart = [
             total_variation(each, np.array(dense[example.id]["importance"]))
             for example, each in zip(examples, found, strict=False)
@@ -200,12 +202,13 @@ def main() -> None:
             len(results),
             f"{np.mean(seconds):.1f}",
             f"{baseline / np.mean(seconds):.1f}",
+            f"{rate / 1e9:.0f}",
             f"{sum(work) / sum(seconds) / rate:.0%}" if work[0] else "",
             peak,
             f"{np.abs(gaps).mean():.1%}",
             f"{np.mean(apart):.4f}" if apart else "not measured",
         )
-    if rates["bf16"] <= rates["fp32"]:
+    if not fast_bfloat16:
         print("\nbfloat16: not measured, since this CPU has no fast bfloat16.")
 
 

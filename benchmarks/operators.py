@@ -1,0 +1,55 @@
+"""Where the default recipe's time goes, on one question of typical length.
+
+python benchmarks/operators.py dev-v1.1.json.gz
+"""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+import torch
+from common import print_row
+from speed import typical_questions
+
+from layerscope.model.attribution import Target
+from layerscope.model.engine import Engine
+from layerscope.model.loading import load_checkpoint
+from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Recipe
+
+# Parts of operators' names. The first group that fits wins.
+GROUPS = {
+    "attention": ("attention",),
+    "matrix products": ("linear_pointwise", "::mm", "::addmm"),
+    "GELU": ("gelu",),
+    "layer norms": ("layer_norm",),
+    "copies and sums": ("::copy_", "::cat", "::add"),
+    "the rest": ("",),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    arguments = parser.parse_args()
+    examples, _ = typical_questions(arguments.data, arguments.model, 1)
+    engine = Engine(load_checkpoint(arguments.model), Answering(), Execution("fp32", "cpu"))
+    [([window], _, answer)] = engine.read(examples)
+    targets = [Target(window, answer.start_token, answer.end_token)]
+    # So that laying out the weights is not counted.
+    engine.attribute(targets, Recipe(max_nodes=2))
+    with torch.profiler.profile() as profile:
+        engine.attribute(targets, Recipe())
+    times: Counter[str] = Counter()
+    for operator in profile.key_averages():
+        group = next(
+            name for name, parts in GROUPS.items() if any(p in operator.key for p in parts)
+        )
+        times[group] += operator.self_cpu_time_total
+    print_row("Operators", "Share of the time", heading=True)
+    for group, time in times.most_common():
+        print_row(group, f"{time / times.total():.0%}")
+
+
+if __name__ == "__main__":
+    main()

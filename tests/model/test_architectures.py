@@ -72,6 +72,20 @@ def test_auto_takes_bfloat16_only_where_it_is_clearly_faster(monkeypatch, bf16_s
     assert kernels.choose_kernel.__wrapped__(torch.device("cpu"), "auto", 768).precision == chosen
 
 
+@pytest.mark.parametrize(
+    ("precision", "width", "packed"),
+    [("fp32", 768, True), ("fp32", 1024, False), ("bf16", 1024, True)],
+)
+def test_a_large_models_float32_weights_are_not_copied(monkeypatch, precision, width, packed):
+    from layerscope.model import kernels
+
+    def timed(candidates, *_):
+        return {each: 1 if each.packed else 9 for each in candidates}
+
+    monkeypatch.setattr(kernels, "time_kernels", timed)
+    assert kernels.choose_kernel.__wrapped__(torch.device("cpu"), precision, width).packed == packed
+
+
 def test_another_architecture_is_refused(tmp_path):
     transformers.GPT2Config().save_pretrained(tmp_path)
     with pytest.raises(LayerscopeError, match="'gpt2' is not supported"):

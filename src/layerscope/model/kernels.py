@@ -17,6 +17,8 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 _BF16_MUST_GAIN = 1.5
 _PACKING_MUST_GAIN = 1.05
 _TYPICAL_ROWS = 512
+# Packing keeps two more copies of the weights: in float32, 2.4 GB for BERT-large.
+_WIDEST_PACKED_FP32 = 768
 
 Product = Callable[[Tensor], Tensor]
 
@@ -99,6 +101,8 @@ def choose_kernel(device: torch.device, precision: str, width: int) -> Kernel:
         return Kernel(device, precision if precision != "auto" else "bf16" if native else "fp32")
     precisions = list(DTYPES) if precision == "auto" else [precision]
     kernels = [Kernel(device, p, packed) for p in precisions for packed in (False, True)]
+    if width > _WIDEST_PACKED_FP32:
+        kernels = [each for each in kernels if each.precision == "bf16" or not each.packed]
     seconds = time_kernels(kernels, _TYPICAL_ROWS, width)
 
     def cost(kernel: Kernel) -> float:

@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from layerscope.analysis.features import WordView
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.options import reject_unknown
@@ -61,7 +59,7 @@ class Explanation:
         self.signed: Array = attribution.signed
         self.gap: Array = attribution.gap
         self.nodes: Array = attribution.nodes
-        self.flagged: list[int] = np.flatnonzero(np.abs(self.gap) > recipe.flagged_above).tolist()
+        self.flagged: list[int] = view.flagged
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as plain values, as `layerscope explain --json` prints them."""

@@ -59,6 +59,12 @@ class WordView:
         """Whether what is explained is a span that the model declined to give."""
         return self.measurement.answer.abstained and self.recipe.positions != "gold"
 
+    @property
+    def flagged(self) -> list[int]:
+        """The layers that did not converge."""
+        gaps = np.abs(self.measurement.attribution.gap)
+        return np.flatnonzero(gaps > self.recipe.flagged_above).tolist()
+
     @cached_property
     def top_words(self) -> list[list[int]]:
         """For each layer, indices among the passage words."""

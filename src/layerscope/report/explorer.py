@@ -27,7 +27,6 @@ def explorer_entry(view: WordView) -> Entry:
         [classes["answer"], classes["query"], classes["contextual"]], list("aqc"), "-"
     )
     shares = np.round(view.importance[1] * _WHOLE).astype("<u2")
-    gaps = measurement.attribution.gap
     return {
         "id": example.id,
         "question": _pieces(example.question, words.spans[: view.first]),
@@ -43,9 +42,9 @@ def explorer_entry(view: WordView) -> Entry:
         "type": question_type(example.question) if english else None,
         "quantifier": english and is_quantifier(example.question),
         "window": [measurement.window.index + 1, measurement.window.count],
-        "gap": np.round(gaps, 4).tolist(),
+        "gap": np.round(measurement.attribution.gap, 4).tolist(),
         "nodes": measurement.attribution.nodes.tolist(),
-        "flagged": np.flatnonzero(np.abs(gaps) > view.recipe.flagged_above).tolist(),
+        "flagged": view.flagged,
     }
 
 

@@ -13,7 +13,7 @@ import mechanism
 import tiny
 from layerscope.analysis.check_features import rank_correlation
 from layerscope.analysis.importance import normalised
-from layerscope.model.attribution import Target, attribute_states
+from layerscope.model.attribution import Target, attribute_states, blanked
 from layerscope.model.randomisation import reinitialised
 from layerscope.records import Example
 from layerscope.settings import CHECKS, Recipe
@@ -80,11 +80,15 @@ def measured_and_checker(recipe):
     return made.model, measured, Checker(engine, made.model, recipe, 0)
 
 
-@pytest.mark.parametrize("ranking", ["importance", "state_norm"])
-def test_faithfulness_equals_replacing_positions_one_by_one(ranking):
-    model, measured, checker = measured_and_checker(Recipe())
+@pytest.mark.parametrize(("ranking", "baseline"), [("importance", "zero"), ("state_norm", "mask")])
+def test_faithfulness_equals_replacing_positions_one_by_one(ranking, baseline):
+    model, measured, checker = measured_and_checker(Recipe(baseline=baseline))
     found, layer = checker.run("faithfulness", measured).arrays, 1
     hidden = own_hidden_states(model, measured.window)[layer][0]
+    blank = torch.zeros_like(hidden)
+    if baseline == "mask":
+        masked = blanked(measured.window, tiny.checkpoint().tokenizer.mask_token_id)
+        blank = own_hidden_states(model, masked)[layer][0]
     start, end = measured.positions
     scores = measured.attribution.norms[layer] if ranking == "importance" else hidden.norm(dim=-1)
     for index in np.ndindex(2, 2, 2, len(PERCENTS)):
@@ -95,7 +99,7 @@ def test_faithfulness_equals_replacing_positions_one_by_one(ranking):
         order = sorted((t for t in range(len(hidden)) if t not in safe), key=lambda t: -scores[t])
         count, states = math.ceil(percent * len(hidden) / 100), hidden.clone()
         for token in order[:count] if mode == "removed" else order[count:]:
-            states[token] = hidden.mean(dim=0) if filler == "mean_state" else 0
+            states[token] = hidden.mean(dim=0) if filler == "mean_state" else blank[token]
         shares = own_logits(model, layer, states[None])[0].softmax(dim=0)
         ours = found["probability"][layer, *index[:3], RANKINGS.index(ranking), index[3]]
         assert ours == pytest.approx((shares[start, 0] * shares[end, 1]).item(), rel=1e-3)

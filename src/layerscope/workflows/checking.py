@@ -77,7 +77,7 @@ class Checker:
                 probabilities(engine, target, layer, each, filler, masks[layer])
                 for filler in (
                     each.mean(dim=0),
-                    torch.zeros_like(each) if baselines is None else baselines[layer],
+                    torch.zeros_like(each[0]) if baselines is None else baselines[layer],
                 )
             ]
             for layer, each in enumerate(states)

@@ -157,15 +157,15 @@ class Execution(Options):
     batch_memory: int | None = option(
         None, "Megabytes of activations in a batch. Default: suited to the device.", least=1
     )
-    batch_questions: int | None = option(
-        None, "Questions attributed together. Default: one on a CPU, many on a GPU.", least=1
-    )
 
 
 @dataclass(frozen=True)
 class Spreading(Options):
     """Execution"""
 
+    batch_questions: int | None = option(
+        None, "Questions attributed together. Default: one on a CPU, many on a GPU.", least=1
+    )
     workers: int | None = option(None, "Worker processes. Default: one, or one a GPU.", least=1)
     ray: str | None = option(None, "Spread the work with Ray: local, or a cluster's address.")
 

@@ -41,13 +41,20 @@ class GroupedHelp(TyperCommand):
                 formatter.write_dl(records)
 
 
-def with_flags(*groups: type[Options]) -> Callable[[Command], Command]:
+def with_flags(
+    *groups: type[Options], without: tuple[str, ...] = ()
+) -> Callable[[Command], Command]:
     """Give a command that takes **options a flag for each setting, None if not given."""
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        added = [_parameter(group, spec) for group in groups for spec in fields(group)]
+        added = [
+            _parameter(group, spec)
+            for group in groups
+            for spec in fields(group)
+            if spec.name not in without
+        ]
         command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in own + added}
         return command

@@ -110,7 +110,8 @@ def report(run: RunPath, **options: Any) -> None:
     print_summary(opened.summary, run)
 
 
-@with_flags(Analysis)
+# A comparison shows no single examples and no published figures.
+@with_flags(Analysis, without=("projection", "explorer_examples", "published"))
 def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN RUN...", help="Runs' folders.")],
     out: Annotated[Path, typer.Option(help="The folder to write.")] = Path("comparison"),

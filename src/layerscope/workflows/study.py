@@ -101,7 +101,9 @@ def study(
         manifest, todo = replace(manifest, planned=len(plan.main)), plan.without(stored)
         examples = [question.example for question in todo.main + todo.predictions]
         unfit = unfit_examples(dataset.name, examples, windower, reading)
-        settings = WorkerSettings(answering, chosen, execution, dataset.english, sampling.seed)
+        settings = WorkerSettings(
+            answering, chosen, execution, dataset.english, sampling.seed, spreading.batch_questions
+        )
         settings = settings.with_execution(precision=manifest.precision)
         if todo.is_empty():
             write_json(folder.path / MANIFEST_NAME, manifest.to_json())

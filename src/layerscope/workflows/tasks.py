@@ -19,6 +19,7 @@ class WorkerSettings:
     execution: Execution
     english: bool
     seed: int
+    batch_questions: int | None
 
     def with_execution(self, **changes: Any) -> "WorkerSettings":
         return replace(self, execution=replace(self.execution, **changes))
@@ -48,7 +49,7 @@ class Worker:
     def __init__(self, checkpoint: Checkpoint, settings: WorkerSettings) -> None:
         self.engine = engine = Engine(checkpoint, settings.answering, settings.execution)
         self.measurer = Measurer(engine, settings.recipe, settings.english, settings.seed)
-        at_once = settings.execution.batch_questions or engine.questions_at_once()
+        at_once = settings.batch_questions or engine.questions_at_once()
         self.capacity = Capacity(engine.precision, at_once)
 
     def run(self, task: Task) -> list[Any] | Failure:

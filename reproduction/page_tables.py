@@ -3,33 +3,20 @@
 import itertools
 import re
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from layerscope.report.checks import STATISTICS
+import check_tables
+from kept import MODELS, kept, models
 from layerscope.report.published import all_published
 from layerscope.report.table_formats import at
-from layerscope.report.wording import label, layer_list, with_interval
-from layerscope.store.files import read_json
+from layerscope.report.wording import label, with_interval
 
-RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs" / "reproduction.md"
-COMPARISONS = ("models", "as-published", "recipes")
-MODELS = {"deep": "12 blocks", "shallow": "DistilBERT"}
 _MARKED_TABLE = re.compile(r"(<!-- table: (\w+) -->\n)(?:\|.*\n)*")
 _MARKS = {"supported": "**yes**", "contradicted": "**no**", "inconclusive": "?"}
 
 Rows = Iterator[list[Any]]
-
-
-@cache
-def comparison(name: str) -> dict[str, Any]:
-    return read_json(RESULTS / f"{name}.json")
-
-
-def models(name: str = "models") -> list[dict[str, Any]]:
-    return [comparison(name)["runs"][run] for run in MODELS]
 
 
 def _judged(result: dict[str, Any] | None, unit: str) -> str:
@@ -90,7 +77,7 @@ def ranges() -> Rows:
 
 
 def _shares(table: str, layers: tuple[int, ...], skip: str = "") -> Rows:
-    yield ["Words", "Layer", "The report", "12 blocks, counted as it did", *MODELS.values()]
+    yield ["Words", "Layer", "The report", f"{MODELS['deep']}, counted as it did", *MODELS.values()]
     runs = [models("as-published")[0], *models()]
     for kind, theirs in all_published()["squad"][table].items():
         for layer in layers if kind != skip else ():
@@ -130,7 +117,7 @@ def quantifier() -> Rows:
 
 
 def recipes() -> Rows:
-    runs, paired = comparison("recipes")["runs"], comparison("recipes")["paired"]
+    runs, paired = kept("recipes")["runs"], kept("recipes")["paired"]
     facts = [each["convergence"] for each in runs.values()]
     yield ["", *(f"`{name}`" for name in runs)]
     yield ["Questions", *(each["counts"]["general"] for each in runs.values())]
@@ -144,23 +131,8 @@ def recipes() -> Rows:
             yield ["… paired change", "", *changes]
 
 
-def checks() -> Rows:
-    yield ["", "Check", "Questions", "Statistic over the layers", "Passed", "Failed"]
-    for model, each in zip(MODELS.values(), models(), strict=True):
-        for name, check in each.get("checks", {}).items():
-            found = check["verdicts"]
-            judged = [i for i, verdict in enumerate(found) if verdict != "not applicable"]
-            ends = [pick(judged, key=check["statistic"]["mean"].__getitem__) for pick in (min, max)]
-            span = (with_interval(at(check["statistic"], i), STATISTICS[name][2]) for i in ends)
-            layers = ([i for i in judged if found[i] == kind] for kind in ("passed", "failed"))
-            outcomes = (layer_list(some) if some else "none" for some in layers)
-            yield [model, name, check["examples"], " to ".join(span), *outcomes]
-
-
-_TABLES = {
-    table.__name__: table
-    for table in (sizes, verdicts, ranges, semantic, parts_of_speech, quantifier, recipes, checks)
-}
+_STUDY_TABLES = (sizes, verdicts, ranges, semantic, parts_of_speech, quantifier, recipes)
+_TABLES = {table.__name__: table for table in (*_STUDY_TABLES, *check_tables.TABLES)}
 
 
 def _markdown(name: str) -> str:

@@ -3,7 +3,12 @@
 import json
 import re
 
+import pytest
+
+import check_tables
+import kept
 import page_tables
+import publish
 from layerscope.analysis.claims import CLAIMS
 
 
@@ -24,21 +29,48 @@ def test_the_pages_tables_are_those_of_the_kept_summaries():
 
 def test_the_kept_summaries_hold_no_text_of_the_data_and_no_path():
     ours = {text for about in CLAIMS.values() for text in about}
-    for name in page_tables.COMPARISONS:
-        kept = json.loads((page_tables.RESULTS / f"{name}.json").read_bytes())
-        assert "top_words" not in next(iter(kept["runs"].values()))
+    paths = list(kept.RESULTS.glob("*.json"))
+    assert {path.stem for path in paths} >= set(kept.COMPARISONS)
+    for path in paths:
+        content = json.loads(path.read_bytes())
+        summaries = content["runs"].values() if "runs" in content else [content]
+        assert not any("top_words" in summary for summary in summaries)
         assert [
             text
-            for text in texts(kept) - ours - {"default, modified", "not applicable"}
+            for text in texts(content) - ours - {"default, modified", "not applicable"}
             if re.search("[ /]", text)
         ] == []
 
 
-def test_the_checks_table_names_the_layers_that_pass_and_fail(monkeypatch):
-    statistic = {"mean": [0.3, 0.0, 0.9], "low": [0.2, -0.01, 0.9], "high": [0.4, 0.01, 0.9]}
+def test_only_finished_parts_are_published_and_without_words_or_folders(tmp_path):
+    unchecked = {"run": {"model": {"name": "/home/me/bert"}}, "top_words": {"id": ["Denver"]}}
+    for name, summary in [("deep", unchecked), ("shallow", unchecked | {"checks": {"a": 1}})]:
+        (tmp_path / f"{name}-checks").mkdir()
+        (tmp_path / f"{name}-checks" / "summary.json").write_text(json.dumps(summary))
+    assert publish.finished_parts(tmp_path) == {
+        "shallow-checks": {"run": {"model": {"name": "bert"}}, "checks": {"a": 1}}
+    }
+
+
+@pytest.fixture
+def faithfulness(monkeypatch):
+    lead = {"mean": [0.3, -0.2, 0.9], "low": [0.2, -0.3, 0.9], "high": [0.4, -0.1, 0.9]}
+    conditions = [
+        {"mode": "removed", "filler": filler, "protection": "answer_protected"}
+        | {"lead_over": {"random": lead}}
+        for filler in ("mean_state", "baseline")
+    ]
     verdicts = ["passed", "failed", "not applicable"]
-    check = {"examples": 12, "statistic": statistic, "verdicts": verdicts}
-    monkeypatch.setattr(page_tables, "models", lambda: [{}, {"checks": {"faithfulness": check}}])
-    _, row = page_tables.checks()
-    span = "0.00 [-0.01, 0.01] to 0.30 [0.20, 0.40]"
-    assert row == ["DistilBERT", "faithfulness", 12, span, "layer 0", "layer 1"]
+    check = {"examples": 12, "statistic": lead, "verdicts": verdicts, "conditions": conditions}
+    monkeypatch.setattr(check_tables, "checked_models", lambda: {"M": {"faithfulness": check}})
+    return ["-0.20 [-0.30, -0.10] to 0.30 [0.20, 0.40]", "layer 0", "layer 1"]
+
+
+def test_the_checks_table_names_the_layers_that_pass_and_fail(faithfulness):
+    _, row = check_tables.checks()
+    assert row == ["M", "faithfulness", 12, *faithfulness]
+
+
+def test_the_leads_table_takes_the_hard_condition_and_skips_the_last_layer(faithfulness):
+    _, row = check_tables.leads()
+    assert row == ["M", "removed", "random", *faithfulness]

@@ -26,7 +26,8 @@ _MEANINGS = {
     ),
     "faithfulness": (
         "the top positions besides the answer matter more than random ones",
-        "the top positions besides the answer matter hardly more than random ones",
+        "removing the top positions besides the answer hurts little more than removing random "
+        "ones, or less",
     ),
     "randomisation": (
         "the ranking depends on the weights above",

@@ -193,6 +193,23 @@ def test_bfloat16_stays_near_float32(device):
     assert 0 < total_variation(*found).mean() < 0.015
 
 
+@pytest.mark.parametrize("baseline", ["zero", "mask"])
+def test_a_gap_below_the_noise_of_bfloat16_is_closed_in_float32(monkeypatch, baseline):
+    exact, rounded = (tiny.engine(tiny.checkpoint(), precision=p) for p in ("fp32", "bf16"))
+    recipe = Recipe(tolerance=0.001, gap_floor=0.001, baseline=baseline, max_nodes=64)
+    chosen = targets(exact, 2)
+
+    def largest_gap(found):
+        return max(np.abs(each.gap).max() for each, _ in found)
+
+    found = rounded.attribute(chosen, recipe)
+    assert largest_gap(found) <= recipe.tolerance
+    for (each, _), expected in zip(found, importances(exact, chosen, recipe), strict=True):
+        assert total_variation(normalised(each.norms), expected).mean() < 0.015
+    monkeypatch.setattr(attribution, "_MOST_ROUNDED_NODES", math.inf)
+    assert largest_gap(rounded.attribute(chosen, recipe)) > recipe.tolerance
+
+
 def test_batches_are_halved_when_memory_runs_out(monkeypatch):
     engine, recipe, sizes = tiny.engine(tiny.checkpoint()), Recipe(rule="riemann"), []
     [expected] = importances(engine, targets(engine), recipe)

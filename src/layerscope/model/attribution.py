@@ -4,6 +4,7 @@ The integrals of all layers and targets advance together: each round gathers the
 rules ask for and takes the gradients in shared batches.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,10 @@ from layerscope.model.gradients import Row, through_all_layers, through_upper_la
 from layerscope.model.integral import Integral
 from layerscope.records import Array, Attribution, Window
 from layerscope.settings import Recipe
+
+# Where F rises little, bfloat16's noise in it exceeds the tolerance, and no nodes close the gap.
+# A layer that wants this many more than the recipe's least is taken to be chasing that noise.
+_MOST_ROUNDED_NODES = 32
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,7 @@ def attribute_states(
         )
         for layer, states in enumerate(hidden)
     ]
-    _evaluate(encoder, batcher, [(each, end) for each in integrals for end in (0.0, 1.0)], recipe)
+    _evaluate(encoder, batcher, _both_ends(integrals), recipe)
     _complete(encoder, batcher, integrals, recipe)
     return _collect(integrals, hidden.shape[1])
 
@@ -96,12 +101,32 @@ def attribute_states(
 def _complete(
     encoder: Encoder, batcher: Batcher, integrals: list[Integral], recipe: Recipe
 ) -> None:
+    """Layers that do not settle in a rounded precision start again in float32."""
+    rounded = encoder.kernel.precision != "fp32"
+    most_nodes = recipe.min_nodes + _MOST_ROUNDED_NODES if rounded else math.inf
+    _refine(encoder, batcher, integrals, recipe, most_nodes)
+    if unsettled := [each for each in integrals if each.unsettled_after(most_nodes)]:
+        exact = encoder.in_float32()
+        for integral in unsettled:
+            integral.start(recipe)
+        _evaluate(exact, batcher, _both_ends(unsettled), recipe)
+        _refine(exact, batcher, unsettled, recipe, math.inf)
+
+
+def _both_ends(integrals: list[Integral]) -> list[tuple[Integral, float]]:
+    return [(each, end) for each in integrals for end in (0.0, 1.0)]
+
+
+def _refine(
+    encoder: Encoder, batcher: Batcher, integrals: list[Integral], recipe: Recipe, most_nodes: float
+) -> None:
     while True:
         if owing := [each for each in integrals if each.owes_leads()]:
             # One wait for the device serves them all.
             table = pad_sequence([each.leads() for each in owing], batch_first=True).tolist()
             for integral, leads in zip(owing, table, strict=True):
                 integral.rule.leads = leads[: len(integral.rule.values)]
+        integrals = [each for each in integrals if not each.unsettled_after(most_nodes)]
         requests = [(each, alpha) for each in integrals for alpha in each.wanted()]
         if not requests:
             return

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from layerscope.errors import LayerscopeError
 from layerscope.model import architectures
-from layerscope.model.kernels import FrozenLinear, Kernel
+from layerscope.model.kernels import FrozenLinear, Kernel, choose_kernel
 from layerscope.records import Window
 
 _FLOAT_BYTES = 4
@@ -40,7 +40,7 @@ def _linear(kernel: Kernel, *modules: nn.Linear) -> FrozenLinear:
 
 class Block:
     def __init__(self, parts: architectures.BlockParts, heads: int, kernel: Kernel) -> None:
-        self.heads = heads
+        self.parts, self.heads = parts, heads
         self.project = _linear(kernel, parts.query, parts.key, parts.value)
         self.attention_out = _linear(kernel, parts.attention_out)
         self.attention_norm = _norm(parts.attention_norm, kernel.device)
@@ -97,6 +97,13 @@ class Encoder:
         changed.blocks = list(self.blocks)
         changed.blocks[index] = Block(parts, self.blocks[index].heads, self.kernel)
         return changed
+
+    def in_float32(self) -> "Encoder":
+        exact = copy.copy(self)
+        exact.kernel = kernel = choose_kernel(self.device, "fp32", self.width)
+        distinct = {each: Block(each.parts, each.heads, kernel) for each in set(self.blocks)}
+        exact.blocks = [distinct[each] for each in self.blocks]
+        return exact
 
     def embed(self, windows: Sequence[Window]) -> tuple[Tensor, Tensor | None]:
         """Layer 0, padded to the longest window, and the bias that hides any padding."""

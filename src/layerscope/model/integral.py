@@ -16,10 +16,14 @@ KEPT_GRADIENTS = MOST_NODES_FOR_LEAD
 class Integral:
     def __init__(self, recipe: Recipe, row: Row, hidden: Tensor, baseline: Tensor | None) -> None:
         self.row = row
-        self.rule = AdaptiveRule(recipe) if recipe.rule == "adaptive" else RightRiemann(recipe)
         self.baseline = baseline
         self.difference = hidden if baseline is None else hidden - baseline
-        self._sum = torch.zeros_like(hidden)
+        self.start(recipe)
+
+    def start(self, recipe: Recipe) -> None:
+        """Forget any nodes so far."""
+        self.rule = AdaptiveRule(recipe) if recipe.rule == "adaptive" else RightRiemann(recipe)
+        self._sum = torch.zeros_like(self.difference)
         self._kept: dict[float, Tensor] = {}
         # Once the rule has settled: the weights of the nodes that are not in the sum yet.
         self._owed: dict[float, float] | None = None
@@ -37,6 +41,9 @@ class Integral:
             while self._kept:
                 self._add(*self._kept.popitem())
         return list(self._owed or ())
+
+    def unsettled_after(self, nodes: float) -> bool:
+        return self._owed is None and len(self.rule.values) >= nodes and bool(self.rule.propose())
 
     def take(self, alpha: float, gradient: Tensor) -> Tensor:
         """Use the gradient at a node, and return the slope of F there."""

@@ -29,9 +29,20 @@ class Kernel:
     precision: str
     # oneDNN with weights laid out in advance, in place of torch's default.
     packed: bool = False
+    # bfloat16's rounding around a float32 product, so that its runs carry on on CPUs without it.
+    widened: bool = False
+
+    @property
+    def multiplies_float32(self) -> bool:
+        return self.precision == "fp32" or self.widened
 
     def product(self, weight: Tensor, bias: Tensor | None) -> Product:
         """x @ weight.T + bias, taking and giving float32."""
+        if self.widened:
+            wide = Kernel(self.device, "fp32", self.packed).product(
+                _rounded(weight), None if bias is None else _rounded(bias)
+            )
+            return lambda x: _rounded(wide(_rounded(x)))
         dtype = DTYPES[self.precision]
         weight = weight.to(self.device, dtype)
         bias = None if bias is None else bias.to(self.device, dtype)
@@ -40,6 +51,10 @@ class Kernel:
         ops = torch.ops.mkldnn
         packed = ops._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
         return lambda x: ops._linear_pointwise(x.to(dtype), packed, bias, "none", [], "").float()
+
+
+def _rounded(values: Tensor) -> Tensor:
+    return values.bfloat16().float()
 
 
 class FrozenLinear:
@@ -101,8 +116,10 @@ def choose_kernel(device: torch.device, precision: str, width: int) -> Kernel:
         return Kernel(device, precision if precision != "auto" else "bf16" if native else "fp32")
     precisions = list(DTYPES) if precision == "auto" else [precision]
     kernels = [Kernel(device, p, packed) for p in precisions for packed in (False, True)]
+    if precision == "bf16":
+        kernels += [Kernel(device, precision, packed, widened=True) for packed in (False, True)]
     if width > _WIDEST_PACKED_FP32:
-        kernels = [each for each in kernels if each.precision == "bf16" or not each.packed]
+        kernels = [each for each in kernels if not (each.packed and each.multiplies_float32)]
     seconds = time_kernels(kernels, _TYPICAL_ROWS, width)
 
     def cost(kernel: Kernel) -> float:

@@ -71,8 +71,12 @@ def _layers(summary: Summary) -> str:
     cells = [(full["mean"][i][j] or 0, i, j) for i in range(last) for j in range(i + 1, last + 1)]
     bits, low, high = max(cells)
     chance = number(full["shuffled"]["mean"][low][high], 2)
+    # A plateau is flat only beside the rest of its map, so its own spread is given.
+    retained = summary["divergence"]["top2_retained"]["mean"]
+    spread = max(cell or 0 for row in retained[first:] for cell in row[first:])
     plateau = (
-        f"Layers {first} to {last} rely on much the same top two {summary['analysis']['unit']}."
+        f"Layers {first} to {last} form a plateau: their top two {summary['analysis']['unit']} "
+        f"differ by {spread:.2f} bits at most."
         if first < last
         else "No two top layers are alike enough to form a plateau."
     )

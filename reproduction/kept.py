@@ -7,7 +7,7 @@ from typing import Any
 from layerscope.store.files import read_json
 
 RESULTS = Path(__file__).parent / "results"
-MODELS = {"deep": "12 blocks", "shallow": "DistilBERT"}
+MODELS = {"deep": "RoBERTa", "shallow": "DistilBERT"}
 COMPARISONS = ("models", "as-published", "recipes")
 CHECKED_RUNS = {f"{run}-checks": model for run, model in MODELS.items()}
 

@@ -34,13 +34,12 @@ def _layer_at(summary: dict[str, Any], block_of_12: int) -> int:
 
 
 def sizes() -> Rows:
-    yield ["", "Model", "Questions", "Quantifier", "Wrong spans", "Answered", "F1"]
+    yield ["", "Model", "Precision", "Questions", "Quantifier", "Answered", "F1"]
     for name, each in zip(MODELS.values(), models(), strict=True):
-        counts, f1 = each["counts"], each["scores"]["intervals"]["f1"]
-        quantifier = each["quantifier"]["ratios"]["report"]["count"]
-        amounts = counts["general"], quantifier, counts["controls"], counts["answered"]
-        model = f"`{each['run']['model']['name']}`"
-        yield [name, model, *(f"{amount:,}" for amount in amounts), with_interval(f1, 1)]
+        run, counts, f1 = each["run"], each["counts"], each["scores"]["intervals"]["f1"]
+        amounts = counts["general"], run["sampling"]["quantifier"], counts["answered"]
+        about = name, f"`{run['model']['name']}`", run["precision"]
+        yield [*about, *(f"{amount:,}" for amount in amounts), with_interval(f1, 1)]
 
 
 def verdicts() -> Rows:

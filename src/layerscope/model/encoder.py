@@ -63,6 +63,12 @@ class Block:
         return self.output_norm(self.contract(self.activation(self.expand(states))) + states)
 
 
+def _blocks(parts: Sequence[architectures.BlockParts], heads: int, kernel: Kernel) -> list[Block]:
+    """Layers that share their weights share one block."""
+    distinct = {each: Block(each, heads, kernel) for each in dict.fromkeys(parts)}
+    return [distinct[each] for each in parts]
+
+
 class Encoder:
     """Reads the model's weights and never changes the model."""
 
@@ -82,9 +88,7 @@ class Encoder:
         self._projection = None if projection is None else _linear(exact, projection)
         self._head = _linear(exact, model.qa_outputs)
         parts = architectures.block_parts(model)
-        heads = model.config.num_attention_heads
-        distinct = {each: Block(each, heads, kernel) for each in dict.fromkeys(parts)}
-        self.blocks = [distinct[each] for each in parts]
+        self.blocks = _blocks(parts, model.config.num_attention_heads, kernel)
         self.depth = len(self.blocks)
 
     def with_head(self, head: nn.Linear) -> "Encoder":
@@ -100,9 +104,9 @@ class Encoder:
 
     def in_float32(self) -> "Encoder":
         exact = copy.copy(self)
-        exact.kernel = kernel = choose_kernel(self.device, "fp32", self.width)
-        distinct = {each: Block(each.parts, each.heads, kernel) for each in set(self.blocks)}
-        exact.blocks = [distinct[each] for each in self.blocks]
+        exact.kernel = choose_kernel(self.device, "fp32", self.width)
+        parts = [block.parts for block in self.blocks]
+        exact.blocks = _blocks(parts, self.blocks[0].heads, exact.kernel)
         return exact
 
     def embed(self, windows: Sequence[Window]) -> tuple[Tensor, Tensor | None]:

@@ -7,9 +7,10 @@ from typing import Any
 from layerscope.store.files import read_json
 
 RESULTS = Path(__file__).parent / "results"
-MODELS = {"deep": "RoBERTa", "shallow": "DistilBERT"}
+RUNS = ("deep", "shallow")
 COMPARISONS = ("models", "as-published", "recipes")
-CHECKED_RUNS = {f"{run}-checks": model for run, model in MODELS.items()}
+CHECKED_RUNS = tuple(f"{run}-checks" for run in RUNS)
+_FAMILIES = {"bert": "BERT", "roberta": "RoBERTa", "distilbert": "DistilBERT"}
 
 
 @cache
@@ -18,13 +19,19 @@ def kept(name: str) -> dict[str, Any]:
 
 
 def models(comparison: str = "models") -> list[dict[str, Any]]:
-    return [kept(comparison)["runs"][run] for run in MODELS]
+    return [kept(comparison)["runs"][run] for run in RUNS]
+
+
+def model_name(summary: dict[str, Any]) -> str:
+    model = summary["run"]["model"]
+    return _FAMILIES.get(model["architecture"], model["name"])
+
+
+def model_names() -> list[str]:
+    return [model_name(each) for each in models()]
 
 
 def checked_models() -> dict[str, dict[str, Any]]:
     """The checks of each model whose checks are kept."""
-    return {
-        model: kept(name)["checks"]
-        for name, model in CHECKED_RUNS.items()
-        if (RESULTS / f"{name}.json").exists()
-    }
+    summaries = [kept(name) for name in CHECKED_RUNS if (RESULTS / f"{name}.json").exists()]
+    return {model_name(each): each["checks"] for each in summaries}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import check_tables
-from kept import MODELS, kept, models
+from kept import kept, model_names, models
 from layerscope.report.published import all_published
 from layerscope.report.table_formats import at
 from layerscope.report.wording import label, with_interval
@@ -35,7 +35,7 @@ def _layer_at(summary: dict[str, Any], block_of_12: int) -> int:
 
 def sizes() -> Rows:
     yield ["", "Model", "Precision", "Questions", "Quantifier", "Answered", "F1"]
-    for name, each in zip(MODELS.values(), models(), strict=True):
+    for name, each in zip(model_names(), models(), strict=True):
         run, counts, f1 = each["run"], each["counts"], each["scores"]["intervals"]["f1"]
         amounts = counts["general"], run["sampling"]["quantifier"], counts["answered"]
         about = name, f"`{run['model']['name']}`", run["precision"]
@@ -43,7 +43,7 @@ def sizes() -> Rows:
 
 
 def verdicts() -> Rows:
-    yield ["Claim", *MODELS.values()]
+    yield ["Claim", *model_names()]
     for same in zip(*(each["claims"] for each in models()), strict=True):
         claim, unit = same[0], same[0]["unit"]
         name = f"{claim['claim']}. {claim['statement']}" + (f" ({unit})" if unit else "")
@@ -64,7 +64,7 @@ def ranges() -> Rows:
         pairs = itertools.combinations(range(1, len(matrix)), 2)
         return sorted((matrix[i][j], i, j) for i, j in pairs)
 
-    yield ["Bits", "The report", *MODELS.values()]
+    yield ["Bits", "The report", *model_names()]
     for variant, theirs in all_published()["squad"]["divergence"].items():
         cells = among_blocks(theirs)
         row = [label(variant), f"{cells[0][0]:.2f} to {cells[-1][0]:.2f}"]
@@ -76,7 +76,8 @@ def ranges() -> Rows:
 
 
 def _shares(table: str, layers: tuple[int, ...], skip: str = "") -> Rows:
-    yield ["Words", "Layer", "The report", f"{MODELS['deep']}, counted as it did", *MODELS.values()]
+    names = model_names()
+    yield ["Words", "Layer", "The report", f"{names[0]}, counted as it did", *names]
     runs = [models("as-published")[0], *models()]
     for kind, theirs in all_published()["squad"][table].items():
         for layer in layers if kind != skip else ():
@@ -102,7 +103,7 @@ def quantifier() -> Rows:
         )
         return [title, f"{published:.{digits}f}", *ours]
 
-    yield ["", "The report", *MODELS.values()]
+    yield ["", "The report", *model_names()]
     yield row("EM on quantifier questions", theirs["quantifier_em"], "quantifier", "em", 1)
     for group, published in theirs["confidence_joint"].items():
         yield row(f"Its confidence: {label(group)}", published, group, "confidence_joint", 2)

@@ -52,6 +52,12 @@ def test_only_finished_parts_are_published_and_without_words_or_folders(tmp_path
     }
 
 
+def test_the_tables_name_the_model_that_was_run(monkeypatch):
+    runs = kept.kept("models")["runs"]
+    monkeypatch.setitem(runs["deep"]["run"]["model"], "architecture", "bert")
+    assert next(page_tables.verdicts()) == ["Claim", "BERT", "DistilBERT"]
+
+
 @pytest.fixture
 def faithfulness(monkeypatch):
     lead = {"mean": [0.3, -0.2, 0.9], "low": [0.2, -0.3, 0.9], "high": [0.4, -0.1, 0.9]}

@@ -43,6 +43,11 @@ class Options:
         return cls(**{k: v for k, v in options.items() if k in names and v is not None})
 
 
+def defaults(*groups: type[Options]) -> dict[str, Any]:
+    """A new setting's default must do what was done before it existed."""
+    return {spec.name: spec.default for group in groups for spec in fields(group)}
+
+
 def reject_unknown(options: Mapping[str, Any], *groups: type[Options]) -> None:
     known = [spec.name for group in groups for spec in fields(group)]
     for name in options:

@@ -11,7 +11,7 @@ import layerscope
 import tiny
 from layerscope import LayerscopeError
 from layerscope.model.architectures import ARCHITECTURES
-from layerscope.model.kernels import Kernel, time_kernels
+from layerscope.model.kernels import FrozenLinear, Kernel, time_kernels
 from layerscope.model.loading import load_checkpoint
 from references import model_inputs, own_hidden_states
 
@@ -52,13 +52,20 @@ def test_padding_in_a_batch_changes_no_logit(kind):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.3)])
-def test_every_kernel_multiplies_correctly(precision, tolerance):
+def test_every_kernel_multiplies_correctly_forward_and_back(precision, tolerance):
     torch.manual_seed(0)
     x, weight, bias = torch.randn(2, 5, 32), torch.randn(48, 32), torch.randn(48)
-    kernels = [Kernel(torch.device("cpu"), precision, packed) for packed in (False, True)]
+    kernels = [
+        Kernel(torch.device("cpu"), precision, packed, widened)
+        for packed in (False, True)
+        for widened in {False, precision == "bf16"}
+    ]
     for kernel in time_kernels(kernels, 4, 8):
-        product = kernel.product(weight, bias)(x)
+        product = FrozenLinear(weight, bias, kernel)(x.requires_grad_())
         torch.testing.assert_close(product, x @ weight.T + bias, atol=tolerance, rtol=0)
+        from_above = torch.randn_like(product)
+        [gradient] = torch.autograd.grad(product, x, from_above)
+        torch.testing.assert_close(gradient, from_above @ weight, atol=tolerance, rtol=0)
 
 
 def test_widened_products_round_as_bfloat16_does():
@@ -165,5 +172,14 @@ def test_a_loaded_model_gives_the_same_result_and_is_left_as_it_was(model):
 
 
 def test_the_fingerprint_follows_the_weights_and_not_the_folder(model):
-    assert tiny.checkpoint().fingerprint() == load_checkpoint(model).fingerprint()
-    assert tiny.checkpoint().fingerprint() != tiny.checkpoint(seed=1).fingerprint()
+    assert tiny.checkpoint().fingerprints() == load_checkpoint(model).fingerprints()
+    assert tiny.checkpoint().fingerprints() != tiny.checkpoint(seed=1).fingerprints()
+
+
+def test_a_run_does_not_mix_two_orders_of_the_same_blocks(study):
+    made = tiny.checkpoint()
+    study(n=1, model=made.model, tokenizer=made.tokenizer)
+    blocks = made.model.bert.encoder.layer
+    blocks[0], blocks[1] = blocks[1], blocks[0]
+    with pytest.raises(LayerscopeError, match="model fingerprint"):
+        study(n=2, model=made.model, tokenizer=made.tokenizer)

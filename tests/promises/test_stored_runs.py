@@ -60,6 +60,35 @@ def test_it_can_be_carried_on(stored):
     )
     assert len(longer) > 3
     np.testing.assert_array_equal(longer[0].importance, before)
+    # No key is added, so the first release can still open it.
+    assert keys(json.loads(Path("run/manifest.json").read_text())) == keys(
+        json.loads((FIXTURE / "run" / "manifest.json").read_text())
+    )
+    assert longer.manifest["format_version"] == 1
+
+
+def keys(value):
+    return {key: keys(item) for key, item in value.items()} if isinstance(value, dict) else None
+
+
+def test_its_checks_are_measured_again_to_the_same_numbers(stored, cli):
+    before = {path.name: read_container(path)[1] for path in Path("run/checks").iterdir()}
+    shutil.rmtree("run/checks")
+    assert cli("check", "run", "-n", 2).code == 0
+    assert len(before) == 8
+    for name, arrays in before.items():
+        again = read_container(Path("run/checks", name))[1]
+        assert again.keys() == arrays.keys()
+        for key, values in arrays.items():
+            np.testing.assert_allclose(again[key], values, rtol=2e-3, atol=1e-5, err_msg=name)
+
+
+def test_keys_that_a_later_release_adds_are_ignored(stored):
+    path = Path("run/manifest.json")
+    manifest = json.loads(path.read_text())
+    manifest["remark"] = manifest["model"]["licence"] = manifest["sampling"]["traces"] = 1
+    path.write_text(json.dumps(manifest))
+    assert len(layerscope.open_run("run")) == 3
 
 
 def test_the_manual_names_every_stored_field():

@@ -123,7 +123,7 @@ def test_one_models_states_under_anothers_blocks_match_captum():
 @pytest.mark.parametrize("kind", ["bert", "albert"])
 def test_reinitialising_goes_from_the_top_down_and_leaves_the_model_alone(kind):
     made = tiny.checkpoint(kind)
-    encoder, before, states = tiny.engine(made).encoder, made.fingerprint(), torch.randn(1, 5, 16)
+    encoder, before, states = tiny.engine(made).encoder, made.fingerprints(), torch.randn(1, 5, 16)
     stages = list(reinitialised(encoder, made.model, [0, 1, 3], seed=0))
     same = [
         [
@@ -135,7 +135,7 @@ def test_reinitialising_goes_from_the_top_down_and_leaves_the_model_alone(kind):
     assert same == [[True] * 3, [True, True, False], [False] * 3]
     assert stages[1].blocks[2] is stages[2].blocks[2]
     assert not torch.allclose(stages[0].head(states), encoder.head(states))
-    assert made.fingerprint() == before
+    assert made.fingerprints() == before
 
 
 def test_rank_correlation_is_scipys():

@@ -120,6 +120,17 @@ def test_roles_join_a_run(cli, study, data, tmp_path):
     )
 
 
+def test_a_setting_that_an_older_pruning_lacks_is_read_as_its_default(cli, data, model, tmp_path):
+    flags = ["prune", data, "--model", model, "--kind", "skip", "-n", 5]
+    assert cli(*flags).code == 0
+    path = tmp_path / "pruning" / "skip" / "settings.json"
+    settings = json.loads(path.read_text())
+    del settings["null_score"], settings["model fingerprint 2"]
+    path.write_text(json.dumps(settings))
+    assert cli(*flags).code == 0
+    assert "null_score: min there, max now" in cli(*flags, "--null-score", "max").err
+
+
 def test_retraining_covers_each_depth_and_seed_and_resumes(cli, data, tmp_path):
     flags = ["prune", data, "--kind", "retrain", "--model", tiny.save_encoder(tmp_path / "encoder")]
     flags += ["--most-cut", 1, "--epochs", 3, "--learning-rate", 0.02]

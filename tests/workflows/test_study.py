@@ -137,8 +137,8 @@ def test_a_full_disk_stops_cleanly(study, tmp_path, monkeypatch):
 
 def test_a_newer_format_is_refused(study):
     path = study(n=1).path / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(LayerscopeError, match=r"format 2.*Upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(LayerscopeError, match=r"format 99.*Upgrade"):
         layerscope.open_run(path.parent)
 
 

@@ -123,6 +123,11 @@ def test_a_stopped_training_resumes_to_the_same_weights(cli, data, encoder, tmp_
     with monkeypatch.context() as patch:
         patch.setattr(training._Keeper, "on_save", stopped_while_saving)
         assert cli(*flags, "--out", "parts").code != 0
+    # An older release may have stored fewer settings.
+    path = tmp_path / "parts" / "training.json"
+    record = json.loads(path.read_text())
+    del record["settings"]["warmup"], record["settings"]["model fingerprint 2"]
+    path.write_text(json.dumps(record))
     assert "Training: 9/30" in cli(*flags, "--out", "parts").err
     torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"))
 

@@ -11,13 +11,17 @@ from layerscope.store.folder import RunFolder
 from layerscope.workflows import cluster as ray_workers
 from runs import assert_same_results, shard_times
 
-with ray_workers.staying_on_this_machine():
-    ray = pytest.importorskip("ray")
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
 @pytest.fixture
-def cluster():
+def ray():
+    with ray_workers.staying_on_this_machine():
+        return pytest.importorskip("ray")
+
+
+@pytest.fixture
+def cluster(ray):
     """Two nodes on loopback, each with one core."""
     from ray.cluster_utils import Cluster
 
@@ -57,7 +61,7 @@ def test_a_killed_local_worker_loses_and_doubles_nothing(study, full_run, stored
 
 
 def test_a_run_moves_between_local_and_cluster_and_survives_a_killed_worker(
-    study, cluster, full_run, stored, monkeypatch, caplog
+    study, ray, cluster, full_run, stored, monkeypatch, caplog
 ):
     actors, nodes, launch = [], set(), ray_workers.Actor._launch
     monkeypatch.setattr(
@@ -82,6 +86,11 @@ def test_a_run_moves_between_local_and_cluster_and_survives_a_killed_worker(
     assert sorted(stored["ranks"]) == list(range(24))
     assert before.items() <= shard_times(run.path).items()
     assert_same_results(run, full_run)
+
+
+def test_ray_local_starts_and_stops_its_own_cluster(study, ray):
+    assert_same_results(study(n=2, ray="local"), study(n=2, out="plain"))
+    assert not ray.is_initialized()
 
 
 def test_a_question_that_always_kills_its_worker_is_recorded_and_skipped(

@@ -1,7 +1,5 @@
 """A transformers model and its tokenizer, from a name, a folder or the caller."""
 
-import hashlib
-import json
 import logging
 import os
 import sys
@@ -19,18 +17,9 @@ from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenize
 
 from layerscope.errors import LayerscopeError, first_line
 from layerscope.model.architectures import architecture_of
+from layerscope.model.fingerprints import Fingerprints, fingerprints
 
 log = logging.getLogger(__name__)
-
-_NORMALISER_PROBE = "The Café’s  1,200 ÉTÉ 北京"
-_SHAPE_SETTINGS = (
-    "model_type",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "hidden_act",
-    "activation",
-    "layer_norm_eps",
-)
 
 
 @dataclass(frozen=True)
@@ -39,22 +28,8 @@ class Checkpoint:
     model: Any
     tokenizer: Any
 
-    def fingerprint(self, *, with_head: bool = True) -> str:
-        """Of the weights, the vocabulary and the settings that shape the computation."""
-        config = self.model.config
-        described = [
-            [getattr(config, name, None) for name in _SHAPE_SETTINGS],
-            sorted(self.tokenizer.get_vocab().items()),
-            self.tokenizer(_NORMALISER_PROBE)["input_ids"],
-        ]
-        # Sorted digests, so that a release of transformers may rename or reorder the weights.
-        weights = sorted(
-            hashlib.sha256(
-                weight.detach().to("cpu", torch.float32).contiguous().numpy()
-            ).hexdigest()
-            for weight in (self.model if with_head else self.model.base_model).parameters()
-        )
-        return hashlib.sha256(json.dumps([described, weights]).encode()).hexdigest()
+    def fingerprints(self, *, with_head: bool = True) -> Fingerprints:
+        return fingerprints(self.model, self.tokenizer, with_head=with_head)
 
 
 def load_checkpoint(model: Any, tokenizer: Any = None, *, new_head: bool = False) -> Checkpoint:

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -113,9 +113,15 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def refuse_changes(folder: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-    """Stop, naming each difference, if `folder` was made with other settings."""
+def refuse_changes(
+    folder: Path, stored: dict[str, Any], wanted: dict[str, Any], assumed: Mapping[str, Any] = {}
+) -> None:
+    """Stop, naming each difference, if `folder` was made with other settings.
+
+    An older release stored fewer settings. `assumed` says what it did in place of each.
+    """
     wanted = jsonable(wanted)
+    stored = jsonable({name: assumed[name] for name in wanted if name in assumed}) | stored
     differences = [
         f"  {name}: {stored.get(name)} there, {wanted.get(name)} now"
         for name in {**stored, **wanted}

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
 from layerscope.errors import DamagedFileError
@@ -13,7 +14,7 @@ from layerscope.settings import CHECKS
 from layerscope.store.checks import Checked
 from layerscope.store.container import read_container, write_container
 from layerscope.store.pruning import KINDS, PRUNING_FOLDER, PruningResult, read_pruning
-from layerscope.store.shards import decode_prediction, decode_shard, encode_shard
+from layerscope.store.shards import decode_shard, encode_shard
 
 # What a shard explains: the recipe's target, or a random wrong span.
 ShardKind = Literal["main", "control"]
@@ -55,7 +56,7 @@ class RunFolder:
 
     def predictions(self, on_damage: OnDamage) -> Iterator[Prediction]:
         for record, _ in self._sound("predictions", "answers", on_damage):
-            yield from map(decode_prediction, record["predictions"])
+            yield from msgspec.convert(record["predictions"], list[Prediction])
 
     def write_check(self, checked: Checked) -> None:
         path = self._file("checks", checked.rank, checked.check)

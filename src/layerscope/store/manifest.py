@@ -5,11 +5,16 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from layerscope.errors import LayerscopeError, first_line
 from layerscope.settings import Answering, Recipe, Sampling
 from layerscope.store.files import read_json
 
-FORMAT_VERSION = 1
+# Readers ignore keys that they do not know, so a new key that defines results needs a new format.
+FORMAT_VERSION = 2
+# A run keeps its format, so that the release that wrote it can still open it.
+_SINCE_FORMAT_2 = {"model": ("fingerprint_2",)}
 MANIFEST_NAME = "manifest.json"
 _LIBRARIES = ("layerscope", "torch", "transformers", "tokenizers", "numpy", "textblob")
 
@@ -20,6 +25,10 @@ class ModelInfo:
     fingerprint: str
     architecture: str
     blocks: int
+    fingerprint_2: str | None = None
+
+    def matches(self, fingerprint: str, fingerprint_2: str) -> bool:
+        return self.fingerprint == fingerprint and self.fingerprint_2 in (None, fingerprint_2)
 
 
 @dataclass(frozen=True)
@@ -46,11 +55,13 @@ class Manifest:
     versions: dict[str, str]
     # Whose tags the shards hold.
     tagger: str = "pattern"
+    format_version: int = FORMAT_VERSION
 
     def defining(self) -> dict[str, Any]:
         """The settings that define results."""
+        ordered = self.model.fingerprint_2 if self.format_version > 1 else None
         return {
-            "model fingerprint": self.model.fingerprint,
+            "model fingerprint": ordered or self.model.fingerprint,
             "data fingerprint": self.data.fingerprint,
             "language": "english" if self.data.english else "other",
             "seed": self.sampling.seed,
@@ -60,7 +71,10 @@ class Manifest:
         }
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        stored = {"format_version": self.format_version} | asdict(self)
+        for part, names in _SINCE_FORMAT_2.items() if self.format_version == 1 else ():
+            stored[part] = {key: value for key, value in stored[part].items() if key not in names}
+        return stored
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -69,7 +83,7 @@ def read_manifest(folder: Path) -> Manifest:
         cause = f"it has no {MANIFEST_NAME}" if folder.is_dir() else "there is no such folder"
         raise LayerscopeError(f"{folder} is not a run: {cause}.")
     stored = read_json(path)
-    found = stored.pop("format_version", None)
+    found = stored.get("format_version")
     if not isinstance(found, int):
         raise LayerscopeError(f"{path} is not a layerscope manifest: it has no format version.")
     if found > FORMAT_VERSION:
@@ -77,16 +91,9 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} has run format {found}, and this layerscope reads up to {FORMAT_VERSION}. "
             "Upgrade layerscope."
         )
-    parts = {
-        "model": ModelInfo,
-        "data": DataInfo,
-        "recipe": Recipe,
-        "answering": Answering,
-        "sampling": Sampling,
-    }
     try:
-        return Manifest(**stored | {name: kind(**stored[name]) for name, kind in parts.items()})
-    except (KeyError, TypeError, LayerscopeError) as error:
+        return msgspec.convert(stored, Manifest)
+    except (msgspec.ValidationError, LayerscopeError) as error:
         raise LayerscopeError(f"{path} is damaged ({first_line(error)}).") from None
 
 

@@ -1,8 +1,9 @@
-"""Measurements and predictions to stored records and arrays, and back."""
+"""Measurements to stored records and arrays, and back."""
 
 from dataclasses import asdict
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from layerscope.records import (
@@ -11,7 +12,6 @@ from layerscope.records import (
     Attribution,
     Example,
     Measurement,
-    Prediction,
     Skipped,
     Span,
     Window,
@@ -67,14 +67,13 @@ def encode_shard(result: Measurement | Skipped) -> tuple[dict[str, Any], dict[st
 
 def decode_shard(record: dict[str, Any], arrays: dict[str, Array]) -> Measurement | Skipped:
     if "skipped" in record:
-        return Skipped(**record["skipped"])
-    example, window = _with_tuples(record["example"]), record["window"]
-    example["gold_spans"] = tuple(Span(*span) for span in example["gold_spans"])
+        return msgspec.convert(record["skipped"], Skipped)
+    window = record["window"]
     return Measurement(
         rank=record["rank"],
         stratum=record["stratum"],
-        example=Example(**example),
-        answer=Answer(**record["answer"]),
+        example=msgspec.convert(record["example"], Example),
+        answer=msgspec.convert(record["answer"], Answer),
         numerical_words=record["numerical_words"],
         window=Window(
             window["index"],
@@ -93,13 +92,3 @@ def decode_shard(record: dict[str, Any], arrays: dict[str, Array]) -> Measuremen
         distances=arrays["distances"],
         token_categories=arrays["token_categories"],
     )
-
-
-def decode_prediction(record: dict[str, Any]) -> Prediction:
-    fields = _with_tuples(record)
-    fields["answer"] = Answer(**record["answer"])
-    return Prediction(**fields)
-
-
-def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(v) if isinstance(v, list) else v for key, v in record.items()}

@@ -11,8 +11,9 @@ from layerscope.data.sampling import shuffled
 from layerscope.data.windows import Windower
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.model.loading import Checkpoint, load_checkpoint
+from layerscope.options import defaults
 from layerscope.records import Example
-from layerscope.settings import Answering, Reading
+from layerscope.settings import Answering, Reading, Training
 from layerscope.store.manifest import Manifest
 
 
@@ -23,7 +24,7 @@ def model_of_run(manifest: Manifest, model: Any = None) -> Checkpoint:
     except LayerscopeError as error:
         hint = "" if model else " --model says where the run's model is now."
         raise LayerscopeError(f"{error}{hint}") from None
-    if checkpoint.fingerprint() != manifest.model.fingerprint:
+    if not manifest.model.matches(*checkpoint.fingerprints()):
         raise LayerscopeError(
             f"{checkpoint.name} is not the run's model: their fingerprints differ."
         )
@@ -65,3 +66,8 @@ def labelled_sample(source: Source, reading: Reading, windower: Windower, n: int
     dataset = read_dataset(source, reading)
     require_gold(dataset.name, dataset.examples)
     return usable_sample(dataset, reading, windower, n)
+
+
+def assumed_of_older_folders(wanted: dict[str, Any]) -> dict[str, Any]:
+    """What to take for a setting that a training or a pruning was stored without."""
+    return defaults(Answering, Training) | {"model fingerprint 2": wanted["model fingerprint 2"]}

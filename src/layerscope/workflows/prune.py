@@ -33,7 +33,12 @@ from layerscope.store.files import (
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import Manifest, read_manifest
 from layerscope.store.pruning import PRUNING_FOLDER, SETTINGS_NAME, read_pruning
-from layerscope.workflows.preflight import answering_for, labelled_sample, model_of_run
+from layerscope.workflows.preflight import (
+    answering_for,
+    assumed_of_older_folders,
+    labelled_sample,
+    model_of_run,
+)
 from layerscope.workflows.variants import SAVED_RECORD, PruningJob, measure_variants, save_smallest
 
 _REFIT_QUESTIONS = 1000
@@ -66,7 +71,8 @@ def prune(
         path = folder / SETTINGS_NAME
         if path.exists():
             earlier = read_json(path)
-            refuse_changes(folder, earlier, _settings(job) | {"model": earlier.get("model")})
+            wanted = _settings(job) | {"model": earlier.get("model")}
+            refuse_changes(folder, earlier, wanted, assumed_of_older_folders(wanted))
         else:
             write_json(path, _settings(job))
         measure_variants(job)
@@ -126,7 +132,7 @@ def _settings(job: PruningJob) -> dict[str, Any]:
         "kind": job.pruning.kind,
         "model": job.checkpoint.name,
         # A pre-trained model's new span head is random, and each training records its own.
-        "model fingerprint": job.checkpoint.fingerprint(with_head=not retrain),
+        **job.checkpoint.fingerprints(with_head=not retrain).as_settings(),
         "scored questions": len(job.scored.examples),
         "scored fingerprint": job.scored.fingerprint(),
         **asdict(job.answering),

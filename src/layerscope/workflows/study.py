@@ -126,9 +126,8 @@ def _recipe_name(name: str, chosen: Recipe) -> str:
 
 def _identify(checkpoint: Checkpoint, dataset: Dataset) -> tuple[ModelInfo, DataInfo]:
     config = checkpoint.model.config
-    model = ModelInfo(
-        checkpoint.name, checkpoint.fingerprint(), config.model_type, config.num_hidden_layers
-    )
+    first, second = checkpoint.fingerprints()
+    model = ModelInfo(checkpoint.name, first, config.model_type, config.num_hidden_layers, second)
     return model, DataInfo(
         # Reports get passed on, and the folders above the file are nobody else's business.
         Path(dataset.name).name,
@@ -144,6 +143,7 @@ def _join_earlier_run(folder: RunFolder, manifest: Manifest, size: int) -> tuple
     if not (folder.path / MANIFEST_NAME).exists():
         return replace(manifest, sampling=grown(manifest.sampling, None, Stored(), size)), Stored()
     earlier = read_manifest(folder.path)
+    manifest = replace(manifest, format_version=earlier.format_version)
     if manifest.precision == "auto":
         manifest = replace(manifest, precision=earlier.precision)
     refuse_changes(folder.path, earlier.defining(), manifest.defining())

@@ -27,7 +27,7 @@ from layerscope.store.files import (
 )
 from layerscope.store.manifest import library_versions
 from layerscope.workflows.predict import answer_and_score
-from layerscope.workflows.preflight import answering_for, labelled_sample
+from layerscope.workflows.preflight import answering_for, assumed_of_older_folders, labelled_sample
 from layerscope.workflows.progress import track
 
 RECORD_NAME = "training.json"
@@ -92,7 +92,7 @@ def train(job: TrainingJob, out: Path) -> None:
             precision = earlier["settings"]["precision"]
         kernel = choose_kernel(find_device(job.execution.device), precision, config.hidden_size)
         settings = asdict(job.training) | {
-            "model fingerprint": checkpoint.fingerprint(),
+            **checkpoint.fingerprints().as_settings(),
             "data fingerprint": job.dataset.fingerprint(),
             "questions": len(job.dataset.examples),
             "blocks": config.num_hidden_layers,
@@ -104,7 +104,7 @@ def train(job: TrainingJob, out: Path) -> None:
         }
         del settings["save_steps"]
         if earlier and first:
-            refuse_changes(out, earlier["settings"], settings)
+            refuse_changes(out, earlier["settings"], settings, assumed_of_older_folders(settings))
         if earlier.get("finished"):
             return
         windows = labelled_windows(job.dataset.examples, windower)

@@ -13,7 +13,7 @@ from common import print_row
 from dense_reference import SEEN_QUESTIONS, questions, reference_path
 
 from layerscope.analysis.importance import normalised, top_mask, total_variation
-from layerscope.model.attribution import Target
+from layerscope.methods.integrated_gradients import Target
 from layerscope.model.engine import Engine
 from layerscope.model.loading import load_checkpoint
 from layerscope.records import Array, Example

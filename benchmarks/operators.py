@@ -11,7 +11,7 @@ import torch
 from common import print_row
 from speed import typical_questions
 
-from layerscope.model.attribution import Target
+from layerscope.methods.integrated_gradients import Target
 from layerscope.model.engine import Engine
 from layerscope.model.loading import load_checkpoint
 from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Recipe

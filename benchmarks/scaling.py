@@ -17,10 +17,10 @@ from common import in_fresh_process, machine, peak_megabytes, print_row
 import layerscope
 from layerscope.analysis.sample import read_sample
 from layerscope.analysis.summary import summarise
-from layerscope.data.dataset import read_dataset
-from layerscope.data.decoding import decode
-from layerscope.data.scoring import official_scores
-from layerscope.data.squad_writer import squad_document
+from layerscope.qa.decoding import decode
+from layerscope.qa.scoring import official_scores
+from layerscope.reading.dataset import read_dataset
+from layerscope.reading.squad_writer import squad_document
 from layerscope.records import Measurement
 from layerscope.settings import DEFAULT_MODEL, Analysis, Answering, Reading
 from layerscope.store.folder import RunFolder
@@ -48,7 +48,7 @@ def save_tiny_model(folder: Path, blocks: int) -> Path:
 
 def timed_study(data: Path, model: Path, out: Path, options: dict[str, object]) -> list[object]:
     """The peak is taken when the last question is stored, before the report is built."""
-    from layerscope.workflows import study
+    from layerscope.commands.study import command as study
 
     figures, start = [], time.perf_counter()
     study.build_report = lambda *_: figures.extend([time.perf_counter() - start, peak_megabytes()])

@@ -17,14 +17,14 @@ from common import in_fresh_process, machine, peak_megabytes, print_row
 from dense_reference import NODES, importance, reference_path
 
 from layerscope.analysis.importance import importances, normalised, total_variation
-from layerscope.data.dataset import read_dataset
-from layerscope.data.sampling import shuffled
+from layerscope.methods.measuring import Measurer, Question
 from layerscope.model.engine import Engine, make_windower
 from layerscope.model.kernels import Kernel, time_kernels
 from layerscope.model.loading import load_checkpoint
+from layerscope.qa.sampling import shuffled
+from layerscope.reading.dataset import read_dataset
 from layerscope.records import Example
 from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Reading, named_recipe
-from layerscope.workflows.measuring import Measurer, Question
 
 # For each question: seconds, importance, gap, and arithmetic done (None if not counted).
 Results = list[tuple[float, Any, Any, float | None]]

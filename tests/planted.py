@@ -6,7 +6,7 @@ import numpy as np
 
 from layerscope.analysis.sample import read_sample
 from layerscope.analysis.summary import summarise
-from layerscope.data.window_words import count_numerical, window_words
+from layerscope.qa.window_words import count_numerical, window_words
 from layerscope.records import Answer, Attribution, Example, Measurement, Span, Window
 from layerscope.settings import Analysis, Answering, Recipe, Sampling
 from layerscope.store.files import jsonable, write_json

@@ -11,8 +11,8 @@ import pytest
 
 import layerscope
 import tiny
-from layerscope.data.dataset import read_dataset
 from layerscope.model.loading import load_checkpoint
+from layerscope.reading.dataset import read_dataset
 from layerscope.settings import DEFAULT_MODEL, Reading
 from references import captum_attribution, importance_of, own_hidden_states, total_variation
 

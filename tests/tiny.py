@@ -15,9 +15,9 @@ from tokenizers import (
     trainers,
 )
 
-from layerscope.data.dataset import read_dataset
 from layerscope.model.engine import Engine
 from layerscope.model.loading import Checkpoint
+from layerscope.reading.dataset import read_dataset
 from layerscope.settings import Answering, Execution, Reading
 
 FAMILY_OF = {

@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from layerscope.commands.explain import explain
+    from layerscope.commands.study.command import study
     from layerscope.errors import LayerscopeError
     from layerscope.run import Explanation, Run, open_run
-    from layerscope.workflows.explain import explain
-    from layerscope.workflows.study import study
 
 __all__ = ["Explanation", "LayerscopeError", "Run", "explain", "open_run", "study"]
 
@@ -16,9 +16,9 @@ _HOMES = {
     "Explanation": "run",
     "LayerscopeError": "errors",
     "Run": "run",
-    "explain": "workflows.explain",
+    "explain": "commands.explain",
     "open_run": "run",
-    "study": "workflows.study",
+    "study": "commands.study.command",
 }
 
 

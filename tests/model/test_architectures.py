@@ -10,7 +10,7 @@ import transformers
 import layerscope
 import tiny
 from layerscope import LayerscopeError
-from layerscope.model.architectures import ARCHITECTURES
+from layerscope.model.fast.architectures import ARCHITECTURES
 from layerscope.model.kernels import FrozenLinear, Kernel, time_kernels
 from layerscope.model.loading import load_checkpoint
 from references import model_inputs, own_hidden_states

@@ -9,12 +9,13 @@ import transformers
 import layerscope
 import tiny
 from layerscope.analysis.importance import normalised
-from layerscope.model import attribution, integral
-from layerscope.model.architectures import ARCHITECTURES
-from layerscope.model.attribution import Target
-from layerscope.model.gradients import Row, through_upper_layers, zero_rows
+from layerscope.methods import integral
+from layerscope.methods import integrated_gradients as attribution
+from layerscope.methods.gradients import Row, through_upper_layers, zero_rows
+from layerscope.methods.integrated_gradients import Target
+from layerscope.methods.quadrature import AdaptiveRule
+from layerscope.model.fast.architectures import ARCHITECTURES
 from layerscope.model.loading import Checkpoint
-from layerscope.model.quadrature import AdaptiveRule
 from layerscope.settings import RECIPES, Recipe
 from references import (
     captum_attribution,

@@ -11,7 +11,7 @@ import typer
 
 import tiny
 from layerscope.cli import app
-from layerscope.data.squad_writer import squad_document
+from layerscope.reading.squad_writer import squad_document
 from layerscope.settings import DEFAULT_MODEL
 
 ROOT = Path(__file__).parents[2]

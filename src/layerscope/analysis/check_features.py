@@ -6,7 +6,7 @@ import numpy as np
 
 from layerscope.analysis.features import Features, WordView, word_features
 from layerscope.analysis.importance import top_mask, total_variation
-from layerscope.data.sampling import passage_key
+from layerscope.qa.sampling import passage_key
 from layerscope.records import Array, Span
 from layerscope.settings import BASELINES
 from layerscope.store.checks import Checked

@@ -11,13 +11,13 @@ from layerscope.analysis import word_classes
 from layerscope.analysis.divergence import pair_divergences, shuffled_layers
 from layerscope.analysis.importance import importances, top_indices, top_mask
 from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
-from layerscope.data.english import is_quantifier, question_type
-from layerscope.data.sampling import passage_key, stable_hash
-from layerscope.data.scoring import score
-from layerscope.data.tagging import tag_alone, tag_words
-from layerscope.data.window_words import word_texts
+from layerscope.qa.sampling import passage_key, stable_hash
+from layerscope.qa.scoring import score
+from layerscope.qa.window_words import word_texts
 from layerscope.records import Array, Measurement, Prediction
 from layerscope.settings import Analysis, Recipe
+from layerscope.text.english import is_quantifier, question_type
+from layerscope.text.tagging import tag_alone, tag_words
 
 # One value or array an example, under the same names for every example.
 Features = dict[str, Any]

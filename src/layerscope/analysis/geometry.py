@@ -4,10 +4,10 @@ import numpy as np
 import regex
 
 from layerscope.analysis.word_classes import overlapping, query_words
-from layerscope.data.tagging import numerical
-from layerscope.data.window_words import word_texts
-from layerscope.data.words import is_punctuation, token_shares
+from layerscope.qa.window_words import word_texts
 from layerscope.records import TOKEN_CATEGORIES, Array, Example, Span, Window, Words
+from layerscope.text.tagging import numerical
+from layerscope.text.words import is_punctuation, token_shares
 
 # A full stop ends a sentence unless it follows an initial or a title, or lower case comes next.
 _SENTENCE_END = regex.compile(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from layerscope.data.words import token_shares
 from layerscope.records import Array, Measurement
+from layerscope.text.words import token_shares
 
 
 def normalised(weights: Array) -> Array:

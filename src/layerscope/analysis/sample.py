@@ -16,8 +16,8 @@ from layerscope.analysis.features import (
     prediction_features,
     word_features,
 )
-from layerscope.data.decoding import prediction_of
 from layerscope.errors import DamagedFileError, LayerscopeError
+from layerscope.qa.decoding import prediction_of
 from layerscope.records import Array, Measurement, Prediction, Skipped
 from layerscope.settings import CHECKS, Analysis, Check
 from layerscope.store.checks import Checked

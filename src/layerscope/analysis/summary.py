@@ -14,11 +14,11 @@ from layerscope.analysis.plateau import plateau_start
 from layerscope.analysis.pruning import name_roles, summarise_pruning
 from layerscope.analysis.sample import Columns, Sample
 from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
-from layerscope.data.english import QUESTION_TYPES
-from layerscope.data.scoring import changed_by_null_rule, official_scores
+from layerscope.qa.scoring import changed_by_null_rule, official_scores
 from layerscope.records import DISTANCES, Array
 from layerscope.settings import Recipe
 from layerscope.store.pruning import PruningResult
+from layerscope.text.english import QUESTION_TYPES
 
 Summary = dict[str, Any]
 

@@ -32,7 +32,7 @@ def predict(
 
     if out:
         _check_output(out, data)
-    from layerscope.workflows.predict import predict as answer
+    from layerscope.commands.predict import predict as answer
 
     answers, scores = answer(data, model, n, seed, given(options))
     if as_json:
@@ -50,8 +50,8 @@ def convert(
     **options: Any,
 ) -> None:
     """Write any data that layerscope reads as SQuAD JSON, and say what was kept."""
-    from layerscope.data.dataset import read_dataset
-    from layerscope.data.squad_writer import squad_document
+    from layerscope.reading.dataset import read_dataset
+    from layerscope.reading.squad_writer import squad_document
     from layerscope.report.wording import count, printable
     from layerscope.store.files import write_file
 

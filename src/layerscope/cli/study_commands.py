@@ -60,7 +60,7 @@ def explain(
 ) -> None:
     """Answer one question, and show the passage coloured by layer."""
     from layerscope.cli.terminal import print_explanation
-    from layerscope.data.text_files import decode, read_bytes
+    from layerscope.reading.text_files import decode, read_bytes
     from layerscope.store.files import write_file
 
     if (context is None) == (context_file is None):
@@ -95,7 +95,7 @@ def check(
 ) -> None:
     """Test how far a run's attributions can be believed, and add that to its report."""
     from layerscope.cli.terminal import print_checks
-    from layerscope.workflows.check import check as measure
+    from layerscope.commands.check.command import check as measure
 
     print_checks(measure(run, model, given(options)), run)
 

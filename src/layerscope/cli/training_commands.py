@@ -29,7 +29,7 @@ def train(
     **options: Any,
 ) -> None:
     """Fine-tune an encoder for question answering, by default as the papers did."""
-    from layerscope.workflows.train import train_and_score
+    from layerscope.commands.train import train_and_score
 
     record = train_and_score(
         data,
@@ -61,8 +61,8 @@ def prune(
 ) -> None:
     """Measure what each block is worth in F1 on DATA, and name the layers' roles."""
     from layerscope.cli.terminal import print_page, print_table
+    from layerscope.commands.prune.command import prune as measure
     from layerscope.report.pruning import pruning_caveat, pruning_table, roles_sentence
-    from layerscope.workflows.prune import prune as measure
 
     result = measure(data, model, run, out, given(options))
     print_table(replace(pruning_table(result), digits=1))

@@ -1,1 +1,1 @@
-"""The only code that uses torch."""
+"""Loading a model, and running it from any layer."""

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 import torch
 
-from layerscope.data.decoding import decode
-from layerscope.data.windows import Windower
 from layerscope.errors import LayerscopeError
+from layerscope.methods.integral import KEPT_GRADIENTS
+from layerscope.methods.integrated_gradients import Target, attribute
 from layerscope.model.allocator import reusing_freed_memory
-from layerscope.model.architectures import longest_input
-from layerscope.model.attribution import Target, attribute
 from layerscope.model.batching import Batcher
-from layerscope.model.encoder import Encoder, verify_against_model
-from layerscope.model.integral import KEPT_GRADIENTS
+from layerscope.model.fast.architectures import longest_input
+from layerscope.model.fast.encoder import Encoder, verify_against_model
 from layerscope.model.kernels import choose_kernel, find_device
 from layerscope.model.loading import Checkpoint
+from layerscope.qa.decoding import decode
+from layerscope.qa.windows import Windower
 from layerscope.records import Answer, Array, Attribution, Example, Window
 from layerscope.settings import Answering, Execution, Recipe
 

@@ -16,7 +16,7 @@ import transformers
 from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
 
 from layerscope.errors import LayerscopeError, first_line
-from layerscope.model.architectures import architecture_of
+from layerscope.model.fast.architectures import architecture_of
 from layerscope.model.fingerprints import Fingerprints, fingerprints
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from layerscope.model.architectures import BlockParts, block_parts
-from layerscope.model.encoder import Encoder
+from layerscope.model.fast.architectures import BlockParts, block_parts
+from layerscope.model.fast.encoder import Encoder
 
 
 def reinitialised(

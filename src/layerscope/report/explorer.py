@@ -7,10 +7,10 @@ import numpy as np
 
 from layerscope.analysis.features import WordView
 from layerscope.analysis.geometry import numerical_tokens
-from layerscope.data.english import is_quantifier, question_type
-from layerscope.data.scoring import score
+from layerscope.qa.scoring import score
 from layerscope.records import Array, Measurement
 from layerscope.report.wording import one_line
+from layerscope.text.english import is_quantifier, question_type
 
 Entry = dict[str, Any]
 # Importances travel as 16-bit shares of this.

@@ -1,0 +1,73 @@
+"""What is settled before the model runs, so that no record can cost a long run."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from layerscope.errors import LayerscopeError, RecordError
+from layerscope.model.loading import Checkpoint, load_checkpoint
+from layerscope.options import defaults
+from layerscope.qa.labels import require_gold
+from layerscope.qa.sampling import shuffled
+from layerscope.qa.windows import Windower
+from layerscope.reading.dataset import Dataset, Source, read_dataset
+from layerscope.reading.faults import Fault, settle_faults
+from layerscope.records import Example
+from layerscope.settings import Answering, Reading, Training
+from layerscope.store.manifest import Manifest
+
+
+def model_of_run(manifest: Manifest, model: Any = None) -> Checkpoint:
+    """The model that the run names, or the one given, if it is the same."""
+    try:
+        checkpoint = load_checkpoint(model or manifest.model.name)
+    except LayerscopeError as error:
+        hint = "" if model else " --model says where the run's model is now."
+        raise LayerscopeError(f"{error}{hint}") from None
+    if not manifest.model.matches(*checkpoint.fingerprints()):
+        raise LayerscopeError(
+            f"{checkpoint.name} is not the run's model: their fingerprints differ."
+        )
+    return checkpoint
+
+
+def answering_for(dataset: Dataset, answering: Answering) -> Answering:
+    abstain = dataset.has_unanswerable if answering.abstain is None else answering.abstain
+    return replace(answering, abstain=abstain)
+
+
+def unfit_examples(
+    source: str, examples: Iterable[Example], windower: Windower, reading: Reading
+) -> dict[str, str]:
+    """Why each example that cannot be cut into windows cannot, by id. Stops unless told to skip."""
+    unfit = {}
+    # Questions on one passage share its tokens when they come in a row.
+    for example in sorted(examples, key=lambda example: hash(example.context)):
+        try:
+            windower.windows(example)
+        except RecordError as error:
+            unfit[example.id] = str(error)
+    settle_faults(source, [Fault(f"id {id!r}", why) for id, why in sorted(unfit.items())], reading)
+    return unfit
+
+
+def usable_sample(
+    dataset: Dataset, reading: Reading, windower: Windower, n: int | None, seed: int = 0
+) -> Dataset:
+    """The first `n` questions of the seeded order, or all, less those that fit no window."""
+    examples = shuffled(dataset.examples, seed)[:n]
+    unfit = unfit_examples(dataset.name, examples, windower, reading)
+    if len(unfit) == len(examples):
+        raise LayerscopeError(f"{dataset.name}: no question fits the model's windows.")
+    return replace(dataset, examples=[example for example in examples if example.id not in unfit])
+
+
+def labelled_sample(source: Source, reading: Reading, windower: Windower, n: int | None) -> Dataset:
+    dataset = read_dataset(source, reading)
+    require_gold(dataset.name, dataset.examples)
+    return usable_sample(dataset, reading, windower, n)
+
+
+def assumed_of_older_folders(wanted: dict[str, Any]) -> dict[str, Any]:
+    """What to take for a setting that a training or a pruning was stored without."""
+    return defaults(Answering, Training) | {"model fingerprint 2": wanted["model fingerprint 2"]}

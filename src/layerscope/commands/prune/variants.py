@@ -1,0 +1,167 @@
+"""The three kinds of pruned model: making them, scoring them, and saving the smallest."""
+
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layerscope.commands.predict import tracked_batches
+from layerscope.commands.progress import track
+from layerscope.commands.train import TrainingJob, train
+from layerscope.errors import DamagedFileError
+from layerscope.model.engine import Engine, Forward
+from layerscope.model.loading import Checkpoint, load_checkpoint, save_checkpoint
+from layerscope.qa.decoding import decode
+from layerscope.qa.labels import labelled_windows
+from layerscope.qa.sampling import passage_key
+from layerscope.qa.scoring import score
+from layerscope.reading.dataset import Dataset
+from layerscope.records import Array
+from layerscope.settings import Answering, Execution, Pruning, Training
+from layerscope.store.container import read_container
+from layerscope.store.files import write_json
+from layerscope.store.pruning import WHOLE, scores_path, write_scores
+from layerscope.training.refitting import (
+    cut_and_replace_head,
+    cut_at_each_depth,
+    refit_heads,
+    skipping_each_block,
+)
+
+log = logging.getLogger(__name__)
+
+SAVED_RECORD = "pruning.json"
+_TIMED_QUESTIONS = 16
+
+
+@dataclass(frozen=True)
+class PruningJob:
+    checkpoint: Checkpoint
+    scored: Dataset
+    fitted: Dataset | None
+    pruning: Pruning
+    training: Training
+    answering: Answering
+    execution: Execution
+    folder: Path
+
+    @property
+    def blocks(self) -> int:
+        return self.checkpoint.model.config.num_hidden_layers
+
+    @property
+    def passages(self) -> list[str]:
+        return [passage_key(example.context) for example in self.scored.examples]
+
+    def engine(self, checkpoint: Checkpoint) -> Engine:
+        return Engine(checkpoint, self.answering, self.execution)
+
+    def retrained(self, blocks: int, seed: int) -> Path:
+        return self.folder / "models" / f"{blocks:03d}.seed-{seed}"
+
+
+def measure_variants(job: PruningJob) -> None:
+    """Score whatever the job's folder lacks."""
+    if job.pruning.kind == "retrain":
+        _retrain(job)
+        return
+    path, heads = scores_path(job.folder, 0), None
+    if _is_stored(path):
+        return
+    engine = job.engine(job.checkpoint)
+    if job.fitted is None:
+        variants, forward = range(1, job.blocks + 1), skipping_each_block(engine.encoder)
+    else:
+        windows = labelled_windows(job.fitted.examples, engine.windower)
+        with track("Refitting the span head", len(windows) + job.blocks + 1, True) as advance:
+            heads = refit_heads(engine, windows, advance)
+        variants, forward = range(job.blocks + 1), cut_at_each_depth(engine.encoder, heads)
+    f1 = dict(zip([WHOLE, *variants], _f1(engine, job.scored, forward), strict=True))
+    write_scores(path, 0, job.passages, f1, heads)
+
+
+def _retrain(job: PruningJob) -> None:
+    assert job.fitted is not None
+    fewest = max(1, job.blocks - job.pruning.most_cut)
+    for seed in job.pruning.seed:
+        for blocks in range(job.blocks, fewest - 1, -1):
+            path, model = scores_path(job.folder, seed, blocks), job.retrained(blocks, seed)
+            if _is_stored(path):
+                continue
+            log.info("Keeping %d of %d blocks, seed %d", blocks, job.blocks, seed)
+            settings = job.training, job.answering, job.execution
+            train(TrainingJob(job.checkpoint.name, job.fitted, *settings, seed, blocks), model)
+            [f1] = _f1(job.engine(load_checkpoint(model)), job.scored)
+            variants = [WHOLE, blocks] if blocks == job.blocks else [blocks]
+            write_scores(path, seed, job.passages, dict.fromkeys(variants, f1))
+
+
+def _is_stored(path: Path) -> bool:
+    try:
+        return path.exists() and bool(read_container(path))
+    except DamagedFileError as error:
+        log.warning("%s. Only that file is redone.", error)
+        return False
+
+
+def _f1(engine: Engine, dataset: Dataset, forward: Forward | None = None) -> Array:
+    """[variant, question]"""
+    scores, version_2 = {}, dataset.has_unanswerable
+    for batch in tracked_batches("Scoring", engine, dataset):
+        readings = engine.windows_and_logits(batch, forward)
+        for example, (windows, logits) in zip(batch, readings, strict=True):
+            by_variant = zip(
+                *(each.reshape(len(each), -1, 2).swapaxes(0, 1) for each in logits), strict=True
+            )
+            answers = [decode(example.context, windows, x, engine.answering) for x in by_variant]
+            scores[example.id] = [
+                100 * score(answer.prediction, example.gold or (), version_2=version_2)[1]
+                for answer in answers
+            ]
+    return np.array([scores[example.id] for example in dataset.examples]).T
+
+
+def save_smallest(job: PruningJob, summary: dict[str, Any]) -> dict[str, Any] | None:
+    """Save the shallowest model within the allowed loss; None if no block can go."""
+    allowed = [
+        each
+        for each in summary["blocks"]
+        if 0 < each["block"] < job.blocks and each["loss"]["mean"] <= job.pruning.max_loss
+    ]
+    if not allowed:
+        return None
+    chosen, seed = allowed[0], summary["seeds"][0]
+    blocks = chosen["block"]
+    if job.pruning.kind == "retrain":
+        whole, small = (load_checkpoint(job.retrained(each, seed)) for each in (job.blocks, blocks))
+    else:
+        whole, small = job.checkpoint, load_checkpoint(job.checkpoint.name)
+        cut_and_replace_head(
+            small, blocks, read_container(scores_path(job.folder, 0))[1]["heads"][blocks]
+        )
+    record = {
+        "model": job.checkpoint.name,
+        "kind": job.pruning.kind,
+        "blocks": blocks,
+        "f1": chosen["f1"],
+        "loss": chosen["loss"],
+        "speed_up": _speed_up(job, whole, small),
+    }
+    folder = Path(job.pruning.save_to or "")
+    write_json(folder / SAVED_RECORD, record)
+    save_checkpoint(small, folder)
+    return record
+
+
+def _speed_up(job: PruningJob, whole: Checkpoint, small: Checkpoint) -> float:
+    """Of answering, by each model's best of three turns."""
+    engines, best = [job.engine(whole), job.engine(small)], [float("inf")] * 2
+    for _ in range(3):
+        for index, engine in enumerate(engines):
+            start = time.perf_counter()
+            engine.read(job.scored.examples[:_TIMED_QUESTIONS])
+            best[index] = min(best[index], time.perf_counter() - start)
+    return best[0] / best[1]

@@ -1,0 +1,119 @@
+"""Which questions a study wants, and which of them its folder still lacks."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+from layerscope.errors import DamagedFileError, LayerscopeError
+from layerscope.methods.measuring import Question
+from layerscope.qa.sampling import shuffled
+from layerscope.reading.dataset import Dataset
+from layerscope.records import Measurement
+from layerscope.settings import Sampling
+from layerscope.store.folder import RunFolder, ShardKind
+from layerscope.text.english import is_quantifier
+
+log = logging.getLogger(__name__)
+
+# Fewer could not reach the 20 passages that a verdict needs.
+_LEAST_DEFAULT_CONTROLS = 20
+
+
+@dataclass
+class Stored:
+    """The ranks that a folder holds, by kind."""
+
+    main: set[int] = field(default_factory=set)
+    control: set[int] = field(default_factory=set)
+    predictions: set[int] = field(default_factory=set)
+    states: set[int] = field(default_factory=set)
+    general_reach: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    main: list[Question]
+    control: list[Question]
+    predictions: list[Question]
+    states: list[Question]
+
+    def is_empty(self) -> bool:
+        return not any(vars(self).values())
+
+    def without(self, stored: Stored) -> "Plan":
+        done = vars(stored) | {"predictions": stored.predictions | stored.main}
+        return Plan(
+            **{
+                kind: [question for question in questions if question.rank not in done[kind]]
+                for kind, questions in vars(self).items()
+            }
+        )
+
+
+def set_aside(error: DamagedFileError) -> None:
+    log.warning("%s. Only that file is redone.", error)
+    error.path.replace(error.path.with_suffix(".damaged"))
+
+
+def scan(folder: RunFolder) -> Stored:
+    """Checks every stored file, and sets damaged ones aside to be redone."""
+    stored = Stored()
+    kinds: dict[ShardKind, set[int]] = {"main": stored.main, "control": stored.control}
+    for kind, ranks in kinds.items():
+        for shard in folder.shards(set_aside, kind):
+            if isinstance(shard, Measurement) or not shard.retry:
+                ranks.add(shard.rank)
+            if kind == "main" and isinstance(shard, Measurement) and shard.stratum == "general":
+                stored.general_reach = shard.rank + 1
+    stored.predictions.update(each.rank for each in folder.predictions(set_aside))
+    stored.states.update(rank for rank, _ in folder.states(set_aside))
+    return stored
+
+
+def grown(wanted: Sampling, earlier: Sampling | None, stored: Stored, size: int) -> Sampling:
+    """The sample that was asked for, but never less than the folder already holds."""
+    n = min(size, max(wanted.n, stored.general_reach))
+    if n > wanted.n:
+        log.warning("The run already holds %d questions, and keeps them all.", n)
+    controls = wanted.controls
+    if controls is None:
+        controls = n // 10 if n // 10 >= _LEAST_DEFAULT_CONTROLS else 0
+    sampling = replace(wanted, n=n, controls=controls)
+    if earlier is None:
+        return sampling
+    return replace(
+        sampling,
+        quantifier=max(sampling.quantifier, earlier.quantifier),
+        predictions=max(sampling.predictions, earlier.predictions),
+    )
+
+
+def make_plan(dataset: Dataset, sampling: Sampling, stored: Stored) -> Plan:
+    order = shuffled(dataset.examples, sampling.seed)
+    questions = [
+        Question(rank, example, "general" if rank < sampling.n else "quantifier")
+        for rank, example in enumerate(order)
+    ]
+    quantifier = [q for q in questions if dataset.english and is_quantifier(q.example.question)]
+    if len(quantifier) < sampling.quantifier:
+        log.warning("%s has only %d quantifier questions.", dataset.name, len(quantifier))
+
+    def union(*groups: list[Question]) -> list[Question]:
+        return [questions[rank] for rank in sorted({q.rank for group in groups for q in group})]
+
+    general = questions[: sampling.n]
+    kept = [q for q in quantifier if q.rank in stored.main]
+    main = union(general, quantifier[: sampling.quantifier], kept)
+    by_id = {question.example.id: question for question in main}
+    for id in sampling.project_id:
+        if id not in by_id:
+            raise LayerscopeError(f"--project-id {id!r} is not among the attributed questions.")
+    controls = sampling.controls or 0
+    answered = union(questions[: sampling.predictions], quantifier[: sampling.predictions])
+    return Plan(
+        main=main,
+        control=union(
+            general[:controls], [q for q in quantifier if q.example.id in by_id][:controls]
+        ),
+        predictions=[question for question in answered if question.example.id not in by_id],
+        states=union(general[: sampling.project], [by_id[id] for id in sampling.project_id]),
+    )

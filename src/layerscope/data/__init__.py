@@ -1,1 +1,0 @@
-"""Files to examples, examples to windows and words, answers to scores. No torch."""

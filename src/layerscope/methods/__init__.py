@@ -1,0 +1,1 @@
+"""What is measured of a model. A method works on any backbone."""

@@ -1,0 +1,84 @@
+"""The running integral of one layer's gradient along its path."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from layerscope.methods.gradients import Row
+from layerscope.methods.quadrature import MOST_NODES_FOR_LEAD, NARROWEST, AdaptiveRule, RightRiemann
+from layerscope.settings import Recipe
+
+# An adaptive rule knows its weights only at the end, so gradients must wait. Past this many they
+# are dropped and taken again later, which keeps memory from growing with the number of nodes.
+KEPT_GRADIENTS = MOST_NODES_FOR_LEAD
+
+
+class Integral:
+    def __init__(self, recipe: Recipe, row: Row, hidden: Tensor, baseline: Tensor | None) -> None:
+        self.row = row
+        self.baseline = baseline
+        self.difference = hidden if baseline is None else hidden - baseline
+        self.start(recipe)
+
+    def start(self, recipe: Recipe) -> None:
+        """Forget any nodes so far."""
+        self.rule = AdaptiveRule(recipe) if recipe.rule == "adaptive" else RightRiemann(recipe)
+        self._sum = torch.zeros_like(self.difference)
+        self._kept: dict[float, Tensor] = {}
+        # Once the rule has settled: the weights of the nodes that are not in the sum yet.
+        self._owed: dict[float, float] | None = None
+
+    def point(self, alpha: float) -> Tensor:
+        step = alpha * self.difference
+        return step if self.baseline is None else self.baseline + step
+
+    def wanted(self) -> list[float]:
+        """The nodes to evaluate next; none when the integral is complete."""
+        if self._owed is None:
+            if proposed := self.rule.propose():
+                return proposed
+            self._owed = self.rule.weights()
+            while self._kept:
+                self._add(*self._kept.popitem())
+        return list(self._owed or ())
+
+    def unsettled_after(self, nodes: float) -> bool:
+        return self._owed is None and len(self.rule.values) >= nodes and bool(self.rule.propose())
+
+    def take(self, alpha: float, gradient: Tensor) -> Tensor:
+        """Use the gradient at a node, and return the slope of F there."""
+        if alpha == 0:
+            # Without biases, a layer norm is singular at zero states. No node can stand for such
+            # a spike, so it is left out, and what F rises across it shows in the gap.
+            resolvable = (gradient * self.difference).abs().sum() < 1 / NARROWEST
+            gradient = torch.where(resolvable, gradient, 0)
+        if self._owed is not None:
+            self._add(alpha, gradient)
+        elif len(self._kept) < KEPT_GRADIENTS:
+            # A copy, or the view would keep its whole batch alive.
+            self._kept[alpha] = gradient.clone()
+        return (gradient * self.difference).sum()
+
+    def owes_leads(self) -> bool:
+        return len(self._kept) == len(self.rule.values) and self.rule.wants_leads()
+
+    def leads(self) -> Tensor:
+        """By node. Their weighted sum is the second token's norm less the third's."""
+        weights, total = self.rule.weights(), torch.zeros_like(self._sum)
+        for alpha, weight in weights.items():
+            total.add_(self._kept[alpha], alpha=weight)
+        total *= self.difference
+        rivals = total.norm(dim=-1).topk(3).indices[1:]
+        directions = (
+            functional.normalize(total[rivals], dim=-1, eps=1e-30) * self.difference[rivals]
+        )
+        gradients = torch.stack([self._kept[alpha][rivals] for alpha in weights])
+        second, third = (gradients * directions).sum(dim=-1).unbind(1)
+        return second - third
+
+    def attribution(self) -> Tensor:
+        return self.difference * self._sum
+
+    def _add(self, alpha: float, gradient: Tensor) -> None:
+        if self._owed and alpha in self._owed:
+            self._sum.add_(gradient, alpha=self._owed.pop(alpha))

@@ -1,0 +1,1 @@
+"""Extractive question answering without a model: windows, decoding, labels and scores."""

@@ -1,0 +1,36 @@
+"""Windows with the start and end tokens that training should predict."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from layerscope.errors import LayerscopeError
+from layerscope.qa.windows import Windower, covering_tokens
+from layerscope.records import Example, Window
+
+CLASSIFIER_TOKEN = 0
+
+
+class Labelled(NamedTuple):
+    window: Window
+    start: int
+    end: int
+
+
+def labelled_windows(examples: Iterable[Example], windower: Windower) -> list[Labelled]:
+    """The first gold answer; the classifier token where a window does not hold all of it."""
+    labelled = []
+    for example in examples:
+        for window in windower.windows(example):
+            spans = example.gold_spans
+            tokens = covering_tokens(window, spans[0], example.context) if spans else None
+            labelled.append(Labelled(window, *(tokens or (CLASSIFIER_TOKEN, CLASSIFIER_TOKEN))))
+    return labelled
+
+
+def require_gold(source: str, examples: Iterable[Example]) -> None:
+    for example in examples:
+        if example.gold is None:
+            raise LayerscopeError(
+                f"{source}, id {example.id!r}: no gold answer, and this command needs them. "
+                "--answer-column names their column."
+            )

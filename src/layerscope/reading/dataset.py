@@ -1,0 +1,179 @@
+"""Any source of questions to a checked data set."""
+
+import hashlib
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from layerscope.errors import LayerscopeError, RecordError
+from layerscope.reading import hub
+from layerscope.reading.columns import is_header
+from layerscope.reading.containers import Placed, document_records, file_records
+from layerscope.reading.faults import Fault, settle_faults
+from layerscope.reading.layouts import flatten
+from layerscope.reading.rows import ReadRow, read_row, row_id
+from layerscope.records import Example
+from layerscope.settings import Reading
+from layerscope.text.english import looks_english
+
+log = logging.getLogger(__name__)
+
+Source = str | os.PathLike[str] | Iterable[Any]
+BUNDLED_SAMPLE = Path(__file__).with_name("sample.json")
+_EXAMPLES_FOR_LANGUAGE = 200
+
+
+@dataclass
+class Dataset:
+    name: str
+    layout: str = "flat"
+    examples: list[Example] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    duorc_cases: Counter[str] = field(default_factory=Counter)
+    # Questions in the source, kept or not.
+    total: int = 0
+    english: bool = True
+    has_unanswerable: bool = False
+
+    def fingerprint(self) -> str:
+        """Of the content alone: the same for any layout, order or file name."""
+        digest = hashlib.sha256()
+        for e in sorted(self.examples, key=lambda example: example.id):
+            content = [e.id, e.question, e.context, e.gold, e.gold_spans, e.original_answers]
+            digest.update(json.dumps(content).encode())
+        return digest.hexdigest()
+
+
+def read_dataset(source: Source | None, reading: Reading) -> Dataset:
+    """Read a file, a data set's name on the hub, or records; None is the bundled sample."""
+    name, records = _open(source, reading)
+    collector = _Collector(Dataset(name), reading)
+    for place, record in records:
+        collector.add_record(place, record)
+    return collector.finish()
+
+
+def _open(source: Source | None, reading: Reading) -> tuple[str, Iterator[Placed]]:
+    if source is None:
+        return "the bundled sample (model-labelled)", file_records(BUNDLED_SAMPLE, Reading())
+    if isinstance(source, str) and source in hub.DATASETS and not Path(source).is_file():
+        split = reading.split or "dev"
+        paths = hub.download(source, split)
+        return f"{source} ({split})", (r for path in paths for r in file_records(path, reading))
+    if isinstance(source, (str, os.PathLike)):
+        return os.fspath(source), file_records(Path(source), reading)
+    return "the records", _python_records(source)
+
+
+def _python_records(source: Any) -> Iterator[Placed]:
+    if isinstance(source, Mapping):
+        yield from document_records(dict(source))
+        return
+    if hasattr(source, "iterrows"):
+        source = source.to_dict("records")
+    elif hasattr(source, "to_pylist"):
+        source = source.to_pylist()
+    if not isinstance(source, Iterable):
+        raise LayerscopeError(f"Data must be a path or records, not {type(source).__name__}.")
+    for number, record in enumerate(source, 1):
+        if hasattr(record, "_asdict"):
+            record = record._asdict()
+        elif isinstance(record, tuple) and len(record) == 2 and hasattr(record[1], "to_dict"):
+            record = record[1]
+        yield f"record {number}", record.to_dict() if hasattr(record, "to_dict") else record
+
+
+class _Collector:
+    def __init__(self, dataset: Dataset, reading: Reading) -> None:
+        self.dataset = dataset
+        self.reading = reading
+        self.by_id: dict[str, Example] = {}
+        self.repeats: Counter[str] = Counter()
+        # Flat files repeat the passage on every row; one copy is kept.
+        self.passages: dict[str, str] = {}
+        self.blank_answers = 0
+        self.recognised = False
+
+    def add_record(self, place: str, record: Any) -> None:
+        try:
+            if isinstance(record, RecordError):
+                raise record
+            self.dataset.layout, rows = flatten(record)
+        except RecordError as error:
+            rows = [error]
+        for number, row in enumerate(rows, 1):
+            self.dataset.total += 1
+            self._add_row(f"{place}, question {number}" if len(rows) > 1 else place, row)
+
+    def _add_row(self, place: str, row: Mapping[str, Any] | RecordError) -> None:
+        try:
+            if isinstance(row, RecordError):
+                raise row
+            self.recognised = self.recognised or is_header(row, self.reading)
+            id = row_id(row, self.reading)
+            if id:
+                place = f"{place} (id {id[:60]!r})"
+            read = read_row(row, id or str(self.dataset.total), self.reading)
+            self._make_id_unique(read)
+        except RecordError as error:
+            self.dataset.faults.append(Fault(place, str(error)))
+            return
+        self.dataset.faults += [Fault(place, cause, repaired=True) for cause in read.repairs]
+        self.blank_answers += read.blank_answer
+        if read.duorc_case:
+            self.dataset.duorc_cases[read.duorc_case] += 1
+        if read.duorc_case != "not_found" or self.reading.split != "train":
+            example = read.example
+            context = self.passages.setdefault(example.context, example.context)
+            if context is not example.context:
+                example = replace(example, context=context)
+            self.by_id[example.id] = example
+
+    def _make_id_unique(self, read: ReadRow) -> None:
+        id = read.example.id
+        if id not in self.by_id:
+            return
+        if self.by_id[id] == read.example:
+            raise RecordError("it repeats an earlier record")
+        if self.reading.faults != "repair":
+            raise RecordError("an earlier question has the same id")
+        while read.example.id in self.by_id:
+            self.repeats[id] += 1
+            read.example = replace(read.example, id=f"{id}#{self.repeats[id] + 1}")
+        read.repairs.append(f"an earlier question has the same id; now {read.example.id!r}")
+
+    def finish(self) -> Dataset:
+        dataset = self.dataset
+        if dataset.faults and not self.recognised:
+            first = dataset.faults[0]
+            raise LayerscopeError(f"{dataset.name}, {first.place}: {first.cause}.")
+        settle_faults(dataset.name, dataset.faults, self.reading)
+        dataset.examples = list(self.by_id.values())
+        if not dataset.examples:
+            raise LayerscopeError(f"{dataset.name}: there is no usable question in it.")
+        if self.blank_answers == len(dataset.examples):
+            dataset.examples = [replace(example, gold=None) for example in dataset.examples]
+        elif self.blank_answers and dataset.layout == "flat":
+            log.warning(
+                "%s: blank answers count as unanswerable (%d).", dataset.name, self.blank_answers
+            )
+        dataset.has_unanswerable = any(example.gold == () for example in dataset.examples)
+        if dataset.duorc_cases:
+            dataset.layout = "duorc"
+        if lost := dataset.duorc_cases["not_found"]:
+            fate = "dropped" if self.reading.split == "train" else "kept as unanswerable"
+            log.warning(
+                "%s: questions whose answer is not in the plot are %s (%d).",
+                dataset.name,
+                fate,
+                lost,
+            )
+        step = max(1, len(dataset.examples) // _EXAMPLES_FOR_LANGUAGE)
+        sample = (f"{e.question} {e.context}" for _, e in sorted(self.by_id.items())[::step])
+        dataset.english = looks_english(sample, self.reading.language)
+        return dataset

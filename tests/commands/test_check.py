@@ -1,0 +1,201 @@
+import math
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from captum.attr import InputXGradient
+from scipy.stats import spearmanr
+
+import layerscope
+import mechanism
+import tiny
+from layerscope.analysis.check_features import rank_correlation
+from layerscope.analysis.importance import normalised
+from layerscope.commands.check.command import check
+from layerscope.commands.check.trial import Checker
+from layerscope.methods.integrated_gradients import Target, attribute_states, blanked
+from layerscope.methods.measuring import Measurer, Question
+from layerscope.model.randomisation import reinitialised
+from layerscope.records import Example
+from layerscope.settings import CHECKS, Recipe
+from layerscope.store.checks import FILLERS, MODES, PERCENTS, PROTECTIONS, RANKINGS
+from layerscope.store.folder import RunFolder
+from references import (
+    captum_attribution,
+    importance_of,
+    own_hidden_states,
+    own_logits,
+    total_variation,
+)
+
+QUICK = {"figures": False, "projection": "none", "resamples": 200, "progress": False}
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """The checks of the true importances, and of a copy with each layer's shuffled."""
+    root, rng = tmp_path_factory.mktemp("planted"), np.random.default_rng(0)
+    model = mechanism.save(root / "model")
+    run = layerscope.study(mechanism.records(60), model, out=root / "true", **QUICK)
+    folder = RunFolder(shutil.copytree(run.path, root / "shuffled"))
+    for shard in folder.shards(pytest.fail):
+        noise = replace(shard.attribution, norms=rng.permuted(shard.attribution.norms, axis=1))
+        folder.write_shard(replace(shard, attribution=noise))
+    found = {}
+    for name in ("true", "shuffled"):
+        check(root / name, None, {"n": 10})
+        found[name] = check(root / name, None, {"n": 60, "only": "faithfulness"})["checks"]
+    return run, found
+
+
+def test_the_planted_words_are_the_top_words(planted):
+    for each in planted[0]:
+        assert each.answer.text == mechanism.ANSWER
+        for importance in each.word_importance[:2]:
+            top = sorted(each.words[i] for i in np.argsort(-importance)[:5])
+            assert top == [mechanism.KEY] * 4 + [mechanism.ANSWER]
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_each_check_passes_the_true_ranking_and_fails_a_shuffled_one(planted, name):
+    below_the_mechanism = slice(0, 2)
+    assert planted[1]["true"][name]["verdicts"][below_the_mechanism] == ["passed"] * 2
+    assert planted[1]["shuffled"][name]["verdicts"][below_the_mechanism] == ["failed"] * 2
+
+
+def test_a_wrong_span_is_measured_and_a_denser_integration_is_denser(planted):
+    checks = planted[1]["true"]
+    assert list(checks["baseline"]["variants"]) == ["mask", "pad", "wrong_span"]
+    nodes, denser = (np.array(checks["convergence"][k]["mean"]) for k in ("nodes", "denser_nodes"))
+    assert (denser >= 2 * nodes.mean()).all()
+
+
+def measured_and_checker(recipe):
+    made = tiny.checkpoint()
+    engine = tiny.engine(made)
+    example = Example("short", "Who came?", "The old man came by the sea at nine.")
+    [measured] = Measurer(engine, recipe, english=False).measure([Question(0, example)])
+    return made.model, measured, Checker(engine, made.model, recipe, 0)
+
+
+@pytest.mark.parametrize(("ranking", "baseline"), [("importance", "zero"), ("state_norm", "mask")])
+def test_faithfulness_equals_replacing_positions_one_by_one(ranking, baseline):
+    model, measured, checker = measured_and_checker(Recipe(baseline=baseline))
+    found, layer = checker.run("faithfulness", measured).arrays, 1
+    hidden = own_hidden_states(model, measured.window)[layer][0]
+    blank = torch.zeros_like(hidden)
+    if baseline == "mask":
+        masked = blanked(measured.window, tiny.checkpoint().tokenizer.mask_token_id)
+        blank = own_hidden_states(model, masked)[layer][0]
+    start, end = measured.positions
+    scores = measured.attribution.norms[layer] if ranking == "importance" else hidden.norm(dim=-1)
+    for index in np.ndindex(2, 2, 2, len(PERCENTS)):
+        mode, filler, protection, percent = (
+            axis[i] for axis, i in zip((MODES, FILLERS, PROTECTIONS, PERCENTS), index, strict=True)
+        )
+        safe = range(start, end + 1) if protection == "answer_protected" else ()
+        order = sorted((t for t in range(len(hidden)) if t not in safe), key=lambda t: -scores[t])
+        count, states = math.ceil(percent * len(hidden) / 100), hidden.clone()
+        for token in order[:count] if mode == "removed" else order[count:]:
+            states[token] = hidden.mean(dim=0) if filler == "mean_state" else blank[token]
+        shares = own_logits(model, layer, states[None])[0].softmax(dim=0)
+        ours = found["probability"][layer, *index[:3], RANKINGS.index(ranking), index[3]]
+        assert ours == pytest.approx((shares[start, 0] * shares[end, 1]).item(), rel=1e-3)
+    assert found["whole"][0] == pytest.approx(measured.answer.confidence, rel=1e-3)
+
+
+def test_one_models_states_under_anothers_blocks_match_captum():
+    made, other = tiny.checkpoint(), tiny.checkpoint(seed=1)
+    engine = tiny.engine(other)
+    [window] = engine.windower.windows(tiny.EXAMPLES[0])
+    hidden = own_hidden_states(made.model, window)[:2]
+    target, recipe = Target(window, 20, 22), Recipe(rule="riemann", nodes=5)
+    found = attribute_states(
+        engine.encoder, engine.batcher, target, recipe, torch.cat(hidden), None
+    )
+    for layer, states in enumerate(hidden):
+        expected = importance_of(captum_attribution(other.model, layer, states, (20, 22), 5))
+        assert total_variation(normalised(found.norms)[layer], expected) < 1e-3
+
+
+@pytest.mark.parametrize("kind", ["bert", "albert"])
+def test_reinitialising_goes_from_the_top_down_and_leaves_the_model_alone(kind):
+    made = tiny.checkpoint(kind)
+    encoder, before, states = tiny.engine(made).encoder, made.fingerprints(), torch.randn(1, 5, 16)
+    stages = list(reinitialised(encoder, made.model, [0, 1, 3], seed=0))
+    same = [
+        [
+            torch.equal(a(states, None), b(states, None))
+            for a, b in zip(each.blocks, encoder.blocks, strict=True)
+        ]
+        for each in stages
+    ]
+    assert same == [[True] * 3, [True, True, False], [False] * 3]
+    assert stages[1].blocks[2] is stages[2].blocks[2]
+    assert not torch.allclose(stages[0].head(states), encoder.head(states))
+    assert made.fingerprints() == before
+
+
+def test_rank_correlation_is_scipys():
+    first, second = np.random.default_rng(0).integers(6, size=(2, 3, 20))
+    expected = [spearmanr(a, b).statistic for a, b in zip(first, second, strict=True)]
+    np.testing.assert_allclose(rank_correlation(first, second), expected)
+
+
+def test_check_resumes_extends_and_keeps_the_reports_settings(cli, study, model, tmp_path):
+    run = study(n=3, top_words=3, baseline="mask", scope="passage-words", rule="riemann", nodes=2)
+    flags = ["check", run.path, "--only", "baseline", "--only", "randomisation"]
+    first = cli(*flags, "-n", 1)
+    assert "a verdict needs 10 passages" in first.out, first.err
+    damaged, sound = sorted((run.path / "checks").iterdir())
+    damaged.write_bytes(b"cut short")
+    written = sound.stat().st_mtime_ns
+    moved = shutil.copytree(model, tmp_path / "moved")
+    second = cli(*flags, "-n", 2, "--model", moved)
+    assert "Only that file is redone" in second.err
+    assert sound.stat().st_mtime_ns == written
+    summary = run.summary
+    assert {name: each["examples"] for name, each in summary["checks"].items()} == {
+        "baseline": 2,
+        "randomisation": 2,
+    }
+    assert list(summary["checks"]["baseline"]["variants"]) == ["zero", "pad", "wrong_span"]
+    assert summary["analysis"]["top_words"] == 3
+    assert 'id="check-verdicts"' in (run.path / "report.html").read_text()
+    other = tiny.save(tmp_path / "other", seed=1)
+    assert "not the run's model" in cli(*flags, "--model", other).err
+    assert "is checked in it" in cli(*flags, "--precision", "bf16").err
+
+
+def test_gradient_times_input_matches_captum(study):
+    run, made = study(n=1, method="gradient-x-input"), tiny.checkpoint()
+    measured = RunFolder(run.path).read_shard(0)
+    start, end = measured.positions
+
+    def target(states, layer):
+        shares = own_logits(made.model, layer, states).softmax(dim=1)
+        return shares[:, start, 0] + shares[:, end, 1]
+
+    for layer, hidden in enumerate(own_hidden_states(made.model, measured.window)):
+        expected = InputXGradient(target).attribute(hidden.requires_grad_(), None, (layer,))
+        assert total_variation(run[0].importance[layer], importance_of(expected[0].detach())) < 1e-4
+    assert np.abs(run[0].gap).max() > 0.05
+    assert run[0].flagged == []
+    assert run.summary["convergence"]["flagged"] == 0
+    assert "not Integrated Gradients" in (run.path / "report.html").read_text()
+    with pytest.raises(layerscope.LayerscopeError, match="no --nodes"):
+        study(method="gradient-x-input", nodes=5)
+
+
+def test_a_run_at_the_least_tolerance_and_floor_can_be_checked(study):
+    run = study(
+        [{"question": "Who?", "context": "Ada came at 9."}],
+        tolerance=1e-6,
+        gap_floor=1e-9,
+        max_nodes=8,
+        controls=1,
+    )
+    assert run.summary["counts"]["controls"] == 1
+    assert check(run.path, None, {})["checks"].keys() == set(CHECKS)

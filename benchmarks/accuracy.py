@@ -13,9 +13,11 @@ from common import print_row
 from dense_reference import SEEN_QUESTIONS, questions, reference_path
 
 from layerscope.analysis.importance import normalised, top_mask, total_variation
-from layerscope.methods.integrated_gradients import Target
+from layerscope.methods.attribution import attribute
 from layerscope.model.engine import Engine
 from layerscope.model.loading import load_checkpoint
+from layerscope.model.objective import Target
+from layerscope.model.reader import Reader
 from layerscope.records import Array, Example
 from layerscope.settings import Answering, Execution, Recipe, named_recipe
 
@@ -35,7 +37,7 @@ def same_top(importance: Array, reference: Array, count: int) -> Array:
 def judge(engine: Engine, recipe: Recipe, example: Example, reference: dict[str, Any]) -> Array:
     """[measure, layer], in the order of the table's columns."""
     [window] = engine.windower.windows(example)
-    [(found, _)] = engine.attribute([Target(window, *reference["span"])], recipe)
+    [(found, _)] = attribute(engine, [Target(window, *reference["span"])], recipe)
     pair = normalised(found.norms), np.array(reference["importance"])
     agreement = [same_top(*pair, 2), same_top(*pair, 5), np.abs(found.gap) <= 0.05]
     return np.array([total_variation(*pair), *agreement, found.nodes])
@@ -54,7 +56,7 @@ def main() -> None:
     print_row("Recipe", "Questions", "Mean distance", "Largest", *agreements, "Nodes", heading=True)
     for name in arguments.rows:
         precision, recipe = ROWS[name]
-        engine = Engine(checkpoint, Answering(), Execution.pick({"precision": precision}))
+        engine = Reader(checkpoint).engine(Answering(), Execution.pick({"precision": precision}))
         judged = [judge(engine, recipe, each, references[each.id]) for each in examples]
         groups = {"first": judged[:SEEN_QUESTIONS]}
         if fresh := judged[SEEN_QUESTIONS:]:

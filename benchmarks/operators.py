@@ -11,9 +11,9 @@ import torch
 from common import print_row
 from speed import typical_questions
 
-from layerscope.methods.integrated_gradients import Target
-from layerscope.model.engine import Engine
-from layerscope.model.loading import load_checkpoint
+from layerscope.methods.attribution import attribute
+from layerscope.model.objective import Target
+from layerscope.model.reader import load_reader
 from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Recipe
 
 # Parts of operators' names. The first group that fits wins.
@@ -33,13 +33,13 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     arguments = parser.parse_args()
     examples, _ = typical_questions(arguments.data, arguments.model, 1)
-    engine = Engine(load_checkpoint(arguments.model), Answering(), Execution("fp32", "cpu"))
+    engine = load_reader(arguments.model).engine(Answering(), Execution("fp32", "cpu"))
     [([window], _, answer)] = engine.read(examples)
     targets = [Target(window, answer.start_token, answer.end_token)]
     # So that laying out the weights is not counted.
-    engine.attribute(targets, Recipe(max_nodes=2))
+    attribute(engine, targets, Recipe(max_nodes=2))
     with torch.profiler.profile() as profile:
-        engine.attribute(targets, Recipe())
+        attribute(engine, targets, Recipe())
     times: Counter[str] = Counter()
     for operator in profile.key_averages():
         group = next(

@@ -15,13 +15,12 @@ import numpy as np
 from common import in_fresh_process, machine, peak_megabytes, print_row
 
 import layerscope
-from layerscope.analysis.sample import read_sample
-from layerscope.analysis.summary import summarise
 from layerscope.qa.decoding import decode
 from layerscope.qa.scoring import official_scores
 from layerscope.reading.dataset import read_dataset
 from layerscope.reading.squad_writer import squad_document
 from layerscope.records import Measurement
+from layerscope.report.contents import analyse
 from layerscope.settings import DEFAULT_MODEL, Analysis, Answering, Reading
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import read_manifest
@@ -58,7 +57,7 @@ def timed_study(data: Path, model: Path, out: Path, options: dict[str, object]) 
 
 def timed_analysis(run: Path) -> list[object]:
     start = time.perf_counter()
-    summarise(read_sample(RunFolder(run), read_manifest(run), Analysis()))
+    analyse(RunFolder(run), read_manifest(run), Analysis())[1].entries()
     analysed, peak = time.perf_counter(), peak_megabytes()
     layerscope.open_run(run).report(projection="none")
     return [
@@ -128,11 +127,10 @@ def reading(data: Path, scratch: Path, _: str) -> None:
 
 def decoding(data: Path, _: Path, model: str) -> None:
     """From logits to official scores, for every question. Random logits, real windows."""
-    from layerscope.model.engine import make_windower
-    from layerscope.model.loading import load_checkpoint
+    from layerscope.model.reader import load_reader
 
     questions, rng = read_dataset(data, Reading()).examples, np.random.default_rng(0)
-    windower = make_windower(load_checkpoint(model), Answering())
+    windower = load_reader(model).windower(Answering())
     windows = [windower.windows(each) for each in questions]
     logits = [[rng.normal(size=(len(w.token_ids), 2)) for w in own] for own in windows]
     start = time.perf_counter()

@@ -18,9 +18,10 @@ from dense_reference import NODES, importance, reference_path
 
 from layerscope.analysis.importance import importances, normalised, total_variation
 from layerscope.methods.measuring import Measurer, Question
-from layerscope.model.engine import Engine, make_windower
+from layerscope.model.engine import Engine
 from layerscope.model.kernels import Kernel, time_kernels
 from layerscope.model.loading import load_checkpoint
+from layerscope.model.reader import Reader, load_reader
 from layerscope.qa.sampling import shuffled
 from layerscope.reading.dataset import read_dataset
 from layerscope.records import Example
@@ -32,7 +33,7 @@ Results = list[tuple[float, Any, Any, float | None]]
 
 def typical_questions(data: Path, model: str, count: int) -> tuple[list[Example], int]:
     """The first of the seeded order whose length is within 5% of the median, and that median."""
-    windower = make_windower(load_checkpoint(model), Answering())
+    windower = load_reader(model).windower(Answering())
     examples = shuffled(read_dataset(data, Reading()).examples, seed=0)[:1000]
     lengths = np.array([len(windower.windows(example)[0].token_ids) for example in examples])
     median = int(np.median(lengths))
@@ -94,8 +95,7 @@ def time_captum(name: str, examples: list[Example], as_the_report: bool) -> tupl
 def time_layerscope(
     name: str, examples: list[Example], recipe: str, precision: str
 ) -> tuple[Results, int]:
-    engine = Engine(
-        load_checkpoint(name),
+    engine = load_reader(name).engine(
         Answering(),
         Execution.pick({"precision": precision, "device": "cpu"}),
     )
@@ -117,9 +117,9 @@ def time_layerscope(
 def arithmetic(engine: Engine, tokens: int, inner_nodes: np.ndarray) -> float:
     """Operations in the matrix products of the forward and backward passes that were made."""
     depth, width, inner = (
-        engine.encoder.depth,
-        engine.encoder.width,
-        engine.encoder.blocks[0].expand.width,
+        engine.backbone.depth,
+        engine.backbone.width,
+        engine.backbone.blocks[0].expand.width,
     )
     forward = 2 * tokens * width * (4 * width + 2 * inner)
     attention = 4 * tokens * tokens * width
@@ -144,8 +144,8 @@ def references(name: str, examples: list[Example], count: int) -> dict[str, Any]
         if example.id not in known:
             checkpoint = load_checkpoint(name)
             model = checkpoint.model.eval().requires_grad_(False)
-            [(_, _, answer)] = Engine(checkpoint, Answering(), Execution("fp32", "cpu")).read(
-                [example]
+            [(_, _, answer)] = (
+                Reader(checkpoint).engine(Answering(), Execution("fp32", "cpu")).read([example])
             )
             span = answer.start_token, answer.end_token
             inputs = checkpoint.tokenizer(example.question, example.context, return_tensors="pt")

@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kept import checked_models
-from layerscope.analysis.checks import TRENDS
-from layerscope.report.checks import STATISTICS
-from layerscope.report.table_formats import at
-from layerscope.report.wording import label, layer_list, with_interval
+from kept import checked_models, shown
+from layerscope.checks.baseline import TRENDS
+from layerscope.checks.section import check_named
+from layerscope.results.wording import label, layer_list
 
 Rows = Iterator[list[Any]]
 
 
 def _least_to_greatest(estimate: dict[str, Any], layers: list[int], digits: int) -> str:
     ends = (pick(layers, key=estimate["mean"].__getitem__) for pick in (min, max))
-    return " to ".join(with_interval(at(estimate, layer), digits) for layer in ends)
+    return " to ".join(shown(estimate, digits, at=(layer,)) for layer in ends)
 
 
 def _judged_layers(check: dict[str, Any]) -> list[int]:
@@ -30,7 +29,7 @@ def checks() -> Rows:
     for model, found in checked_models().items():
         for name, check in found.items():
             layers, verdicts = _judged_layers(check), check["verdicts"]
-            span = _least_to_greatest(check["statistic"], layers, STATISTICS[name][2])
+            span = _least_to_greatest(check["statistic"], layers, check_named(name).standard.digits)
             outcomes = ([i for i in layers if verdicts[i] == kind] for kind in ("passed", "failed"))
             yield [model, name, check["examples"], span, *map(_named, outcomes)]
 
@@ -40,7 +39,7 @@ def trends() -> Rows:
     for model, found in checked_models().items():
         check = found["baseline"]
         for name, each in {"as in the run": check, **check["variants"]}.items():
-            yield [model, label(name), *(with_interval(each["trends"][c], 1, "+") for c in TRENDS)]
+            yield [model, label(name), *(shown(each["trends"][c], 1, "+") for c in TRENDS)]
 
 
 def leads() -> Rows:

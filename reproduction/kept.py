@@ -4,6 +4,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from layerscope.results import wording
+from layerscope.results.estimate import Estimate
 from layerscope.store.files import read_json
 
 RESULTS = Path(__file__).parent / "results"
@@ -35,3 +37,8 @@ def checked_models() -> dict[str, dict[str, Any]]:
     """The checks of each model whose checks are kept."""
     summaries = [kept(name) for name in CHECKED_RUNS if (RESULTS / f"{name}.json").exists()]
     return {model_name(each): each["checks"] for each in summaries}
+
+
+def shown(entry: dict[str, Any], digits: int, sign: str = "", *, at: tuple[int, ...] = ()) -> str:
+    """A summary's estimate, or one cell of it, with its interval."""
+    return wording.with_interval(Estimate.stored(entry).at(*at), digits, sign)

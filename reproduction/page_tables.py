@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import check_tables
-from kept import kept, model_names, models
-from layerscope.report.published import all_published
-from layerscope.report.table_formats import at
-from layerscope.report.wording import label, with_interval
+from kept import kept, model_names, models, shown
+from layerscope.analysis.published import all_published
+from layerscope.results.wording import label
 
 PAGE = Path(__file__).parents[1] / "docs" / "reproduction.md"
 _MARKED_TABLE = re.compile(r"(<!-- table: (\w+) -->\n)(?:\|.*\n)*")
@@ -26,7 +25,7 @@ def _judged(result: dict[str, Any] | None, unit: str) -> str:
 
 
 def _effect(estimate: dict[str, Any], unit: str) -> str:
-    return with_interval(estimate, 1 if unit == "points" else 2, "+")
+    return shown(estimate, 1 if unit == "points" else 2, "+")
 
 
 def _layer_at(summary: dict[str, Any], block_of_12: int) -> int:
@@ -39,7 +38,7 @@ def sizes() -> Rows:
         run, counts, f1 = each["run"], each["counts"], each["scores"]["intervals"]["f1"]
         amounts = counts["general"], run["sampling"]["quantifier"], counts["answered"]
         about = name, f"`{run['model']['name']}`", run["precision"]
-        yield [*about, *(f"{amount:,}" for amount in amounts), with_interval(f1, 1)]
+        yield [*about, *(f"{amount:,}" for amount in amounts), shown(f1, 1)]
 
 
 def verdicts() -> Rows:
@@ -71,7 +70,7 @@ def ranges() -> Rows:
         for each in models():
             ours = each["divergence"][variant]
             least, *_, greatest = among_blocks(ours["mean"])
-            row.append(" to ".join(with_interval(at(ours, *e[1:]), 2) for e in (least, greatest)))
+            row.append(" to ".join(shown(ours, 2, at=e[1:]) for e in (least, greatest)))
         yield row
 
 
@@ -81,8 +80,8 @@ def _shares(table: str, layers: tuple[int, ...], skip: str = "") -> Rows:
     runs = [models("as-published")[0], *models()]
     for kind, theirs in all_published()["squad"][table].items():
         for layer in layers if kind != skip else ():
-            ours = (at(each[table][kind], _layer_at(each, layer)) for each in runs)
-            yield [label(kind), layer, f"{theirs[layer]:.0f}", *(with_interval(e, 0) for e in ours)]
+            ours = (shown(each[table][kind], 0, at=(_layer_at(each, layer),)) for each in runs)
+            yield [label(kind), layer, f"{theirs[layer]:.0f}", *ours]
 
 
 def semantic() -> Rows:
@@ -98,9 +97,7 @@ def quantifier() -> Rows:
     groups = [each["quantifier"]["groups"] for each in models()]
 
     def row(title: str, published: float, group: str, measure: str, digits: int) -> list[str]:
-        ours = (
-            f"{with_interval(g[group][measure], digits)} on {g[group]['count']}" for g in groups
-        )
+        ours = (f"{shown(g[group][measure], digits)} on {g[group]['count']}" for g in groups)
         return [title, f"{published:.{digits}f}", *ours]
 
     yield ["", "The report", *model_names()]
@@ -109,11 +106,12 @@ def quantifier() -> Rows:
         yield row(f"Its confidence: {label(group)}", published, group, "confidence_joint", 2)
     for layer in (2, 12):
         ours = (
-            at(each["quantifier"]["ratios"]["report"], _layer_at(each, layer)) for each in models()
+            shown(each["quantifier"]["ratios"]["report"], 0, at=(_layer_at(each, layer),))
+            for each in models()
         )
         published = f"{theirs['ratios']['report'][layer]:.0f}"
         title = f"% of numbers that are top words, layer {layer}"
-        yield [title, published, *(with_interval(each, 0) for each in ours)]
+        yield [title, published, *ours]
 
 
 def recipes() -> Rows:

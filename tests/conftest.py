@@ -45,8 +45,9 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture
-def study(model, tmp_path):
+def study(model, tmp_path, monkeypatch):
     """A study of the tiny model on the bundled sample, without the slow pictures."""
+    monkeypatch.setattr("layerscope.report.figure_files.inline_svg", lambda chart: "<svg></svg>")
 
     def run(data=None, out="run", **options):
         quick = {"figures": False, "projection": "none", "resamples": 100, "progress": False}

@@ -38,7 +38,7 @@ def _pair(unit, size):
 
 
 @torch.no_grad()
-def save(folder):
+def save(folder, like_the_key=()):
     torch.manual_seed(0)
     tokenizer, _ = _tokenizer()
     config = tiny.config(blocks=2, hidden_size=WIDTH, num_attention_heads=1)
@@ -49,7 +49,7 @@ def save(folder):
     words = model.bert.embeddings.word_embeddings.weight
     words[:, 10::2] = torch.randn(len(words), WIDTH // 2 - 5)
     words[:, 11::2] = -words[:, 10::2]
-    for word, unit in ((ANSWER, IS_ANSWER), (KEY, IS_KEY)):
+    for word, unit in ((ANSWER, IS_ANSWER), *((word, IS_KEY) for word in (KEY, *like_the_key))):
         words[tokenizer.convert_tokens_to_ids(word)] = _pair(unit, 1)
     first, second = model.bert.encoder.layer
     for block in (first, second):

@@ -4,10 +4,9 @@ import re
 
 import numpy as np
 
-from layerscope.analysis.sample import read_sample
-from layerscope.analysis.summary import summarise
 from layerscope.qa.window_words import count_numerical, window_words
 from layerscope.records import Answer, Attribution, Example, Measurement, Span, Window
+from layerscope.report.contents import analyse
 from layerscope.settings import Analysis, Answering, Recipe, Sampling
 from layerscope.store.files import jsonable, write_json
 from layerscope.store.folder import RunFolder
@@ -71,6 +70,10 @@ def store(path, measurements, controls=(), *, name="planted", n=None, **recipe):
     return folder, manifest
 
 
-def summary_of(path, measurements, controls=(), **analysis):
+def report_of(path, measurements, controls=(), **analysis):
     folder, manifest = store(path, measurements, controls)
-    return jsonable(summarise(read_sample(folder, manifest, Analysis(resamples=400, **analysis))))
+    return analyse(folder, manifest, Analysis(resamples=400, **analysis))[1]
+
+
+def summary_of(path, measurements, controls=(), **analysis):
+    return jsonable(report_of(path, measurements, controls, **analysis).entries())

@@ -1,5 +1,10 @@
 """Slow, obvious versions of what the product does fast."""
 
+import copy
+import inspect
+from dataclasses import replace
+
+import numpy as np
 import torch
 from captum.attr import IntegratedGradients
 
@@ -49,3 +54,86 @@ def captum_attribution(model, layer, hidden, positions, nodes, *, logit=False, b
 def importance_of(attribution):
     norms = attribution.norm(dim=-1).double().numpy()
     return norms / norms.sum()
+
+
+class _Called(torch.nn.Module):
+    """SqueezeBERT calls its blocks' `forward` itself, which would pass the hooks by."""
+
+    def __init__(self, block):
+        super().__init__()
+        self.block = block
+
+    def forward(self, *arguments):
+        return self.block(*arguments)
+
+
+class Hooked:
+    """Reads or replaces one layer's states with a hook, while the whole model runs."""
+
+    def __init__(self, model):
+        self.model, self.kind = copy.deepcopy(model).eval(), model.config.model_type
+        self.depth = model.config.num_hidden_layers
+        base = self.model.base_model
+        lists = (each for each in base.modules() if isinstance(each, torch.nn.ModuleList))
+        found = next(each for each in lists if len(each) == self.depth or self.kind == "albert")
+        self.blocks = list(found)
+        if self.kind == "squeezebert":
+            base.encoder.layers = torch.nn.ModuleList(map(_Called, found))
+        self.axes = {"xlnet": (1, 0, 2), "squeezebert": (0, 2, 1)}.get(self.kind, (0, 1, 2))
+
+    def run(self, window, layer, states=None):
+        """The logits [token, 2], and the layer's own states [token, unit]."""
+        tokens, seen, calls = len(window.token_ids), [], []
+
+        def swap(theirs):
+            # ALBERT runs one block again and again.
+            calls.append(1)
+            if self.kind == "albert" and len(calls) != min(layer + 1, self.depth):
+                return theirs
+            whole = theirs.permute(self.axes)[0]
+            seen.append(whole[:tokens].detach())
+            if states is None:
+                return theirs
+            return torch.cat([states, whole[tokens:]])[None].permute(self.axes).contiguous()
+
+        def before(_, arguments, keywords):
+            if arguments:
+                return (swap(arguments[0]), *arguments[1:]), keywords
+            return arguments, keywords | {"hidden_states": swap(keywords["hidden_states"])}
+
+        def after(_, __, output):
+            if isinstance(output, dict):
+                return {"feature_map": swap(output["feature_map"])}
+            return swap(output) if torch.is_tensor(output) else (swap(output[0]), *output[1:])
+
+        if layer == 0 and self.kind == "deberta-v2":
+            hook = self.model.base_model.embeddings.register_forward_hook(after)
+        elif layer == self.depth:
+            hook = self.blocks[-1].register_forward_hook(after)
+        else:
+            block = self.blocks[layer % len(self.blocks)]
+            hook = block.register_forward_pre_hook(before, with_kwargs=True)
+        inputs = model_inputs(self.model, window)
+        if "token_type_ids" not in inspect.signature(self.model.forward).parameters:
+            inputs.pop("token_type_ids", None)
+        with hook:
+            output = self.model(**inputs, attention_mask=torch.ones(1, tokens).long())
+        return torch.stack([output.start_logits[0], output.end_logits[0]], dim=-1), seen[0]
+
+
+def hooked_importances(model, window, positions, nodes, filler=None):
+    """[layer, token] by the right Riemann rule, with one whole pass for each node."""
+    hooked, (start, end), importances = Hooked(model), positions, []
+    ordinary = np.isin(np.arange(len(window.token_ids)), [*window.question, *window.passage])
+    for layer in range(hooked.depth + 1):
+        hidden = hooked.run(window, layer)[1]
+        baseline, total = torch.zeros_like(hidden), 0
+        if filler is not None:
+            blank = replace(window, token_ids=np.where(ordinary, filler, window.token_ids))
+            baseline = hooked.run(blank, layer)[1]
+        for node in range(1, nodes + 1):
+            point = (baseline + node / nodes * (hidden - baseline)).requires_grad_()
+            shares = hooked.run(window, layer, point)[0].softmax(dim=0)
+            total = total + torch.autograd.grad(shares[start, 0] + shares[end, 1], point)[0]
+        importances.append(importance_of((hidden - baseline) * total / nodes))
+    return np.array(importances)

@@ -9,7 +9,7 @@ import check_tables
 import kept
 import page_tables
 import publish
-from layerscope.analysis.claims import CLAIMS
+from layerscope.analysis.claim_statistics import CLAIMS
 
 
 def texts(value):

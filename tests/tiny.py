@@ -15,8 +15,8 @@ from tokenizers import (
     trainers,
 )
 
-from layerscope.model.engine import Engine
 from layerscope.model.loading import Checkpoint
+from layerscope.model.reader import Reader
 from layerscope.reading.dataset import read_dataset
 from layerscope.settings import Answering, Execution, Reading
 
@@ -124,7 +124,7 @@ def save(folder, kind="bert", **settings):
 
 def engine(made, answering=None, **execution):
     execution = {"precision": "fp32", "device": "cpu"} | execution
-    return Engine(made, answering or Answering(), Execution(**execution))
+    return Reader(made).engine(answering or Answering(), Execution(**execution))
 
 
 def save_encoder(folder, kind="bert"):

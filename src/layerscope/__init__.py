@@ -4,21 +4,64 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from layerscope.commands.check import CheckResults, check
+    from layerscope.commands.compare import Comparison, compare
+    from layerscope.commands.convert import Conversion, convert
     from layerscope.commands.explain import explain
+    from layerscope.commands.predict import Predictions, predict
+    from layerscope.commands.prune.command import PruningResults, prune
     from layerscope.commands.study.command import study
+    from layerscope.commands.train import TrainedModel, train
     from layerscope.errors import LayerscopeError
+    from layerscope.explainer import Explainer
+    from layerscope.records import Answer
     from layerscope.run import Explanation, Run, open_run
 
-__all__ = ["Explanation", "LayerscopeError", "Run", "explain", "open_run", "study"]
+__all__ = [
+    "Answer",
+    "CheckResults",
+    "Comparison",
+    "Conversion",
+    "Explainer",
+    "Explanation",
+    "LayerscopeError",
+    "Predictions",
+    "PruningResults",
+    "Run",
+    "TrainedModel",
+    "check",
+    "compare",
+    "convert",
+    "explain",
+    "open_run",
+    "predict",
+    "prune",
+    "study",
+    "train",
+]
 
-# Imported on first use, so that --help and stored runs do not wait for torch.
+# Each is imported on first use, so that --help and stored runs do not wait for torch.
 _HOMES = {
+    "Answer": "records",
+    "CheckResults": "commands.check",
+    "Comparison": "commands.compare",
+    "Conversion": "commands.convert",
+    "Explainer": "explainer",
     "Explanation": "run",
     "LayerscopeError": "errors",
+    "Predictions": "commands.predict",
+    "PruningResults": "commands.prune.command",
     "Run": "run",
+    "TrainedModel": "commands.train",
+    "check": "commands.check",
+    "compare": "commands.compare",
+    "convert": "commands.convert",
     "explain": "commands.explain",
     "open_run": "run",
+    "predict": "commands.predict",
+    "prune": "commands.prune.command",
     "study": "commands.study.command",
+    "train": "commands.train",
 }
 
 

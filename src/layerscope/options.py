@@ -1,28 +1,44 @@
 """How a setting is declared once and then serves as a keyword, a flag and a manifest entry."""
 
-import difflib
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
+from collections.abc import Collection, Mapping
+from dataclasses import Field, dataclass, field, fields
 from types import NoneType, UnionType
 from typing import Any, Literal, Self, Union, get_args, get_origin
 
+import msgspec
+
 from layerscope.errors import LayerscopeError
 
+_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
-def option(default: Any, help: str, *, least: float | None = None) -> Any:
-    return field(default=default, metadata={"help": help, "least": least})
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    least: float | None = None,
+    among: Collection[str] | None = None,
+) -> Any:
+    """`among` is a table whose names are the choices."""
+    return field(default=default, metadata={"help": help, "least": least, "among": among})
 
 
 def flag(name: str) -> str:
     return "-n" if name == "n" else "--" + name.replace("_", "-")
 
 
-def without_none(annotation: Any) -> Any:
-    if get_origin(annotation) in (Union, UnionType):
-        return next(part for part in get_args(annotation) if part is not NoneType)
-    return annotation
+def is_repeatable(spec: Field[Any]) -> bool:
+    return get_origin(spec.type) is tuple
+
+
+def value_type(spec: Field[Any]) -> Any:
+    """The type of one value that the setting takes."""
+    if spec.metadata["among"] is not None:
+        return Literal[*spec.metadata["among"]]
+    if is_repeatable(spec) or get_origin(spec.type) in (Union, UnionType):
+        return next(part for part in get_args(spec.type) if part is not NoneType)
+    return spec.type
 
 
 @dataclass(frozen=True)
@@ -32,9 +48,12 @@ class Options:
     def __post_init__(self) -> None:
         for spec in fields(self):
             value = getattr(self, spec.name)
-            if value is not None or spec.default is not None:
-                kind, least = without_none(spec.type), spec.metadata["least"]
-                object.__setattr__(self, spec.name, _checked(spec.name, value, kind, least))
+            if is_repeatable(spec):
+                items = value if isinstance(value, (list, tuple)) else [value]
+                value = tuple(dict.fromkeys(_checked(spec, item) for item in items))
+            elif value is not None or spec.default is not None:
+                value = _checked(spec, value)
+            object.__setattr__(self, spec.name, value)
 
     @classmethod
     def pick(cls, options: Mapping[str, Any]) -> Self:
@@ -43,34 +62,34 @@ class Options:
         return cls(**{k: v for k, v in options.items() if k in names and v is not None})
 
 
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def defaults(*groups: type[Options]) -> dict[str, Any]:
-    """A new setting's default must do what was done before it existed."""
+    """A new setting's default must do what was done before the setting existed."""
     return {spec.name: spec.default for group in groups for spec in fields(group)}
 
 
-def reject_unknown(options: Mapping[str, Any], *groups: type[Options]) -> None:
-    known = [spec.name for group in groups for spec in fields(group)]
-    for name in options:
-        if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(known)}."
-            raise LayerscopeError(f"Unknown option {name!r}. {hint}")
+def check_counts(least: int, **counts: int | None) -> None:
+    """For the few numbers that a command takes beside its groups of settings."""
+    for name, count in counts.items():
+        if count is not None:
+            spec = option(None, "", least=least)
+            spec.name, spec.type = name, int
+            _checked(spec, count)
 
 
-def _checked(name: str, value: Any, kind: Any, least: float | None) -> Any:
-    if get_origin(kind) is tuple:
-        items = value if isinstance(value, (list, tuple)) else [value]
-        return tuple(dict.fromkeys(_checked(name, x, get_args(kind)[0], least) for x in items))
-    if get_origin(kind) is Literal:
-        if value not in get_args(kind):
-            choices = ", ".join(get_args(kind))
-            raise LayerscopeError(f"{flag(name)} must be one of {choices}, not {value!r}.")
-        return value
-    accepted = {int: Integral, float: Real}.get(kind, kind)
-    wrong_type = not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool)
-    if wrong_type or (kind is float and not math.isfinite(value)):
-        wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
-        raise LayerscopeError(f"{flag(name)} must be {wanted[kind]}, not {value!r}.")
-    if least is not None and value < least:
-        raise LayerscopeError(f"{flag(name)} must be at least {least:g}, not {value!r}.")
-    return kind(value)
+def _checked(spec: Field[Any], value: Any) -> Any:
+    kind, least = value_type(spec), spec.metadata["least"]
+    wanted = _TYPE_NAMES.get(kind) or f"one of {', '.join(get_args(kind))}"
+    try:
+        # NumPy's scalars have `item`, which gives the plain value.
+        plain = msgspec.convert(value.item() if hasattr(value, "item") else value, kind)
+    except ValueError:
+        plain = math.nan
+    if isinstance(plain, float) and not math.isfinite(plain):
+        raise LayerscopeError(f"{flag(spec.name)} must be {wanted}, not {value!r}.")
+    if least is not None and plain < least:
+        raise LayerscopeError(f"{flag(spec.name)} must be at least {least:g}, not {value!r}.")
+    return plain

@@ -44,6 +44,8 @@ class Window:
     offsets: Array
     question: range
     passage: range
+    # The token at which the model points when it has no answer. A run does not store it.
+    classifier: int = 0
 
 
 @dataclass(frozen=True)
@@ -135,3 +137,12 @@ class Skipped:
     reason: str
     # A failure may pass, so the next run tries again.
     retry: bool = False
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What one check measured for one question."""
+
+    rank: int
+    check: str
+    arrays: dict[str, Array]

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from layerscope.analysis.example_view import example_view
 from layerscope.analysis.features import WordView
 from layerscope.errors import DamagedFileError, LayerscopeError
-from layerscope.options import reject_unknown
+from layerscope.keywords import AnalysisKeywords, shows_keywords
 from layerscope.records import Answer, Array, Measurement
-from layerscope.report.build import PAGE_NAME, SUMMARY_NAME, build_report
-from layerscope.report.explorer import Entry, explorer_entry
+from layerscope.report.build import PAGE_NAME, SUMMARY_NAME, build_report, present_analysis
+from layerscope.report.contents import Report, analyse
+from layerscope.report.gallery import TopWordsTable
 from layerscope.report.page import explanation_page, notebook_frame
 from layerscope.report.table_formats import to_frame
-from layerscope.report.tables import summary_tables, top_words_rows, top_words_table
+from layerscope.results.examples import ExampleView
 from layerscope.settings import Analysis, Recipe
 from layerscope.store.files import jsonable, locked, read_json
 from layerscope.store.folder import RunFolder
@@ -68,7 +70,7 @@ class Explanation:
 
     def to_html(self) -> str:
         """A self-contained page."""
-        return explanation_page(entry_of(self), self._model)
+        return explanation_page(view_of(self), self._model, self._view.recipe.in_words)
 
     def _repr_html_(self) -> str:
         return notebook_frame(self.to_html())
@@ -77,15 +79,16 @@ class Explanation:
         return f"<Explanation {self.id!r}: {self.explained!r}, {len(self.gap)} layers>"
 
 
-def entry_of(explanation: Explanation) -> Entry:
+def view_of(explanation: Explanation) -> ExampleView:
     """What the page and the terminal show of it. Not a method, since it is not public."""
-    return explorer_entry(explanation._view)
+    return example_view(explanation._view)
 
 
 class Run:
     """A run's folder. Iterating gives its explanations in the order of the sample."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], built: Report | None = None) -> None:
+        self._built = built
         self.path = Path(path)
         self._folder = RunFolder(self.path)
         self._manifest = read_manifest(self.path)
@@ -117,20 +120,17 @@ class Run:
 
     def tables(self) -> dict[str, "pandas.DataFrame"]:
         """Every table under `tables/`, by name."""
-        summary = self.summary
-        analysis = Analysis(**summary["analysis"])
-        views = (WordView(each, self._manifest.recipe, analysis) for each in self._measurements())
-        top_words = top_words_table(
-            [row for view in views for row in top_words_rows(view)], analysis
-        )
-        return {table.name: to_frame(table) for table in [*summary_tables(summary), top_words]}
+        analysis = present_analysis(self.path)
+        top_words = TopWordsTable(analysis)
+        _, report = analyse(self._folder, read_manifest(self.path), analysis, top_words.visit)
+        return {table.name: to_frame(table) for table in [*report.tables(), top_words.table()]}
 
-    def report(self, **options: Any) -> Path:
+    @shows_keywords
+    def report(self, **options: Unpack[AnalysisKeywords]) -> Path:
         """Rebuild all that is derived, and return the page. Options as in `layerscope report`."""
-        reject_unknown(options, Analysis)
         analysis = Analysis.pick(options)
         with locked(self.path):
-            build_report(self._folder, read_manifest(self.path), analysis)
+            self._built = build_report(self._folder, read_manifest(self.path), analysis)
         return self.path / PAGE_NAME
 
     def _repr_html_(self) -> str:
@@ -158,6 +158,12 @@ class Run:
         if not (self.path / name).exists():
             self.report()
         return self.path / name
+
+
+def report_of(run: Run) -> Report:
+    """The report that was just built through this object. Not a method, since it is not public."""
+    assert run._built is not None
+    return run._built
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:

@@ -2,20 +2,44 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 from layerscope.errors import LayerscopeError
-from layerscope.options import Options, option
+from layerscope.options import Options, flag, given, option
 
 DEFAULT_MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 DEFAULT_BASE_MODEL = "google-bert/bert-base-uncased"
 DEFAULT_RUN = "run"
+DEFAULT_COMPARISON = "comparison"
+DEFAULT_PRUNING = "pruning"
 WINDOW = 384
 OVERLAP = 128
 
-Check = Literal["convergence", "baseline", "faithfulness", "randomisation"]
-CHECKS: tuple[Check, ...] = get_args(Check)
+
+class MethodEntry(NamedTuple):
+    # The module in `methods/` whose function `attribute` is the method.
+    module: str
+    label: str
+    # A method that does not integrate has no gap to close, so none of its layers is flagged.
+    integrates: bool = False
+    # The recipe's settings that have only one meaningful value under this method.
+    fixed: Mapping[str, Any] = {}
+
+
+_ONE_GRADIENT = {"rule": "riemann", "nodes": 1, "baseline": "zero"}
+METHODS = {
+    "integrated-gradients": MethodEntry("integrated_gradients", "Integrated Gradients", True),
+    "gradient-x-input": MethodEntry("gradient_x_input", "gradient × input", fixed=_ONE_GRADIENT),
+}
+# Each check's module and class in `checks/`.
+CHECKS = {
+    "convergence": "convergence:Convergence",
+    "baseline": "baseline:Baseline",
+    "faithfulness": "faithfulness:Faithfulness",
+    "randomisation": "randomisation:Randomisation",
+}
+BASELINES = ("zero", "mask", "pad", "unknown")
 
 
 @dataclass(frozen=True)
@@ -23,17 +47,19 @@ class Reading(Options):
     """Reading data"""
 
     split: Literal["dev", "train"] | None = option(
-        None, "The split to download, and the rules for DuoRC. Default: train to train, else dev."
+        None,
+        "Which split to download, and which of DuoRC's rules to follow. "
+        "Default: train for data that a model is trained on, and otherwise dev.",
     )
     match: Literal["exact", "forgiving"] = option(
         "exact", "How answers without offsets are found: forgiving ignores case and end marks."
     )
     faults: Literal["stop", "skip", "repair"] = option(
-        "stop", "What to do with faulty records. Repair skips those it cannot mend."
+        "stop", "What to do with faulty records. Repair skips those that it cannot mend."
     )
     encoding: str | None = option(None, "Text encoding, if not Unicode or Windows-1252.")
     language: Literal["auto", "english", "other"] = option(
-        "auto", "Tags, stop words and question types apply to English only."
+        "auto", "The text's language. Parts of speech, stop words and question types need English."
     )
     id_column: str | None = option(None, "The column of ids.")
     question_column: str | None = option(None, "The column of questions.")
@@ -56,7 +82,9 @@ class Answering(Options):
         None, "Allow 'no answer'. Default: when the data has unanswerable questions."
     )
     null_score: Literal["min", "max"] = option(
-        "min", "How windows' no-answer scores combine. The report took the maximum."
+        "min",
+        "With min, the model abstains only if it would in every window. "
+        "With max, as in the reproducibility study, one window is enough.",
     )
 
 
@@ -64,33 +92,70 @@ class Answering(Options):
 class Recipe(Options):
     """Recipe settings (each overrides the recipe's)"""
 
-    method: Literal["integrated-gradients", "gradient-x-input"] = option(
-        "integrated-gradients", "Gradient times input takes one gradient, at the hidden states."
+    method: str = option(
+        "integrated-gradients",
+        "How scores are made. Gradient times input takes one gradient, and integrates nothing.",
+        among=METHODS,
     )
-    target: Literal["probability", "logit"] = option("probability", "What is explained.")
+    target: Literal["probability", "logit"] = option(
+        "probability", "Whether the span's probability or its logits are explained."
+    )
     positions: Literal["answer", "argmax", "gold"] = option(
-        "answer", "The start and end tokens that are explained."
+        "answer",
+        "Which span is explained: the answer, the likeliest start and end taken "
+        "apart, or the gold answer.",
     )
-    rule: Literal["adaptive", "riemann"] = option("adaptive", "The integration rule.")
-    nodes: int = option(25, "Nodes of the right Riemann rule.", least=1)
-    tolerance: float = option(0.05, "The completeness gap that a layer must meet.", least=1e-6)
-    gap_floor: float = option(0.05, "The least denominator of the gap.", least=1e-9)
+    rule: Literal["adaptive", "riemann"] = option(
+        "adaptive",
+        "Adaptive adds nodes (points on the path) where needed; riemann spaces them evenly.",
+    )
+    nodes: int = option(25, "How many nodes --rule riemann takes.", least=1)
+    tolerance: float = option(
+        0.05,
+        "The share by which a layer's scores may miss the change that they explain (the gap).",
+        least=1e-6,
+    )
+    gap_floor: float = option(
+        0.05,
+        "A change smaller than this counts as this much when the gap is worked out.",
+        least=1e-9,
+    )
     min_nodes: int = option(2, "The fewest nodes at which the adaptive rule stops.", least=2)
-    max_nodes: int = option(128, "Where the adaptive rule gives up and flags a layer.", least=2)
-    baseline: Literal["zero", "mask", "pad"] = option("zero", "Where the path starts.")
-    scope: Literal["tokens", "passage-words"] = option("tokens", "What importance sums to 1 over.")
+    max_nodes: int = option(
+        128, "After so many nodes the adaptive rule gives up, and flags the layer.", least=2
+    )
+    baseline: str = option(
+        "zero",
+        "Where the path starts: at zero, or at the states of a text made of that token. Default: "
+        "zero, or mask for a model that cannot be integrated from zero.",
+        among=BASELINES,
+    )
+    scope: Literal["tokens", "passage-words"] = option(
+        "tokens", "Whether importance is shared among all tokens, or the passage's words alone."
+    )
 
     def tenth_of(self, name: Literal["tolerance", "gap_floor"]) -> float:
-        """Or the least that the setting allows."""
+        """A tenth of the setting's value, but no less than the setting allows."""
         return max(getattr(self, name) / 10, self.__dataclass_fields__[name].metadata["least"])
+
+    def for_improbable_span(self) -> "Recipe":
+        """Such a span's probability stays near zero, so any nodes would pass the usual floor."""
+        return replace(self, gap_floor=self.tenth_of("gap_floor"))
+
+    @property
+    def integrates(self) -> bool:
+        return METHODS[self.method].integrates
 
     @property
     def flagged_above(self) -> float:
         """Where nothing is integrated, no gap is a failure to converge."""
-        return math.inf if self.method == "gradient-x-input" else self.tolerance
+        return self.tolerance if self.integrates else math.inf
+
+    @property
+    def in_words(self) -> str:
+        return f"{METHODS[self.method].label} of the {self.target}, {self.baseline} baseline"
 
 
-BASELINES = get_args(Recipe.__annotations__["baseline"])
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
     "preview": {"max_nodes": 4},
@@ -98,29 +163,20 @@ RECIPES: dict[str, dict[str, Any]] = {
     "draft": {"rule": "riemann", "nodes": 50, "scope": "passage-words"},
     "gold-logit": {"target": "logit", "positions": "gold", "rule": "riemann"},
 }
-# Gradient times input is the right Riemann rule with a single node.
-GRADIENT_X_INPUT: dict[str, Any] = {
-    "method": "gradient-x-input",
-    "rule": "riemann",
-    "nodes": 1,
-    "baseline": "zero",
-}
 
 
 def named_recipe(name: str, options: Mapping[str, Any]) -> Recipe:
     if name not in RECIPES:
         raise LayerscopeError(f"Unknown recipe {name!r}. Known: {', '.join(RECIPES)}.")
-    given = {key: value for key, value in options.items() if value is not None}
-    if given.get("method") == "gradient-x-input":
-        if fixed := [
-            key for key, value in GRADIENT_X_INPUT.items() if given.get(key, value) != value
-        ]:
-            raise LayerscopeError(f"--method gradient-x-input has no path, so no --{fixed[0]}.")
-        given |= GRADIENT_X_INPUT
-    recipe = Recipe.pick(RECIPES[name] | given)
+    chosen = given(options)
+    method = Recipe.pick(chosen).method
+    for key, value in METHODS[method].fixed.items():
+        if chosen.setdefault(key, value) != value:
+            raise LayerscopeError(f"--method {method} has no path, so no {flag(key)}.")
+    recipe = Recipe.pick(RECIPES[name] | chosen)
     if recipe.min_nodes > recipe.max_nodes:
         raise LayerscopeError(f"--min-nodes is more than the {recipe.max_nodes} of --max-nodes.")
-    if "nodes" in given and recipe.rule != "riemann":
+    if "nodes" in chosen and recipe.rule != "riemann":
         raise LayerscopeError("--nodes needs --rule riemann; the adaptive rule has --max-nodes.")
     return recipe
 
@@ -132,14 +188,20 @@ class Sampling(Options):
     n: int = option(1000, "Questions to attribute. A larger number extends a run.", least=1)
     seed: int = option(0, "Seed of the sample.", least=0)
     quantifier: int = option(
-        0, "Also attribute 'how many' and 'how much' questions, until there are so many.", least=0
+        0,
+        "Add 'how many' and 'how much' questions until this many of them are attributed.",
+        least=0,
     )
     predictions: int = option(
-        0, "Answer so many quantifier questions and so many of the sample in all.", least=0
+        0,
+        "Also answer, without attributing, up to this many questions of the seeded order, and up "
+        "to this many 'how many' and 'how much' questions.",
+        least=0,
     )
     controls: int | None = option(
         None,
-        "Questions that also get a wrong span explained. Default: a tenth of -n, from 200 on.",
+        "For this many questions, also explain a wrong span as a control. "
+        "Default: a tenth of -n if that is 200 or more, and otherwise none.",
         least=0,
     )
     project: int = option(2, "Examples whose hidden states are kept for projections.", least=0)
@@ -176,20 +238,27 @@ class Analysis(Options):
 
     top_words: int = option(5, "How many passage words count as a layer's top words.", least=1)
     top_k: tuple[int, ...] = option(
-        (2, 5, 10), "K of the retained and removed maps; 2 is always made. Repeatable.", least=1
+        (2, 5, 10),
+        "Also compare layers with only, and without, their top K tokens. K = 2 is always made. "
+        "Repeatable.",
+        least=1,
     )
     unit: Literal["tokens", "words"] | None = option(
-        None, "What divergences are measured on. Default: as the recipe's scope."
+        None, "Whether layers are compared by tokens or by words. Default: as the recipe's scope."
     )
     context_words: int = option(5, "Words on each side of the answer that are contextual.", least=0)
     count_twice: bool = option(False, "Count a query word near the answer as contextual too.")
     preset: Literal["default", "as-published"] = option(
-        "default", "As-published counts as the report's program did, faults included."
+        "default",
+        "As-published counts words as the reproducibility study's program did, faults included.",
     )
-    tagger: Literal["pattern", "nltk"] = option("pattern", "NLTK's tagger needs a download.")
-    resamples: int = option(1000, "Bootstrap resamples.", least=100)
+    tagger: Literal["pattern", "nltk"] = option(
+        "pattern", "Which tagger finds parts of speech. NLTK's needs a download."
+    )
+    resamples: int = option(1000, "How many resamples make each 95% interval.", least=100)
     projection: tuple[Literal["pca", "tsne", "umap", "none"], ...] = option(
-        ("tsne", "pca"), "pca, tsne, umap (an extra) or none. Repeatable."
+        ("tsne", "pca"),
+        "How to picture hidden states: pca, tsne, umap (an extra) or none. Repeatable.",
     )
     published: Literal["squad", "duorc", "none"] | None = option(
         None, "Whose published figures to offer beside ours. Default: by the data's layout."
@@ -197,10 +266,15 @@ class Analysis(Options):
     figures: bool = option(True, "Draw the PNG and PDF figures. The page needs none.")
     explorer_examples: int = option(1000, "The most examples that the page holds.", least=0)
     plateau_share: float = option(
-        0.5, "The plateau's largest divergence, as a share of the map's largest.", least=0
+        0.5,
+        "The top layers form a plateau while they differ by at most this share of the "
+        "largest difference between any two layers.",
+        least=0,
     )
     verification_drop: float = option(
-        0.5, "The F1 drop below which a plateau layer only verifies.", least=0
+        0.5,
+        "A layer of the plateau is said only to verify if pruning it costs less F1 than this.",
+        least=0,
     )
 
 
@@ -209,8 +283,8 @@ class Checking(Options):
     """Checks"""
 
     n: int = option(20, "Questions to check. A larger number extends the checks.", least=1)
-    only: tuple[Check, ...] = option(
-        (), "Only convergence, baseline, faithfulness or randomisation. Repeatable."
+    only: tuple[str, ...] = option(
+        (), f"Run only this check: {', '.join(CHECKS)}. Repeatable.", among=CHECKS
     )
 
 
@@ -219,10 +293,12 @@ class Training(Options):
     """Training"""
 
     epochs: float = option(2, "Passes over the windows.", least=1e-3)
-    learning_rate: float = option(3e-5, "The peak rate.", least=0)
+    learning_rate: float = option(3e-5, "The learning rate at its peak.", least=0)
     batch_size: int = option(6, "Windows in a step, for each process.", least=1)
     warmup: float = option(0.1, "The share of steps over which the rate rises.", least=0)
-    weight_decay: float = option(0.01, "Not applied to biases and norms.", least=0)
+    weight_decay: float = option(
+        0.01, "The weight decay, which biases and norms are spared.", least=0
+    )
     save_steps: int = option(500, "The most steps between resume points.", least=1)
     snapshots: int = option(0, "Models to keep along the way, evenly spaced from step 0.", least=0)
 
@@ -237,7 +313,9 @@ class Pruning(Options):
     """Pruning"""
 
     kind: Literal["head", "skip", "retrain"] = option(
-        "head", "Cut and refit the span head; skip one block; or cut and fine-tune anew."
+        "head",
+        "Head cuts the top blocks and refits the span head, skip leaves out one block at a "
+        "time, and retrain cuts and fine-tunes anew.",
     )
     n: int = option(1000, "Questions to score on.", least=1)
     train: str | None = option(None, "Data to fit on. Default: half of DATA's passages.")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import planted
-from layerscope.analysis.claims import CLAIMS, Thirds
-from layerscope.report.findings import caveat
+from layerscope.analysis.claim_statistics import CLAIMS, Thirds
+from layerscope.analysis.sections.claims import Claims
 
 WORDS = ["filler"] * 90
 WORDS[5], WORDS[10], WORDS[45], WORDS[70], WORDS[80] = "farmer", "sell", "12", "30", "45"
@@ -97,7 +97,8 @@ def test_the_controls_expose_a_trend_that_belongs_to_the_method(tmp_path):
         "without_last_layer": "inconclusive",
         "wrong_span": "supported",
     }
-    assert "belongs to the method" in caveat(claim, summary)
+    section = planted.report_of(tmp_path, last_only, last_only)[Claims]
+    assert "belongs to the method" in section.caveat(section.claims[1])
 
 
 def test_confidence_that_comes_from_short_answers_vanishes_within_one_length(tmp_path):

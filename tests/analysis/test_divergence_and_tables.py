@@ -13,8 +13,8 @@ from layerscope.analysis.geometry import relative_distances, sentence_around, to
 from layerscope.analysis.importance import top_indices
 from layerscope.analysis.plateau import plateau_start
 from layerscope.analysis.projection import project
+from layerscope.analysis.published import all_published
 from layerscope.records import TOKEN_CATEGORIES, Span
-from layerscope.report.published import all_published
 
 QUESTION = "How many apples did the farmer sell ?"
 #          0   1      2       3   4    5 6   7  8      9    10 11     12 13  14    15
@@ -121,15 +121,15 @@ def test_added_quantifier_questions_stay_out_of_the_general_averages(tmp_path):
 def test_the_bootstrap_resamples_passages_not_questions():
     values = np.random.default_rng(0).normal(size=200)
     once = Bootstrap(np.arange(200), 2000, seed=1).estimate(values)
-    assert once["high"] - once["low"] == pytest.approx(2 * 1.96 * values.std() / 200**0.5, rel=0.1)
+    assert once.high - once.low == pytest.approx(2 * 1.96 * values.std() / 200**0.5, rel=0.1)
     copied = Bootstrap(np.tile(np.arange(200), 9), 2000, seed=1).estimate(np.tile(values, 9))
-    assert copied == pytest.approx(once)
+    assert vars(copied) == pytest.approx(vars(once))
 
 
 def test_the_bootstrap_leaves_out_what_is_missing():
     values = np.array([[1, np.nan], [3, 5], [100, 100]])
     estimate = Bootstrap(["a", "b", "c"], 100, 0).estimate(values, np.array([True, True, False]))
-    assert estimate["mean"].tolist() == [2, 5]
+    assert estimate.mean.tolist() == [2, 5]
 
 
 def test_relative_distances_equal_a_loop_over_pairs():

@@ -8,19 +8,29 @@ import torch
 from captum.attr import InputXGradient
 from scipy.stats import spearmanr
 
+import architectures
 import layerscope
 import mechanism
 import tiny
-from layerscope.analysis.check_features import rank_correlation
 from layerscope.analysis.importance import normalised
-from layerscope.commands.check.command import check
-from layerscope.commands.check.trial import Checker
-from layerscope.methods.integrated_gradients import Target, attribute_states, blanked
+from layerscope.checks.faithfulness import (
+    FILLERS,
+    MODES,
+    PERCENTS,
+    PROTECTIONS,
+    RANKINGS,
+    Faithfulness,
+)
+from layerscope.checks.randomisation import rank_correlation
+from layerscope.methods import integrated_gradients
+from layerscope.methods.attribution import attribute_states
 from layerscope.methods.measuring import Measurer, Question
-from layerscope.model.randomisation import reinitialised
+from layerscope.methods.paths import Scores
+from layerscope.methods.randomisation import reinitialised
+from layerscope.methods.trial import ModelTrial
+from layerscope.model.objective import Target
 from layerscope.records import Example
 from layerscope.settings import CHECKS, Recipe
-from layerscope.store.checks import FILLERS, MODES, PERCENTS, PROTECTIONS, RANKINGS
 from layerscope.store.folder import RunFolder
 from references import (
     captum_attribution,
@@ -45,8 +55,9 @@ def planted(tmp_path_factory):
         folder.write_shard(replace(shard, attribution=noise))
     found = {}
     for name in ("true", "shuffled"):
-        check(root / name, None, {"n": 10})
-        found[name] = check(root / name, None, {"n": 60, "only": "faithfulness"})["checks"]
+        layerscope.check(root / name, n=10)
+        layerscope.check(root / name, n=60, only="faithfulness")
+        found[name] = layerscope.open_run(root / name).summary["checks"]
     return run, found
 
 
@@ -65,6 +76,29 @@ def test_each_check_passes_the_true_ranking_and_fails_a_shuffled_one(planted, na
     assert planted[1]["shuffled"][name]["verdicts"][below_the_mechanism] == ["failed"] * 2
 
 
+def test_convergence_fails_too_few_nodes(study, tmp_path):
+    run = study(
+        mechanism.records(10), model=mechanism.save(tmp_path / "m"), rule="riemann", nodes=1
+    )
+    assert layerscope.check(run, only="convergence").verdicts["convergence"][:2] == ["failed"] * 2
+
+
+def test_baseline_fails_a_ranking_that_hangs_on_the_baseline(study, tmp_path):
+    """Where the mask and pad tokens look like the key word, it gets no credit from them."""
+    model = mechanism.save(tmp_path / "m", like_the_key=["[MASK]", "[PAD]"])
+    run = study(mechanism.records(10), model=model)
+    assert layerscope.check(run, only="baseline").verdicts["baseline"][:2] == ["failed"] * 2
+
+
+def test_randomisation_fails_a_ranking_that_ignores_the_weights(study, tmp_path, monkeypatch):
+    def from_the_states_alone(paths, *_):
+        return [Scores(path.hidden[:, 10:14], 1) for path in paths]
+
+    monkeypatch.setattr(integrated_gradients, "attribute", from_the_states_alone)
+    run = study(mechanism.records(10), model=mechanism.save(tmp_path / "m"))
+    assert layerscope.check(run, only="randomisation").verdicts["randomisation"] == ["failed"] * 3
+
+
 def test_a_wrong_span_is_measured_and_a_denser_integration_is_denser(planted):
     checks = planted[1]["true"]
     assert list(checks["baseline"]["variants"]) == ["mask", "pad", "wrong_span"]
@@ -72,22 +106,22 @@ def test_a_wrong_span_is_measured_and_a_denser_integration_is_denser(planted):
     assert (denser >= 2 * nodes.mean()).all()
 
 
-def measured_and_checker(recipe):
+def measured_and_trial(recipe):
     made = tiny.checkpoint()
     engine = tiny.engine(made)
     example = Example("short", "Who came?", "The old man came by the sea at nine.")
     [measured] = Measurer(engine, recipe, english=False).measure([Question(0, example)])
-    return made.model, measured, Checker(engine, made.model, recipe, 0)
+    return made.model, measured, ModelTrial(engine, measured, recipe, 0, [])
 
 
 @pytest.mark.parametrize(("ranking", "baseline"), [("importance", "zero"), ("state_norm", "mask")])
 def test_faithfulness_equals_replacing_positions_one_by_one(ranking, baseline):
-    model, measured, checker = measured_and_checker(Recipe(baseline=baseline))
-    found, layer = checker.run("faithfulness", measured).arrays, 1
+    model, measured, trial = measured_and_trial(Recipe(baseline=baseline))
+    found, layer = Faithfulness.measure(trial), 1
     hidden = own_hidden_states(model, measured.window)[layer][0]
     blank = torch.zeros_like(hidden)
     if baseline == "mask":
-        masked = blanked(measured.window, tiny.checkpoint().tokenizer.mask_token_id)
+        masked = tiny.engine(tiny.checkpoint()).blanked(measured.window, "mask")
         blank = own_hidden_states(model, masked)[layer][0]
     start, end = measured.positions
     scores = measured.attribution.norms[layer] if ranking == "importance" else hidden.norm(dim=-1)
@@ -112,29 +146,29 @@ def test_one_models_states_under_anothers_blocks_match_captum():
     [window] = engine.windower.windows(tiny.EXAMPLES[0])
     hidden = own_hidden_states(made.model, window)[:2]
     target, recipe = Target(window, 20, 22), Recipe(rule="riemann", nodes=5)
-    found = attribute_states(
-        engine.encoder, engine.batcher, target, recipe, torch.cat(hidden), None
-    )
+    found = attribute_states(engine, engine.backbone, target, recipe, torch.cat(hidden), None)
     for layer, states in enumerate(hidden):
         expected = importance_of(captum_attribution(other.model, layer, states, (20, 22), 5))
         assert total_variation(normalised(found.norms)[layer], expected) < 1e-3
 
 
-@pytest.mark.parametrize("kind", ["bert", "albert"])
+@pytest.mark.parametrize("kind", ["bert", "albert", "modernbert", "big_bird"])
 def test_reinitialising_goes_from_the_top_down_and_leaves_the_model_alone(kind):
-    made = tiny.checkpoint(kind)
-    encoder, before, states = tiny.engine(made).encoder, made.fingerprints(), torch.randn(1, 5, 16)
-    stages = list(reinitialised(encoder, made.model, [0, 1, 3], seed=0))
+    made = architectures.checkpoint(kind)
+    engine, before = tiny.engine(made), made.fingerprints()
+    intact, windows = engine.backbone, engine.windower.windows(tiny.EXAMPLES[0])
+    expected = engine.hidden_states(windows[0])
+    stages = list(reinitialised(intact, [0, 1, 3], seed=0))
+    passes = [each.layers(windows, intact.embed(windows)) for each in stages]
     same = [
-        [
-            torch.equal(a(states, None), b(states, None))
-            for a, b in zip(each.blocks, encoder.blocks, strict=True)
-        ]
-        for each in stages
+        [np.allclose(*pair) for pair in zip(layers, expected, strict=True)] for layers, _ in passes
     ]
-    assert same == [[True] * 3, [True, True, False], [False] * 3]
-    assert stages[1].blocks[2] is stages[2].blocks[2]
-    assert not torch.allclose(stages[0].head(states), encoder.head(states))
+    assert same == [[True] * 4, [True, True, True, False], [True, False, False, False]]
+    assert not torch.allclose(passes[0][1], intact.logits(windows), atol=0.01)
+    # A stage keeps the head and the blocks that the stage before it drew.
+    below_the_top = {2: passes[1][0][2]}
+    assert torch.equal(*(each.resume(windows, below_the_top) for each in stages[1:]))
+    np.testing.assert_array_equal(engine.hidden_states(windows[0]), expected)
     assert made.fingerprints() == before
 
 
@@ -198,4 +232,4 @@ def test_a_run_at_the_least_tolerance_and_floor_can_be_checked(study):
         controls=1,
     )
     assert run.summary["counts"]["controls"] == 1
-    assert check(run.path, None, {})["checks"].keys() == set(CHECKS)
+    assert layerscope.check(run).verdicts.keys() == set(CHECKS)

@@ -6,10 +6,12 @@ import torch
 
 import layerscope
 import tiny
-from layerscope.analysis.plateau import plateau_start
-from layerscope.analysis.pruning import name_roles, summarise_pruning
+from layerscope.analysis.block_worth import block_worth
+from layerscope.analysis.plateau import Plateau, plateau_start
+from layerscope.analysis.published import all_published
+from layerscope.analysis.sections.pruning import name_roles
 from layerscope.model.loading import save_checkpoint
-from layerscope.report.published import all_published
+from layerscope.results.estimate import Estimate
 from layerscope.store.pruning import WHOLE, PruningResult
 from layerscope.training.refitting import skipping_each_block
 from references import model_inputs
@@ -27,7 +29,7 @@ def data(tmp_path):
 
 
 def exact(value):
-    return {"mean": value, "low": value, "high": value}
+    return Estimate(value, value, value)
 
 
 def test_the_rule_gives_the_drafts_roles_from_the_published_figures():
@@ -35,11 +37,10 @@ def test_the_rule_gives_the_drafts_roles_from_the_published_figures():
     first = int(plateau_start(np.array(published["squad"]["divergence"]["top2_retained"]), 0.5))
     f1 = {int(blocks): value for blocks, value in published["pruning"]["f1_by_blocks_kept"].items()}
     drops = {block: exact(f1[block] - f1[block - 1]) for block in range(7, 13)}
-    roles = name_roles(13, {"first_layer": first, "low": first, "high": first}, drops, 0.5)
+    roles = name_roles(13, Plateau(first, first, first), drops, 0.5)
     # The draft counts blocks from 0.
     found = {
-        name: [r["layer"] - 1 for r in roles[1:] if r["role"] == name]
-        for name in {r["role"] for r in roles}
+        name: [r.layer - 1 for r in roles[1:] if r.role == name] for name in {r.role for r in roles}
     }
     assert found == {
         "distinctive": list(range(7)),
@@ -49,13 +50,13 @@ def test_the_rule_gives_the_drafts_roles_from_the_published_figures():
 
 
 def test_a_role_is_undecided_where_an_interval_reaches_across():
-    drops = {2: exact(3), 3: {"mean": 0.3, "low": 0.1, "high": 0.7}, 4: exact(0.1)}
-    roles = name_roles(6, {"first_layer": 2, "low": 2, "high": 3}, drops, 0.5)
-    assert [r["role"] for r in roles] == ["distinctive"] * 2 + ["undecided"] * 2 + [
+    drops = {2: exact(3), 3: Estimate(0.3, 0.1, 0.7), 4: exact(0.1)}
+    roles = name_roles(6, Plateau(2, 2, 3), drops, 0.5)
+    assert [r.role for r in roles] == ["distinctive"] * 2 + ["undecided"] * 2 + [
         "verification",
         "undecided",
     ]
-    assert [r["leaning"] for r in roles[2:4]] == ["performance booster", "verification"]
+    assert [r.leaning for r in roles[2:4]] == ["performance booster", "verification"]
 
 
 def test_drops_are_paired_and_several_seeds_widen_them():
@@ -65,16 +66,16 @@ def test_drops_are_paired_and_several_seeds_widen_them():
         f1 = {v: dict.fromkeys(range(len(shifts)), noisy) for v in (WHOLE, 2)}
         f1[1] = {seed: noisy - shift for seed, shift in enumerate(shifts)}
         result = PruningResult({"kind": "retrain", "model": ""}, list(map(str, range(50))), f1)
-        return summarise_pruning(result, 400)["blocks"][1]["drop"]
+        return vars(block_worth(result, 400).blocks[1].drop)
 
-    assert drop([2]) == pytest.approx(exact(2))
+    assert drop([2]) == pytest.approx(vars(exact(2)))
     assert drop([1, 3]) == pytest.approx({"mean": 2, "low": 1, "high": 3})
 
 
 def test_skipping_a_block_equals_deleting_it():
     engine = tiny.engine(tiny.checkpoint())
     [window] = engine.windower.windows(tiny.EXAMPLES[0])
-    [logits] = engine.logits([window], skipping_each_block(engine.encoder))
+    [logits] = engine.logits([window], skipping_each_block(engine.backbone))
     for block in (1, 2, 3):
         model = tiny.checkpoint().model
         del model.bert.encoder.layer[block - 1]

@@ -28,7 +28,7 @@ def commands(page):
 def stand_ins(cli, model, tmp_path, monkeypatch):
     # The pictures are slow to draw, and have tests of their own.
     monkeypatch.setattr("layerscope.report.build.write_figures", lambda *_: [])
-    monkeypatch.setattr("layerscope.report.build.chosen_methods", lambda _: [])
+    monkeypatch.setattr("layerscope.report.gallery.chosen_methods", lambda _: [])
     # A folder of the same name is taken before the hub.
     for name in (DEFAULT_MODEL, "deepset/roberta-base-squad2"):
         shutil.copytree(model, tmp_path / name)

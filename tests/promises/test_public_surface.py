@@ -11,42 +11,47 @@ import typer
 import layerscope
 from layerscope import settings
 from layerscope.cli import app
-from layerscope.options import Options
+from layerscope.keywords import GROUPS, AnalysisKeywords
+from layerscope.options import is_repeatable
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 
 
 def parameters(name, function):
     yield name
-    for place, each in enumerate(inspect.signature(function).parameters.values()):
-        if each.name != "self" and each.kind is not each.VAR_KEYWORD:
-            where = "keyword" if each.kind is each.KEYWORD_ONLY else f"argument {place}"
-            default = "" if each.default is each.empty else f" = {each.default!r}"
-            yield f"{name}: {where} {each.name}{default}"
+    settings = set(inspect.signature(function).parameters)
+    settings -= set(inspect.signature(inspect.unwrap(function)).parameters)
+    listed = [
+        each for each in inspect.signature(function).parameters.values() if each.name != "self"
+    ]
+    for place, each in enumerate(listed):
+        where = "keyword" if each.kind is each.KEYWORD_ONLY else f"argument {place}"
+        if each.name in settings:
+            yield f"{name}: keyword {each.name}"
+        default = "" if each.default is each.empty else f" = {each.default!r}"
+        yield f"{name}: {where} {each.name}{default}"
 
 
-def options(name, call):
-    """The keywords that a function names when it refuses an unknown one."""
-    with pytest.raises(layerscope.LayerscopeError, match="Known: ") as refusal:
-        call(zzzz=1)
-    known = str(refusal.value).split("Known: ")[1].rstrip(".").split(", ")
-    return [f"{name}: keyword {each}" for each in known]
+def members(kind, names):
+    protocols = {"__iter__", "__len__", "__contains__", "__getitem__", "_repr_html_"}
+    for member in names:
+        if member in protocols or not member.startswith("_"):
+            name, found = f"{kind.__name__}.{member}", getattr(kind, member, None)
+            yield from parameters(name, found) if callable(found) else [name]
 
 
 def python_surface(run):
+    attributes = {type(value): vars(value) for value in (run, run[0])}
     for name in layerscope.__all__:
         value = getattr(layerscope, name)
-        yield from [name] if inspect.isclass(value) else parameters(name, value)
-    for value in (run, run[0]):
-        protocols = {"__iter__", "__len__", "__contains__", "__getitem__", "_repr_html_"}
-        for member in dir(value):
-            if member in protocols or not member.startswith("_"):
-                name, found = f"{type(value).__name__}.{member}", getattr(value, member)
-                yield from parameters(name, found) if callable(found) else [name]
+        if not inspect.isclass(value):
+            yield from parameters(name, value)
+            continue
+        yield name
+        own = [*vars(value), *getattr(value, "__annotations__", ()), *attributes.get(value, ())]
+        yield from members(value, own)
+    yield from parameters("Explainer", layerscope.Explainer.__init__)
     yield from (f"Explanation.answer.{name}" for name in run[0].to_dict()["answer"])
-    yield from options("study", layerscope.study)
-    yield from options("explain", lambda **given: layerscope.explain("q", "c", **given))
-    yield from options("Run.report", run.report)
 
 
 def command_line_surface():
@@ -61,14 +66,15 @@ def command_line_surface():
                 yield from (f"{start} {choice}" for choice in choices)
 
 
-def defaults():
-    for group in Options.__subclasses__():
-        yield from (f"default of {group.__name__}: {f.name} = {f.default!r}" for f in fields(group))
-    yield from (f"recipe {name}: {changes}" for name, changes in settings.RECIPES.items())
+def recipes():
+    """What each recipe's name stands for, by keyword."""
+    for name in settings.RECIPES:
+        chosen = vars(settings.named_recipe(name, {}))
+        yield from (f"recipe {name}: {keyword} = {value!r}" for keyword, value in chosen.items())
 
 
 def surface(run):
-    return {*python_surface(run), *command_line_surface(), *defaults()}
+    return {*python_surface(run), *command_line_surface(), *recipes()}
 
 
 def test_the_public_surface_is_the_pinned_one():
@@ -76,3 +82,23 @@ def test_the_public_surface_is_the_pinned_one():
     pinned = set(PINNED.read_text().splitlines())
     assert sorted(pinned - now) == [], "Released programs rely on these."
     assert sorted(now - pinned) == [], f"If these are meant to last, add them to {PINNED.name}."
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_the_keywords_that_editors_see_are_the_settings(group):
+    typed = (AnalysisKeywords if group is settings.Analysis else GROUPS[group]).__annotations__
+    assert typed.keys() == {spec.name for spec in fields(group)}
+    for spec in fields(group):
+        if not is_repeatable(spec):
+            assert typed[spec.name] | None == spec.type | None
+
+
+def test_every_flag_is_a_keyword_with_the_same_default():
+    of_printing = {"as_json", "html", "context_file"}
+    for name, command in typer.main.get_command(app).commands.items():
+        function = layerscope.Run.report if name == "report" else getattr(layerscope, name)
+        keywords = inspect.signature(function).parameters
+        for each in command.params:
+            if each.name not in of_printing and (name, each.name) != ("report", "run"):
+                default = keywords[each.name].default
+                assert each.default is None or str(each.default) == str(default)

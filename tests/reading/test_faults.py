@@ -1,6 +1,7 @@
 import contextlib
 import gzip
 import json
+from pathlib import Path
 
 import pandas
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from layerscope.errors import LayerscopeError
 from layerscope.reading import limits
 from layerscope.reading.dataset import read_dataset
+from layerscope.reading.text_files import decode
 from layerscope.settings import Reading
 
 GOOD = {
@@ -70,8 +72,7 @@ def test_a_faulty_record_is_named_skipped_or_repaired(tmp_path, caplog, record, 
         ("a.csv", b'question,context\nWho?,"Ada\nWho?,Bob\n', "line 2: broken quoting"),
         ("a.csv", b"question,context\nWho?,Ada\nWho?,Ada, Bob\n", "line 3: 3 cells under 2"),
         ("a.csv", b"question,context,Context\nWho?,a,b\n", "two columns are named"),
-        ("a.csv", "question,context\nКто?,Привет\n".encode("cp1251"), "line 2: not valid utf-8"),
-        ("a.csv", "question,context\nWho?,café\n".encode() + b"a,\xff", "line 3: not valid utf-8"),
+        ("a.csv", b"question,context\nWho?,\x81\x8d\n", "neither Unicode nor Windows-1252"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -86,8 +87,10 @@ def test_a_broken_line_costs_only_itself(tmp_path):
     assert len(read_dataset(tmp_path / "a.jsonl", Reading(faults="skip")).examples) == 1
 
 
-def test_another_encoding_can_be_named(tmp_path):
+def test_another_encoding_can_be_named(tmp_path, caplog):
     (tmp_path / "a.csv").write_text("question,context\nКто?,Привет\n", "cp1251")
+    read_dataset(tmp_path / "a.csv", Reading())
+    assert "If 'Êòî?,Ïðèâåò' is garbled, give --encoding" in caplog.text
     assert (
         read_dataset(tmp_path / "a.csv", Reading(encoding="cp1251")).examples[0].context == "Привет"
     )
@@ -128,3 +131,9 @@ def test_no_record_can_crash_the_reader_or_cost_a_good_one(changes):
     with contextlib.suppress(LayerscopeError):
         read_dataset(records, Reading())
     assert read_dataset(records, Reading(faults="repair")).examples[0].gold == ("Ada",)
+
+
+@given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1), st.booleans())
+def test_any_unicode_text_is_decoded_as_it_was_written(text, wide):
+    text = f"Who? {text}"
+    assert decode(text.encode("utf-16" if wide else "utf-8"), Path("a.txt")) == text

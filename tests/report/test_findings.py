@@ -1,16 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 
-from layerscope.report.findings import findings
-from layerscope.store.files import read_json
+import planted
+from layerscope.analysis.plateau import Plateau
+from layerscope.analysis.sections.divergence import Divergence
 
 
-def test_the_plateau_is_given_with_its_own_greatest_divergence(full_run):
-    summary = read_json(full_run.path / "summary.json")
-    last = summary["layers"] - 1
-    retained = 0.9 * (1 - np.eye(last + 1))
-    retained[last - 1, last] = retained[last, last - 1] = 0.41
-    summary["divergence"]["top2_retained"]["mean"] = retained.tolist()
-    summary["plateau"]["first_layer"] = last - 1
-    said = " ".join(findings(summary))
-    assert f"Layers {last - 1} to {last} form a plateau" in said
+def test_the_plateau_is_given_with_its_own_greatest_divergence(tmp_path):
+    made = planted.measurement(0, "Who ?", "Ada came", "Ada", np.ones((4, 2)))
+    section = planted.report_of(tmp_path, [made])[Divergence]
+    retained = 0.9 * (1 - np.eye(4))
+    retained[2, 3] = retained[3, 2] = 0.41
+    section.maps["top2_retained"] = replace(section.maps["top2_retained"], mean=retained)
+    [said] = replace(section, plateau=Plateau(2, 2, 2)).sentences()
+    assert "Layers 2 to 3 form a plateau" in said
     assert "differ by 0.41 bits at most" in said

@@ -11,8 +11,10 @@ import pytest
 
 import layerscope
 import planted
-from layerscope.report import drawing
-from layerscope.report.table_formats import Table, to_csv, to_latex
+from layerscope.report.figure_files import figure_files, inline_svg
+from layerscope.report.table_formats import to_csv, to_latex
+from layerscope.results.charts import curves_by_layer, without_interval
+from layerscope.results.tables import Table
 
 NASTY = [
     "=1+1",
@@ -56,11 +58,10 @@ def test_every_latex_table_compiles(full_run, tmp_path):
     assert done.returncode == 0, done.stdout[-600:]
 
 
-def test_a_figures_label_is_never_mathematics():
-    with drawing.figure_style():
-        figure = drawing.heatmaps({r"$\undefined{$ 北": [[0, 1], [1, 0]]}, "title")
-        assert drawing.render(figure)["png"].startswith(b"\x89PNG")
-    assert figure.axes[0].get_title() == r"$\undefined{$ 北"
+def test_a_charts_label_is_never_mathematics_or_markup():
+    chart = curves_by_layer("c", "t", "y", {r"$\undefined{$ <b>": without_interval([0, 1])})
+    assert figure_files(chart)["png"].startswith(b"\x89PNG")
+    assert r"$\undefined{$ &lt;b&gt;</text>" in inline_svg(chart)
 
 
 def test_every_figure_and_table_comes_in_both_forms(full_run):

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 import layerscope
 import planted
 import tiny
-from layerscope.report.published import all_published
+from layerscope.analysis.published import all_published
 
 playwright = pytest.importorskip("playwright.sync_api")
 
@@ -69,57 +70,60 @@ def test_findings_and_verdicts_are_the_summarys(visit, full_run):
 
 def test_the_heatmaps_switches_show_the_runs_values(visit, full_run):
     page, summary = visit(full_run.path / "report.html"), full_run.summary
-    cell = page.locator('#maps [data-cell="1,3"]')
+    cell = page.locator('.maps [data-cell="1,3"]')
     assert f"{summary['divergence']['full']['mean'][1][3]:.3f} [" in hovered(page, cell.first)
-    page.select_option("#variant", "removed")
-    page.select_option("#k", "5")
+    page.select_option("[name=variant]", "removed")
+    page.select_option("[name=k]", "5")
     assert f"{summary['divergence']['top5_removed']['mean'][1][3]:.3f} [" in hovered(
         page, cell.first
     )
-    page.select_option("#map-type", "who")
+    page.select_option("#divergence [name=type]", "who")
     who = summary["divergence_by_question_type"]["who"]["top5_removed"]["mean"][1][3]
     assert f"{who:.3f} [" in hovered(page, cell.first)
-    assert page.locator("[data-style=published]").count() == 0
-    page.check("#published")
-    assert "Published: BERT-base on SQuAD" in page.inner_text("#maps")
+    assert page.locator("[data-published]:visible").count() == 0
+    page.check("#divergence .show-published")
+    assert "Published: BERT-base on SQuAD" in page.inner_text("#divergence .maps")
     theirs = all_published()["squad"]["divergence"]["top5_removed"][1][3]
     assert f"{theirs:.3f} bits" in hovered(page, cell.last)
-    assert page.locator("[data-chart=semantic] [data-style=published]").count() == 3
+    assert page.locator("[data-chart=semantic] .line.published:visible").count() == 3
 
 
 def test_the_explorer_searches_steps_and_links(visit, full_run):
     page = visit(full_run.path / "report.html")
-    page.check("#filter-quantifier")
-    assert page.inner_text("#matches") == "6 of 24"
-    page.fill("#search", "FERRY")
-    page.click("#examples button")
+    page.check("[name=quantifier]")
+    assert page.inner_text(".matches") == "6 of 24"
+    page.fill("[type=search]", "FERRY")
+    page.click(".examples button")
     explanation = full_run["sample-06"]
-    assert page.inner_text("#passage") == explanation.context
+    assert page.inner_text(".passage") == explanation.context
     page.keyboard.press("ArrowRight")
     page.keyboard.press("ArrowRight")
-    assert page.inner_text("#layer-number") == "2"
-    tips = page.eval_on_selector_all("#viewer p [data-tip]", "all => all.map(w => w.dataset.tip)")
+    assert page.inner_text(".layer-number") == "2"
+    tips = page.eval_on_selector_all(".viewer p [data-tip]", "all => all.map(w => w.dataset.tip)")
     shown = [float(tip.rsplit(": ", 1)[1].split("%")[0]) for tip in tips]
     np.testing.assert_allclose(shown, 100 * explanation.word_importance[2], atol=0.052)
-    assert "ferry" in page.locator("#passage .q, #passage .a").all_inner_texts()
-    assert page.locator("#passage .top").count() == 5
+    assert "ferry" in page.locator(".passage .query, .passage .answer").all_inner_texts()
+    assert page.locator(".passage .top").count() == 5
 
     page.goto(link := page.url)
     page.reload()
     assert link.endswith("#example=sample-06&layer=2")
-    assert (page.inner_text("#question"), page.input_value("#layer")) == (explanation.question, "2")
-    page.select_option("#filter-outcome", "wrong")
-    page.select_option("#filter-type", "why")
-    assert page.inner_text("#matches") == "2 of 24"
+    assert (page.inner_text(".question"), page.input_value("[type=range]")) == (
+        explanation.question,
+        "2",
+    )
+    page.select_option("[name=outcome]", "wrong")
+    page.select_option("#explorer [name=type]", "why")
+    assert page.inner_text(".matches") == "2 of 24"
 
 
 def test_the_projection_follows_the_layer_and_the_method(visit, full_run):
     page, seen = visit(full_run.path / "report.html"), set()
-    assert page.locator("#projection [data-tip]").count() == len(full_run[0].tokens)
+    assert page.locator(".projection [data-tip]").count() == len(full_run[0].tokens)
     for layer, method in (("0", "tsne"), ("3", "tsne"), ("3", "pca")):
-        page.fill("#layer", layer)
-        page.select_option("#method", method)
-        seen.add(page.inner_html("#projection"))
+        page.fill("[type=range]", layer)
+        page.select_option("[name=method]", method)
+        seen.add(page.inner_html(".projection"))
     assert len(seen) == 3
 
 
@@ -135,7 +139,7 @@ def test_markup_stays_text(visit, study, tmp_path):
     (tmp_path / "one.html").write_text(run[0].to_html())
     for path in (run.path / "report.html", tmp_path / "one.html"):
         page = visit(path)
-        assert page.inner_text("#passage") == page.inner_text("#question") == HOSTILE
+        assert page.inner_text(".passage") == page.inner_text(".question") == HOSTILE
         assert page.locator("img").count() == 0
 
 
@@ -144,8 +148,8 @@ def test_the_explorer_says_when_it_shows_only_some(visit, tmp_path):
     planted.store(tmp_path, made)
     page = visit(layerscope.open_run(tmp_path).report(explorer_examples=150, figures=False))
     assert "150 of the 160" in page.inner_text("#explorer-limit")
-    page.click("#more")
-    assert page.locator("#examples [data-id]").count() == 150
+    page.click(".more")
+    assert page.locator(".examples [data-id]").count() == 150
 
 
 def test_runs_and_explanations_display_in_a_notebook(visit, full_run, tmp_path):
@@ -154,17 +158,18 @@ def test_runs_and_explanations_display_in_a_notebook(visit, full_run, tmp_path):
     )
     page = visit(tmp_path / "cells.html")
     run, explanation = (page.frame_locator("iframe").nth(i) for i in range(2))
-    run.locator("#layer").fill("3")
-    assert run.locator("#layer-number").inner_text() == "3"
-    assert explanation.locator("#passage").inner_text() == full_run[1].context
+    run.locator("[type=range]").fill("3")
+    assert run.locator(".layer-number").inner_text() == "3"
+    assert explanation.locator(".passage").inner_text() == full_run[1].context
 
 
-def test_the_comparison_page(visit, study, full_run, cli, tmp_path):
-    other = study(model=tiny.save(tmp_path / "deep", blocks=5), n=6)
+def test_the_comparison_page(visit, full_run, cli, tmp_path):
+    deep, quick = tiny.save(tmp_path / "deep", blocks=5), {"figures": False, "projection": "none"}
+    other = layerscope.study(model=deep, n=6, **quick)
     assert cli("compare", full_run.path, other.path, "--no-figures").code == 0
     page = visit(tmp_path / "comparison" / "report.html")
-    assert page.locator("#maps figcaption").all_inner_texts() == ["full", "run"]
-    assert page.locator("[data-chart=answer] polyline").count() == 2
+    assert page.locator(".maps figcaption").all_inner_texts() == ["full", "run"]
+    assert page.locator("[data-chart=answer] .line").count() == 2
 
 
 def test_the_checks_and_the_roles_are_shown(visit, tmp_path):
@@ -178,3 +183,24 @@ def test_the_checks_and_the_roles_are_shown(visit, tmp_path):
     assert page.locator("#roles figure svg").count() == 2
     page.set_viewport_size({"width": 380, "height": 800})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 380")
+
+
+def test_two_viewers_and_two_heatmaps_on_one_page_keep_to_themselves(visit, full_run, tmp_path):
+    text = (full_run.path / "report.html").read_text()
+    doubled = re.sub(r"<div data-component=.*?</script></div>", lambda found: 2 * found[0], text)
+    (tmp_path / "doubled.html").write_text(doubled)
+    page = visit(tmp_path / "doubled.html")
+    page.locator(".examples").last.locator("button").nth(3).click()
+    page.keyboard.press("ArrowRight")
+    assert page.locator(".layer-number").all_inner_texts() == ["0", "1"]
+    assert page.locator(".passage").all_inner_texts() == [full_run[0].context, full_run[3].context]
+    page.locator("[name=variant]").last.select_option("removed")
+    first, second = (page.locator(".maps").nth(i).inner_html() for i in range(2))
+    assert first != second
+
+
+def test_a_curves_tooltip_lies_on_its_marker(visit, full_run):
+    chart = visit(full_run.path / "report.html").locator("[data-chart=gap]")
+    boxes = [chart.locator(each).nth(2).bounding_box() for each in (".line use", "[data-tip]")]
+    marker, tip = ([b["x"] + b["width"] / 2, b["y"] + b["height"] / 2] for b in boxes)
+    assert tip == pytest.approx(marker, abs=1)

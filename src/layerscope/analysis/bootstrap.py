@@ -8,15 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from layerscope.records import Array
-
-# {"mean", "low", "high"}: numbers, or arrays of one shape.
-Estimate = dict[str, Any]
+from layerscope.results.estimate import Estimate
 
 
 class Bootstrap:
     """All means share the same resamples, so that differences between them are paired.
 
-    A statistic travels as its draws: an array whose row 0 is from the sample itself, and whose
+    A statistic is passed on as its draws: an array whose row 0 is from the sample itself, and whose
     other rows are from the resamples.
     """
 
@@ -59,4 +57,9 @@ def interval(draws: Array) -> Estimate:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "All-NaN slice")
         low, high = quantile(draws[1:], [0.025, 0.975], axis=0)
-    return {"mean": draws[0], "low": low, "high": high}
+    return Estimate(draws[0], low, high)
+
+
+def known_range(values: Array) -> tuple[float, float] | None:
+    known = values[np.isfinite(values)]
+    return (known.min(), known.max()) if known.size else None

@@ -1,14 +1,33 @@
 """Paired differences between two runs, on the questions that both hold."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from layerscope.analysis.bootstrap import Bootstrap
-from layerscope.analysis.claims import PER_EXAMPLE, Thirds, top_minus_rest
+from layerscope.analysis.claim_statistics import PER_EXAMPLE, Thirds, top_minus_rest
 from layerscope.analysis.sample import Columns, Sample
 from layerscope.analysis.word_classes import SEMANTIC
 from layerscope.records import Array
+from layerscope.results.estimate import Estimate
+
+
+@dataclass(frozen=True)
+class Difference(Estimate):
+    questions: int
+
+
+@dataclass(frozen=True)
+class Paired:
+    """A run minus the first run."""
+
+    shared_answers: int
+    shared_attributions: int
+    scores: dict[str, Difference]
+    claims: dict[str, Difference]
+    # The relative depths at which `semantic` is given.
+    depths: Array
+    semantic: dict[str, Difference]
 
 
 def relative_depths(blocks: int) -> Array:
@@ -40,14 +59,13 @@ class _Pairs:
         seed = of.manifest.sampling.seed
         self.bootstrap = Bootstrap(first["passage"][self.first], of.analysis.resamples, seed)
 
-    def difference(self, first: Array, second: Array) -> dict[str, Any]:
+    def difference(self, first: Array, second: Array) -> Difference:
         differences = second[self.second] - first[self.first]
         known = np.isfinite(differences).all(axis=tuple(range(1, differences.ndim)))
-        return self.bootstrap.estimate(differences) | {"questions": known.sum()}
+        return Difference.around(self.bootstrap.estimate(differences), questions=int(known.sum()))
 
 
-def paired_differences(first: Sample, second: Sample) -> dict[str, Any]:
-    """The second run minus the first."""
+def paired_differences(first: Sample, second: Sample) -> Paired:
     a, b = first.answered, second.answered
     answers = _Pairs(a, b, (a["general"], b["general"]), first)
     scores = {name: answers.difference(a[name], b[name]) for name in ("f1", "em", "confidence")}
@@ -64,14 +82,8 @@ def paired_differences(first: Sample, second: Sample) -> dict[str, Any]:
 
     depths = relative_depths(min(first.manifest.model.blocks, second.manifest.model.blocks))
     shares = [at_depths(columns["semantic"], depths) for columns in (a, b)]
-    return {
-        "shared_answers": len(answers.first),
-        "shared_attributions": len(general.first),
-        "scores": scores,
-        "claims": claims,
-        "depths": depths,
-        "semantic": {
-            name: general.difference(shares[0][..., index], shares[1][..., index])
-            for index, name in enumerate(SEMANTIC)
-        },
+    semantic = {
+        name: general.difference(shares[0][..., index], shares[1][..., index])
+        for index, name in enumerate(SEMANTIC)
     }
+    return Paired(len(answers.first), len(general.first), scores, claims, depths, semantic)

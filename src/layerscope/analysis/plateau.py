@@ -1,8 +1,33 @@
 """The plateau: the top layers that hardly differ from one another."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
+from layerscope.analysis.divergence import as_matrix, variant_names
+from layerscope.analysis.sample import Sample
 from layerscope.records import Array
+
+
+@dataclass(frozen=True)
+class Plateau:
+    """Its lowest layer, with a 95% interval. None means that there is no data."""
+
+    first_layer: int | None
+    low: int | None
+    high: int | None
+
+
+def plateau_of(sample: Sample) -> Plateau:
+    columns = sample.attributed
+    retained = variant_names(sample.analysis.top_k).index("top2_retained")
+    maps = as_matrix(columns.bootstrap.mean(columns["divergence"][:, retained], columns.general))
+    starts = plateau_start(maps, sample.analysis.plateau_share)
+    known = np.isfinite(maps.sum(axis=(1, 2)))
+    low = high = None
+    if known[1:].any():
+        low, high = np.quantile(starts[1:][known[1:]], [0.025, 0.975], method="nearest").tolist()
+    return Plateau(int(starts[0]) if known[0] else None, low, high)
 
 
 def plateau_start(retained: Array, share: float) -> Array:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from layerscope.analysis.bootstrap import Bootstrap
-from layerscope.analysis.check_features import check_features
 from layerscope.analysis.features import (
     Features,
     WordView,
@@ -18,9 +17,9 @@ from layerscope.analysis.features import (
 )
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.qa.decoding import prediction_of
-from layerscope.records import Array, Measurement, Prediction, Skipped
-from layerscope.settings import CHECKS, Analysis, Check
-from layerscope.store.checks import Checked
+from layerscope.records import Array, Checked, Measurement, Prediction, Skipped
+from layerscope.results.estimate import Estimate
+from layerscope.settings import Analysis
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import Manifest
 from layerscope.store.pruning import PruningResult
@@ -34,7 +33,7 @@ class Columns:
     def __init__(self, rows: list[Features], analysis: Analysis, seed: int) -> None:
         self._columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         self.bootstrap = Bootstrap(self["passage"], analysis.resamples, seed)
-        # Abstentions are reported apart, except as the report's program counted.
+        # Abstentions are reported apart, unless they are to be counted as published.
         self.counted = ~self["abstained"] | (analysis.preset == "as-published")
 
     def __getitem__(self, name: str) -> Array:
@@ -49,6 +48,10 @@ class Columns:
             if name.startswith(prefix)
         }
         return part
+
+    def average(self, name: str) -> Estimate:
+        """A feature's mean over the general sample."""
+        return self.bootstrap.estimate(self[name], self.general)
 
     @property
     def general(self) -> Array:
@@ -73,7 +76,8 @@ class Sample:
     skipped: list[Skipped]
     damaged: list[str]
     pruning: list[PruningResult]
-    checks: dict[Check, Columns]
+    # What the checks measured, each beside its example.
+    checked: list[tuple[WordView, Checked]]
 
 
 def resolved(analysis: Analysis, manifest: Manifest) -> Analysis:
@@ -91,9 +95,9 @@ def read_sample(
     folder: RunFolder,
     manifest: Manifest,
     analysis: Analysis,
-    visit: Callable[[WordView], None] | None = None,
+    visit: Callable[[WordView], Features],
 ) -> Sample:
-    """`visit` sees each example on the way, for those who want more than the features."""
+    """`visit` sees each example on the way, and may add features to the common ones."""
     analysis, sampling = resolved(analysis, manifest), manifest.sampling
     damaged: list[str] = []
 
@@ -105,21 +109,18 @@ def read_sample(
     checked: dict[int, list[Checked]] = {}
     for result in folder.checks(on_damage):
         checked.setdefault(result.rank, []).append(result)
-    check_rows: dict[Check, list[Features]] = {name: [] for name in CHECKS}
+    checked_views = []
     predictions = {each.rank: each for each in folder.predictions(on_damage)}
     for shard in _with_current_strata(folder.shards(on_damage), sampling.n):
         if isinstance(shard, Skipped):
             skipped.append(shard)
             continue
         view = WordView(shard, manifest.recipe, analysis)
-        rows.append(word_features(view) | divergence_features(view, sampling.seed))
+        rows.append(word_features(view) | divergence_features(view, sampling.seed) | visit(view))
         predictions[shard.rank] = prediction_of(
             shard.example, shard.rank, shard.answer, shard.numerical_words
         )
-        for result in checked.get(shard.rank, ()):
-            check_rows[result.check].append(check_features(view, result))
-        if visit:
-            visit(view)
+        checked_views += [(view, result) for result in checked.get(shard.rank, ())]
     if not rows:
         why = f" The first was skipped because {skipped[0].reason}." if skipped else ""
         raise LayerscopeError(f"{folder.path} holds no attributed question.{why}")
@@ -146,7 +147,7 @@ def read_sample(
         skipped,
         damaged,
         list(folder.pruning(on_damage)),
-        {name: Columns(each, analysis, sampling.seed) for name, each in check_rows.items() if each},
+        checked_views,
     )
 
 

@@ -9,7 +9,7 @@ import typer
 from layerscope.cli import data_commands, study_commands, training_commands
 from layerscope.cli.flags import GroupedHelp
 from layerscope.errors import LayerscopeError
-from layerscope.report.wording import printable
+from layerscope.results.wording import printable
 
 app = typer.Typer(
     help="What each layer of an extractive question-answering transformer does.",

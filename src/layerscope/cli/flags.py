@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import Field, fields
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from dataclasses import Field
+from typing import Annotated, Any, Literal, TypeVar, get_origin
 
 import typer
 from typer.core import TyperCommand
 
-from layerscope.options import Options, flag, without_none
+from layerscope.keywords import settings_of
+from layerscope.options import Options, flag, is_repeatable, value_type
 from layerscope.settings import RECIPES, Recipe
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -41,20 +42,13 @@ class GroupedHelp(TyperCommand):
                 formatter.write_dl(records)
 
 
-def with_flags(
-    *groups: type[Options], without: tuple[str, ...] = ()
-) -> Callable[[Command], Command]:
-    """Give a command that takes **options a flag for each setting, None if not given."""
+def with_flags(keywords: Any) -> Callable[[Command], Command]:
+    """Give a command that takes **options a flag for each keyword, which is None if not given."""
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        added = [
-            _parameter(group, spec)
-            for group in groups
-            for spec in fields(group)
-            if spec.name not in without
-        ]
+        added = [_parameter(group, spec) for group, spec in settings_of(keywords)]
         command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in own + added}
         return command
@@ -63,10 +57,9 @@ def with_flags(
 
 
 def _parameter(group: type[Options], spec: Field[Any]) -> inspect.Parameter:
-    kind, name, default = without_none(spec.type), flag(spec.name), spec.default
-    if get_origin(kind) is tuple:
-        item = get_args(kind)[0]
-        kind = list[str if get_origin(item) is Literal else item]  # type: ignore[misc]
+    kind, name, default = value_type(spec), flag(spec.name), spec.default
+    if is_repeatable(spec):
+        kind = list[str if get_origin(kind) is Literal else kind]  # type: ignore[misc]
         default = " ".join(map(str, default))  # type: ignore[arg-type]
     elif kind is bool and default is not False:
         name = f"{name}/--no-{name[2:]}"

@@ -9,24 +9,24 @@ import typer
 import layerscope
 from layerscope.cli.flags import Json, Model, RecipeName, given, with_flags
 from layerscope.errors import LayerscopeError
+from layerscope.keywords import (
+    AnalysisKeywords,
+    CheckKeywords,
+    CompareKeywords,
+    ExplainKeywords,
+    StudyKeywords,
+)
 from layerscope.settings import (
+    DEFAULT_COMPARISON,
     DEFAULT_MODEL,
     DEFAULT_RUN,
-    Analysis,
-    Answering,
-    Checking,
-    Execution,
-    Reading,
-    Recipe,
-    Sampling,
-    Spreading,
 )
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 _DATA_HELP = "A file of questions, or squad, squad_v2 or duorc. Default: a small bundled sample."
 
 
-@with_flags(Sampling, Execution, Spreading, Reading, Answering, Recipe, Analysis)
+@with_flags(StudyKeywords)
 def study(
     data: Annotated[str | None, typer.Argument(metavar="DATA", help=_DATA_HELP)] = None,
     model: Model = DEFAULT_MODEL,
@@ -40,10 +40,10 @@ def study(
     from layerscope.cli.terminal import print_summary
 
     run = layerscope.study(data, model, out=out, recipe=recipe, **given(options))
-    print_summary(run.summary, run.path)
+    print_summary(run)
 
 
-@with_flags(Execution, Answering, Recipe)
+@with_flags(ExplainKeywords)
 def explain(
     question: Annotated[str, typer.Option(help="The question.")],
     context: Annotated[str | None, typer.Option(help="The passage.")] = None,
@@ -85,7 +85,7 @@ def explain(
         write_file(html, explanation.to_html())
 
 
-@with_flags(Checking, Execution)
+@with_flags(CheckKeywords)
 def check(
     run: RunPath,
     model: Annotated[
@@ -95,36 +95,27 @@ def check(
 ) -> None:
     """Test how far a run's attributions can be believed, and add that to its report."""
     from layerscope.cli.terminal import print_checks
-    from layerscope.commands.check.command import check as measure
 
-    print_checks(measure(run, model, given(options)), run)
+    print_checks(layerscope.check(run, model, **given(options))._section, run)
 
 
-@with_flags(Analysis)
+@with_flags(AnalysisKeywords)
 def report(run: RunPath, **options: Any) -> None:
     """Rebuild a run's summary, tables, figures and page. Needs no model."""
     from layerscope.cli.terminal import print_summary
 
     opened = layerscope.open_run(run)
     opened.report(**given(options))
-    print_summary(opened.summary, run)
+    print_summary(opened)
 
 
-# A comparison shows no single examples and no published figures.
-@with_flags(Analysis, without=("projection", "explorer_examples", "published"))
+@with_flags(CompareKeywords)
 def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN RUN...", help="Runs' folders.")],
-    out: Annotated[Path, typer.Option(help="The folder to write.")] = Path("comparison"),
+    out: Annotated[Path, typer.Option(help="The folder to write.")] = Path(DEFAULT_COMPARISON),
     **options: Any,
 ) -> None:
     """Set runs side by side on relative depth, with paired differences from the first."""
-    from layerscope.cli.terminal import print_page, print_table
-    from layerscope.report.comparison import build_comparison
+    from layerscope.cli.terminal import print_comparison
 
-    tables = build_comparison(runs, out, Analysis.pick(given(options)))
-    for name in ("claims", "paired"):
-        if name in tables:
-            print_table(tables[name])
-    if "paired" not in tables:
-        print("No run shares a question with the first, so there are no paired differences.")
-    print_page(out)
+    print_comparison(layerscope.compare(runs, out=out, **given(options))._result, out)

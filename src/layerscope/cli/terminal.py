@@ -1,5 +1,6 @@
 """Summaries and explanations in the terminal. Users' text is never read as markup."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from rich import box
@@ -8,15 +9,18 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from layerscope.analysis.claims import MIN_PASSAGES
-from layerscope.analysis.summary import Summary
+from layerscope.analysis.block_worth import BlockWorth
+from layerscope.analysis.sections.claims import MIN_PASSAGES, Claims
+from layerscope.analysis.sections.coverage import Coverage
+from layerscope.analysis.sections.pruning import WithRoles
+from layerscope.checks.section import Checks
 from layerscope.report.build import PAGE_NAME
-from layerscope.report.checks import STATISTICS, check_sentences, pass_rule
-from layerscope.report.explorer import Entry, entry_importance
-from layerscope.report.findings import cautions, findings
-from layerscope.report.table_formats import Table
-from layerscope.report.wording import count, effect, number, one_line, printable
-from layerscope.run import Explanation, entry_of
+from layerscope.report.comparison import NOTHING_SHARED, SideBySide
+from layerscope.results.blocks import VerdictColumn
+from layerscope.results.examples import ExampleView
+from layerscope.results.tables import Table
+from layerscope.results.wording import count, effect, number, one_line, printable
+from layerscope.run import Explanation, Run, report_of, view_of
 
 _VERDICT_STYLES = {
     "supported": "blue",
@@ -46,48 +50,66 @@ def print_table(table: Table) -> None:
     _console().print(Text(one_line(table.title), "bold"), grid)
 
 
-def print_summary(summary: Summary, folder: Path) -> None:
-    console, run = _console(), summary["run"]
-    questions = count(summary["counts"]["attributed"], "question")
+def print_summary(run: Run) -> None:
+    console, report = _console(), report_of(run)
+    manifest, questions = (
+        report[Coverage].manifest,
+        count(report[Coverage].counts.attributed, "question"),
+    )
     console.print(
-        Text(one_line(f"{run['model']['name']}: {questions} of {run['data']['name']}"), "bold")
+        Text(one_line(f"{manifest.model.name}: {questions} of {manifest.data.name}"), "bold")
     )
     claims = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
     claims.add_column("")
     claims.add_column("claim")
     claims.add_column("effect [95% interval]", justify="right", no_wrap=True)
     claims.add_column("verdict", no_wrap=True)
-    for claim in summary["claims"]:
-        verdict = Text(claim["verdict"], _VERDICT_STYLES[claim["verdict"]])
-        claims.add_row(
-            claim["claim"], claim["statement"], Text(effect(claim, claim["unit"])), verdict
-        )
-    console.print(_bullets("-", findings(summary)), _bullets("!", cautions(summary)), claims)
-    if any(claim["passages"] < MIN_PASSAGES for claim in summary["claims"]):
+    for claim in report[Claims].claims:
+        verdict = Text(claim.verdict, _VERDICT_STYLES[claim.verdict])
+        claims.add_row(claim.claim, claim.statement, Text(effect(claim, claim.unit)), verdict)
+    # The table takes the place of the claims' sentences.
+    found = [each for each in report.sentences() if each not in report[Claims].sentences()]
+    console.print(_bullets("-", found), _bullets("!", report.cautions()), claims)
+    if any(claim.passages < MIN_PASSAGES for claim in report[Claims].claims):
         console.print(
             f"A verdict needs {MIN_PASSAGES} passages; the page says which claims lack them."
         )
-    print_page(folder)
+    print_page(run.path)
 
 
-def print_checks(summary: Summary, folder: Path) -> None:
-    checks, grid = summary.get("checks", {}), Grid(box=box.SIMPLE_HEAD, pad_edge=False)
+def print_checks(checks: Checks, folder: Path) -> None:
+    columns, grid = checks.by_layer().columns, Grid(box=box.SIMPLE_HEAD, pad_edge=False)
     grid.add_column("layer", justify="right")
-    for name in checks:
-        grid.add_column(name)
+    for column in columns:
+        grid.add_column(column.name)
 
-    def cell(name: str, layer: int) -> Text:
-        mean, verdict = checks[name]["statistic"]["mean"][layer], checks[name]["verdicts"][layer]
+    def cell(column: VerdictColumn, layer: int) -> Text:
+        mean, verdict = number(column.statistic.mean[layer], column.digits), column.verdicts[layer]
         mark = {"inconclusive": "?", "not applicable": "n/a"}.get(verdict, verdict)
-        return Text.assemble(
-            number(mean, STATISTICS[name][2]), " ", (mark, _VERDICT_STYLES.get(verdict, "dim"))
-        )
+        return Text.assemble(mean, " ", (mark, _VERDICT_STYLES.get(verdict, "dim")))
 
-    for layer in range(summary["layers"]):
-        grid.add_row(str(layer), *(cell(name, layer) for name in checks))
-    rules = [f"{name}: {pass_rule(name, check)}" for name, check in checks.items()]
-    _console().print(_bullets("-", check_sentences(checks)), grid, _bullets(" ", rules))
+    for layer in range(len(columns[0].verdicts)):
+        grid.add_row(str(layer), *(cell(column, layer) for column in columns))
+    rules = [f"{column.name}: {column.rule}" for column in columns]
+    _console().print(_bullets("-", checks.sentences()), grid, _bullets(" ", rules))
     print_page(folder)
+
+
+def print_comparison(comparison: SideBySide, folder: Path) -> None:
+    tables = comparison.tables()
+    print_table(tables["claims"])
+    if "paired" in tables:
+        print_table(tables["paired"])
+    else:
+        print(NOTHING_SHARED)
+    print_page(folder)
+
+
+def print_worth(worth: BlockWorth) -> None:
+    print_table(replace(worth.table(), digits=1))
+    print(worth.caveat())
+    if isinstance(worth, WithRoles):
+        print(worth.sentence())
 
 
 def _bullets(mark: str, sentences: list[str]) -> Grid:
@@ -103,7 +125,7 @@ def print_page(folder: Path) -> None:
 
 def print_explanation(explanation: Explanation) -> None:
     console, answer = _console(), explanation.answer
-    entry = entry_of(explanation)
+    example = view_of(explanation)
     opening = "No answer. Best span: " if answer.abstained else "Answer: "
     facts = f" (confidence {answer.confidence:.2f}, characters {answer.start} to {answer.end})"
     console.print(Text.assemble(opening, (one_line(answer.text), "bold"), facts))
@@ -114,31 +136,30 @@ def print_explanation(explanation: Explanation) -> None:
         )
     if explanation.explained != answer.text:
         console.print(f"Explained: {one_line(explanation.explained)}")
-    words = entry["passage"][1::2]
-    for layer, top in enumerate(entry["top"]):
+    for layer, top in enumerate(example.top_words):
         heading = Text.assemble(
             (f"\nLayer {layer}", "bold"),
             (f"  gap {explanation.gap[layer]:+.1%}, {explanation.nodes[layer]} nodes", "dim"),
             ("  NOT CONVERGED" if layer in explanation.flagged else "", "bold red"),
-            "  top: " + " | ".join(one_line(words[index]) for index in top),
+            "  top: " + " | ".join(map(one_line, top)),
         )
         console.print(heading)
         console.print(
             Padding(
-                _coloured(entry, layer, console.color_system is None), (0, 0, 0, 2), expand=False
+                _coloured(example, layer, console.color_system is None), (0, 0, 0, 2), expand=False
             )
         )
 
 
-def _coloured(entry: Entry, layer: int, plain: bool) -> Text:
+def _coloured(example: ExampleView, layer: int, plain: bool) -> Text:
     """The passage; where there is no colour, brackets mark the top words."""
-    shares = entry_importance(entry)[layer]
-    text, pieces = Text(), entry["passage"]
-    for index, share in enumerate(shares / (shares.max() or 1)):
-        word = printable(pieces[2 * index + 1])
-        style = "underline" if entry["marks"][index] == "a" else ""
+    shares, text = example.passage_importance[layer], Text()
+    for index, share in enumerate((shares / (shares.max() or 1)).tolist()):
+        word = example.passage[index]
+        style = "underline" if word.kind == "answer" else ""
         if share >= _FAINTEST:
             style += f" black on rgb(255,{round(245 - 95 * share)},{round(215 * (1 - share))})"
-        text.append(printable(pieces[2 * index]))
-        text.append(f"[{word}]" if plain and index in entry["top"][layer] else word, style.strip())
+        shown = f"[{word.text}]" if plain and index in example.top[layer] else word.text
+        text.append(printable(word.before))
+        text.append(printable(shown), style.strip())
     return text

@@ -1,20 +1,21 @@
 """The commands that fine-tune and prune."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import layerscope
 from layerscope.cli.data_commands import print_scores
 from layerscope.cli.flags import Data, given, with_flags
-from layerscope.report.wording import count, printable, with_interval
-from layerscope.settings import DEFAULT_BASE_MODEL, Answering, Execution, Pruning, Reading, Training
+from layerscope.keywords import PruneKeywords, TrainKeywords
+from layerscope.results.wording import count, printable, with_interval
+from layerscope.settings import DEFAULT_BASE_MODEL, DEFAULT_PRUNING
 
 _PRUNED_MODEL_HELP = "The fine-tuned model (default: the run's); for retrain, the pre-trained one."
 
 
-@with_flags(Training, Execution, Reading, Answering)
+@with_flags(TrainKeywords)
 def train(
     data: Data,
     out: Annotated[Path, typer.Option(help="The model's folder. A stopped training resumes.")],
@@ -29,52 +30,46 @@ def train(
     **options: Any,
 ) -> None:
     """Fine-tune an encoder for question answering, by default as the papers did."""
-    from layerscope.commands.train import train_and_score
-
-    record = train_and_score(
+    trained = layerscope.train(
         data,
         model,
-        out,
+        out=out,
         dev=dev,
         n=n,
         dev_n=dev_n,
         seed=seed,
         keep_layers=keep_layers,
-        options=given(options),
+        **given(options),
     )
-    if record:
-        questions = count(record["settings"]["questions"], "question")
-        print(printable(f"Trained on {questions} ({count(record['windows'], 'window')}): {out}"))
-        if "dev" in record:
-            print_scores(record["dev"])
+    if trained:
+        questions, windows = count(trained.questions, "question"), count(trained.windows, "window")
+        print(printable(f"Trained on {questions} ({windows}): {out}"))
+        if trained.scores:
+            print_scores({"data": printable(dev or "")} | trained.scores)
 
 
-@with_flags(Pruning, Training, Execution, Reading, Answering)
+@with_flags(PruneKeywords)
 def prune(
     data: Data,
     model: Annotated[str | None, typer.Option(help=_PRUNED_MODEL_HELP)] = None,
     run: Annotated[Path | None, typer.Option(help="Add the result and roles to this run.")] = None,
     out: Annotated[Path, typer.Option(help="The folder to write, without --run.")] = Path(
-        "pruning"
+        DEFAULT_PRUNING
     ),
     **options: Any,
 ) -> None:
     """Measure what each block is worth in F1 on DATA, and name the layers' roles."""
-    from layerscope.cli.terminal import print_page, print_table
-    from layerscope.commands.prune.command import prune as measure
-    from layerscope.report.pruning import pruning_caveat, pruning_table, roles_sentence
+    from layerscope.cli.terminal import print_page, print_worth
 
-    result = measure(data, model, run, out, given(options))
-    print_table(replace(pruning_table(result), digits=1))
-    print(pruning_caveat(result))
-    if saved := result.get("saved"):
-        blocks, loss = count(saved["blocks"], "block"), with_interval(saved["loss"], 2)
+    result = layerscope.prune(data, model, run=run, out=out, **given(options))
+    print_worth(result._worth)
+    if saved := result.saved:
+        blocks, loss = count(saved.blocks, "block"), with_interval(saved.loss, 2)
         print(f"Saved {blocks} to {printable(options['save_to'])}.")
-        print(f"It loses {loss} F1, and answers {saved['speed_up']:.2f} times as fast.")
-    elif "saved" in result:
+        print(f"It loses {loss} F1, and answers {saved.speed_up:.2f} times as fast.")
+    elif options["save_to"]:
         print("No block can go within --max-loss, so no model was saved.")
     if run:
-        print(roles_sentence(result))
         print_page(run)
     else:
-        print(printable(f"Tables and figures: {result['folder']}"))
+        print(printable(f"Tables and figures: {result.path}"))

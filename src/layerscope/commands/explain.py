@@ -1,20 +1,23 @@
-"""One question, layer by layer."""
+"""One question: its answer, and its attribution layer by layer."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Unpack
 
 from layerscope.errors import LayerscopeError, RecordError
+from layerscope.keywords import ExplainKeywords, shows_keywords
 from layerscope.methods.measuring import Measurer, Question
-from layerscope.model.engine import Engine
-from layerscope.model.loading import load_checkpoint
-from layerscope.options import reject_unknown
+from layerscope.model.reader import Reader, load_reader
+from layerscope.options import check_counts
 from layerscope.reading.matching import find_exact
 from layerscope.reading.rows import checked_text
-from layerscope.records import Example, Skipped
+from layerscope.records import Answer, Example, Skipped
 from layerscope.run import Explanation
-from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Recipe, named_recipe
-from layerscope.text.english import looks_english
+from layerscope.settings import DEFAULT_MODEL, Answering, Execution, named_recipe
+from layerscope.text.language import looks_english
 
 
+@shows_keywords
 def explain(
     question: str,
     context: str,
@@ -24,9 +27,11 @@ def explain(
     recipe: str = "default",
     answer: str | None = None,
     show_window: int | None = None,
-    **options: Any,
+    **options: Unpack[ExplainKeywords],
 ) -> Explanation:
     """Answer a question from a passage, and attribute the answer at every layer.
+
+    This loads the model for the one call. An `Explainer` keeps it for many.
 
     Args:
         model: A name on the hub, a folder, or a loaded model, which is left unchanged.
@@ -36,23 +41,37 @@ def explain(
         show_window: Explain the best span of this window, counted from 1, not the answer's.
         options: The other flags of `layerscope explain`, such as `precision="fp32"`.
     """
-    reject_unknown(options, Answering, Recipe, Execution)
-    settings = named_recipe(recipe, options)
+    check_counts(1, show_window=show_window)
     answering, execution = Answering.pick(options), Execution.pick(options)
-    if answer is None and settings.positions == "gold":
+    if named_recipe(recipe, options).positions == "gold" and answer is None:
         raise LayerscopeError("This recipe explains a gold answer. Give one with --answer.")
-    try:
+    with _nothing_to("explain"):
         example = _example(question, context, answer)
-        checkpoint = load_checkpoint(model, tokenizer)
-        engine = Engine(checkpoint, answering, execution)
-        measurer = Measurer(engine, settings, looks_english([question, context]))
+        reader = load_reader(model, tokenizer)
+        english = looks_english([f"{example.question} {example.context}"])
+        measurer = Measurer(
+            reader.engine(answering, execution), reader.recipe(recipe, options), english
+        )
         window = None if show_window is None else show_window - 1
         [result] = measurer.measure([Question(0, example, window=window)])
         if isinstance(result, Skipped):
             raise RecordError(result.reason)
+    return Explanation(result, measurer.recipe, reader.name)
+
+
+def answer_of(reader: Reader, question: str, context: str, options: dict[str, Any]) -> Answer:
+    engine = reader.engine(Answering.pick(options), Execution.pick(options))
+    with _nothing_to("answer"):
+        [(_, _, answer)] = engine.read([_example(question, context, None)])
+    return answer
+
+
+@contextmanager
+def _nothing_to(verb: str) -> Iterator[None]:
+    try:
+        yield
     except RecordError as error:
-        raise LayerscopeError(f"Nothing to explain: {error}.") from None
-    return Explanation(result, settings, checkpoint.name)
+        raise LayerscopeError(f"Nothing to {verb}: {error}.") from None
 
 
 def _example(question: str, context: str, answer: str | None) -> Example:

@@ -1,34 +1,88 @@
 """Answers for a data set, and their official scores."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, Unpack
 
+from layerscope.commands.outputs import output_file
 from layerscope.commands.preflight import answering_for, usable_sample
-from layerscope.commands.progress import track
+from layerscope.commands.progress import showing_progress, track
+from layerscope.keywords import PredictKeywords, shows_keywords
 from layerscope.model.engine import Engine
-from layerscope.model.loading import load_checkpoint
+from layerscope.model.reader import load_reader
+from layerscope.options import check_counts
 from layerscope.qa.scoring import changed_by_null_rule, official_scores
 from layerscope.reading.dataset import Dataset, Source, read_dataset
 from layerscope.records import Answer, Example
-from layerscope.settings import Answering, Execution, Reading
+from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Reading
+from layerscope.store.files import write_json
 
 Item = TypeVar("Item")
-# Seconds of work on a CPU: little to lose, and enough to fill its batches.
+# This is a few seconds of work on a CPU: little to lose, and enough to fill its batches.
 CHARACTERS_AT_ONCE = 12_000
 
 
+@dataclass(frozen=True)
+class Predictions:
+    """A model's answers to a data set.
+
+    Attributes:
+        answers: By id, in the order of the data.
+        scores: By the names that `layerscope predict` prints.
+        em, f1: The official scores from 0 to 100, or None if the data has no gold answers.
+    """
+
+    answers: dict[str, Answer] = field(repr=False)
+    scores: dict[str, Any]
+
+    @property
+    def em(self) -> float | None:
+        return self.scores.get("em")
+
+    @property
+    def f1(self) -> float | None:
+        return self.scores.get("f1")
+
+
+@shows_keywords
 def predict(
-    data: Source, model: Any, n: int | None, seed: int, options: dict[str, Any]
-) -> tuple[dict[str, str], dict[str, Any]]:
-    """The answer's text by id, and the scores."""
-    reading = Reading.pick(options)
-    dataset = read_dataset(data, reading)
-    answering = answering_for(dataset, Answering.pick(options))
-    engine = Engine(load_checkpoint(model), answering, Execution.pick(options))
-    answers, scores = answer_and_score(
-        engine, usable_sample(dataset, reading, engine.windower, n, seed)
+    data: Source,
+    model: Any = DEFAULT_MODEL,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    tokenizer: Any = None,
+    n: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    **options: Unpack[PredictKeywords],
+) -> Predictions:
+    """Answer the questions of a data set, and score the answers.
+
+    Args:
+        data, model, tokenizer, progress: As for `study`.
+        out: A JSON file to write the answers to, as {id: text}.
+        n, seed: Answer only a seeded sample of so many questions.
+        options: The other flags of `layerscope predict`.
+    """
+    check_counts(1, n=n)
+    check_counts(0, seed=seed)
+    reading, answering, execution = (
+        Reading.pick(options),
+        Answering.pick(options),
+        Execution.pick(options),
     )
-    return {e.id: answers[e.id].prediction for e in dataset.examples if e.id in answers}, scores
+    path = None if out is None else output_file(out, data)
+    dataset = read_dataset(data, reading)
+    engine = load_reader(model, tokenizer).engine(answering_for(dataset, answering), execution)
+    with showing_progress(progress):
+        found, scores = answer_and_score(
+            engine, usable_sample(dataset, reading, engine.windower, n, seed)
+        )
+    answers = {each.id: found[each.id] for each in dataset.examples if each.id in found}
+    if path:
+        write_json(path, {id: answer.prediction for id, answer in answers.items()})
+    return Predictions(answers, scores)
 
 
 def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, Answer], dict[str, Any]]:
@@ -47,7 +101,7 @@ def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, Answer
 
 def tracked_batches(stage: str, engine: Engine, dataset: Dataset) -> Iterator[list[Example]]:
     characters = CHARACTERS_AT_ONCE * engine.questions_at_once()
-    with track(stage, len(dataset.examples), True) as advance:
+    with track(stage, len(dataset.examples)) as advance:
         for batch in by_length(dataset.examples, lambda example: example, characters):
             yield batch
             advance(len(batch))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from layerscope.errors import LayerscopeError, RecordError
-from layerscope.model.loading import Checkpoint, load_checkpoint
+from layerscope.model.reader import Reader, load_reader
 from layerscope.options import defaults
 from layerscope.qa.labels import require_gold
 from layerscope.qa.sampling import shuffled
@@ -17,18 +17,16 @@ from layerscope.settings import Answering, Reading, Training
 from layerscope.store.manifest import Manifest
 
 
-def model_of_run(manifest: Manifest, model: Any = None) -> Checkpoint:
+def model_of_run(manifest: Manifest, model: Any, tokenizer: Any) -> Reader:
     """The model that the run names, or the one given, if it is the same."""
     try:
-        checkpoint = load_checkpoint(model or manifest.model.name)
+        reader = load_reader(manifest.model.name if model is None else model, tokenizer)
     except LayerscopeError as error:
-        hint = "" if model else " --model says where the run's model is now."
+        hint = " --model says where the run's model is now." if model is None else ""
         raise LayerscopeError(f"{error}{hint}") from None
-    if not manifest.model.matches(*checkpoint.fingerprints()):
-        raise LayerscopeError(
-            f"{checkpoint.name} is not the run's model: their fingerprints differ."
-        )
-    return checkpoint
+    if not manifest.model.matches(*reader.fingerprints):
+        raise LayerscopeError(f"{reader.name} is not the run's model: their fingerprints differ.")
+    return reader
 
 
 def answering_for(dataset: Dataset, answering: Answering) -> Answering:

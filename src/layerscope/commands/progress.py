@@ -1,9 +1,11 @@
 """Progress on standard error: a bar in a terminal or a notebook, a line now and then in a log."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich import progress as bars
@@ -11,12 +13,28 @@ from rich.console import Console
 
 Advance = Callable[[int], None]
 _SECONDS_BETWEEN_LINES = 30
+_shown = ContextVar("progress", default=True)
+log = logging.getLogger(__name__)
 
 
 @contextmanager
-def track(stage: str, total: int, shown: bool, done: int = 0) -> Iterator[Advance]:
+def showing_progress(shown: bool) -> Iterator[None]:
+    token = _shown.set(shown)
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
+def announce(step: str) -> None:
+    if _shown.get():
+        log.info("%s", step)
+
+
+@contextmanager
+def track(stage: str, total: int, done: int = 0) -> Iterator[Advance]:
     console = Console(stderr=True)
-    if not shown or done >= total:
+    if not _shown.get() or done >= total:
         yield lambda count: None
     elif console.is_terminal or console.is_jupyter:
         columns = (bars.TextColumn(stage), bars.BarColumn(), bars.MofNCompleteColumn())

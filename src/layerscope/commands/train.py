@@ -1,25 +1,30 @@
 """Fine-tuning an encoder into an ordinary Hugging Face folder."""
 
+import os
 import shutil
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from safetensors import SafetensorError
 from transformers import set_seed
 
 from layerscope.commands.predict import answer_and_score
 from layerscope.commands.preflight import answering_for, assumed_of_older_folders, labelled_sample
-from layerscope.commands.progress import track
+from layerscope.commands.progress import showing_progress, track
 from layerscope.errors import LayerscopeError, first_line
-from layerscope.model.engine import Engine, make_windower
-from layerscope.model.fast.architectures import keep_blocks
-from layerscope.model.kernels import choose_kernel, find_device
-from layerscope.model.loading import load_checkpoint, save_checkpoint
+from layerscope.keywords import TrainKeywords, shows_keywords
+from layerscope.model.anatomy import keep_blocks
+from layerscope.model.devices import find_device
+from layerscope.model.kernels import choose_kernel
+from layerscope.model.loading import load_to_change, save_checkpoint
+from layerscope.model.reader import Reader, load_reader
+from layerscope.options import check_counts
 from layerscope.qa.labels import labelled_windows
-from layerscope.reading.dataset import Dataset
-from layerscope.settings import Answering, Execution, Reading, Training
+from layerscope.reading.dataset import Dataset, Source
+from layerscope.settings import DEFAULT_BASE_MODEL, Answering, Execution, Reading, Training
 from layerscope.store.files import (
     locked,
     read_json,
@@ -34,56 +39,100 @@ RECORD_NAME = "training.json"
 
 
 @dataclass(frozen=True)
+class TrainedModel:
+    """A fine-tuned model.
+
+    Attributes:
+        path: Its folder, which any command takes as its model.
+        questions, windows: How many it was trained on.
+        losses: The training loss, by step.
+        scores: On the `dev` data, by the names that `layerscope predict` prints; else None.
+    """
+
+    path: Path
+    questions: int
+    windows: int
+    losses: dict[int, float] = field(repr=False)
+    scores: dict[str, Any] | None
+
+
+@shows_keywords
+def train(
+    data: Source,
+    model: Any = DEFAULT_BASE_MODEL,
+    *,
+    out: str | os.PathLike[str],
+    tokenizer: Any = None,
+    dev: Source | None = None,
+    n: int | None = None,
+    dev_n: int | None = None,
+    seed: int = 0,
+    keep_layers: int | None = None,
+    progress: bool = True,
+    **options: Unpack[TrainKeywords],
+) -> TrainedModel | None:
+    """Fine-tune a model for question answering into the folder `out`. The same call resumes.
+
+    Under a launcher of several processes, all but the first return None.
+
+    Args:
+        data, model, tokenizer, progress: As for `study`. The model needs no span head yet.
+        dev: Data to score the result on.
+        n, dev_n: Train on, and score on, only a sample of so many questions.
+        seed: The seed of the new head, the order and dropout.
+        keep_layers: First drop all blocks above these.
+        options: The other flags of `layerscope train`.
+    """
+    check_counts(1, n=n, dev_n=dev_n, keep_layers=keep_layers)
+    check_counts(0, seed=seed)
+    reading, answering = Reading.pick(options), Answering.pick(options)
+    training, execution, folder = Training.pick(options), Execution.pick(options), Path(out)
+    refuse_foreign_folder(folder, RECORD_NAME)
+    reader = starting_point(model, tokenizer, seed, keep_layers)
+    windower = reader.windower(answering)
+    dataset = labelled_sample(data, replace(reading, split=reading.split or "train"), windower, n)
+    # It is read now, so that a faulty file cannot cost the training.
+    held_out = (
+        None
+        if dev is None
+        else labelled_sample(dev, replace(reading, split="dev"), windower, dev_n)
+    )
+    with showing_progress(progress and is_first_process()):
+        train_into(folder, reader, TrainingJob(dataset, training, answering, execution, seed))
+        if not is_first_process():
+            return None
+        record, scores = read_json(folder / RECORD_NAME), None
+        if held_out:
+            engine = load_reader(folder).engine(answering_for(held_out, answering), execution)
+            _, scores = answer_and_score(engine, held_out)
+            write_json(folder / RECORD_NAME, record | {"dev": {"data": held_out.name, **scores}})
+    losses = {each["step"]: each["loss"] for each in record["losses"]}
+    return TrainedModel(folder, len(dataset.examples), record["windows"], losses, scores)
+
+
+def starting_point(model: Any, tokenizer: Any, seed: int, keep_layers: int | None) -> Reader:
+    # The seed comes first, since a new span head is drawn at random while the model loads.
+    set_seed(int(seed) % 2**32)
+    checkpoint = load_to_change(model, tokenizer)
+    if keep_layers is not None:
+        keep_blocks(checkpoint.model, int(keep_layers))
+    return Reader(checkpoint)
+
+
+@dataclass(frozen=True)
 class TrainingJob:
-    model: str
-    # Already cut down to the questions to train on.
+    # It holds only the questions to train on.
     dataset: Dataset
     training: Training
     answering: Answering
     execution: Execution
     seed: int
-    keep_layers: int | None = None
 
 
-def train_and_score(
-    data: str,
-    model: str,
-    out: Path,
-    *,
-    dev: str | None,
-    n: int | None,
-    dev_n: int | None,
-    seed: int,
-    keep_layers: int | None,
-    options: dict[str, Any],
-) -> dict[str, Any] | None:
-    """The folder's record; None in all but the first process of a distributed run."""
-    reading, answering = Reading.pick(options), Answering.pick(options)
-    training, execution = Training.pick(options), Execution.pick(options)
-    refuse_foreign_folder(out, RECORD_NAME)
-    windower = make_windower(load_checkpoint(model, new_head=True), answering)
-    dataset = labelled_sample(data, replace(reading, split=reading.split or "train"), windower, n)
-    # Read now, so that a faulty file cannot cost the training.
-    held_out = labelled_sample(dev, replace(reading, split="dev"), windower, dev_n) if dev else None
-    train(TrainingJob(model, dataset, training, answering, execution, seed, keep_layers), out)
-    if not is_first_process():
-        return None
-    record = read_json(out / RECORD_NAME)
-    if held_out:
-        engine = Engine(load_checkpoint(out), answering_for(held_out, answering), execution)
-        record["dev"] = {"data": held_out.name, **answer_and_score(engine, held_out)[1]}
-        write_json(out / RECORD_NAME, record)
-    return record
-
-
-def train(job: TrainingJob, out: Path) -> None:
+def train_into(out: Path, reader: Reader, job: TrainingJob) -> None:
     """Carries on where an earlier call stopped, and does nothing if that one finished."""
-    # Before loading, since a new span head is drawn at random.
-    set_seed(job.seed % 2**32)
-    checkpoint = load_checkpoint(job.model, new_head=True)
-    if job.keep_layers is not None:
-        keep_blocks(checkpoint.model, job.keep_layers)
-    config, windower = checkpoint.model.config, make_windower(checkpoint, job.answering)
+    checkpoint, windower = reader.checkpoint, reader.windower(job.answering)
+    config = checkpoint.model.config
     path, first = out / RECORD_NAME, is_first_process()
     with locked(out) if first else nullcontext():
         earlier = read_json(path) if path.exists() else {}
@@ -127,7 +176,7 @@ def train(job: TrainingJob, out: Path) -> None:
                 kernel,
                 job.seed,
                 folders,
-                lambda total, done: track("Training", total, first, done),
+                partial(track, "Training"),
             )
             if first:
                 save_checkpoint(checkpoint, out)

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from layerscope.methods.gradients import Row
 from layerscope.methods.quadrature import MOST_NODES_FOR_LEAD, NARROWEST, AdaptiveRule, RightRiemann
 from layerscope.settings import Recipe
 
@@ -14,23 +13,14 @@ KEPT_GRADIENTS = MOST_NODES_FOR_LEAD
 
 
 class Integral:
-    def __init__(self, recipe: Recipe, row: Row, hidden: Tensor, baseline: Tensor | None) -> None:
-        self.row = row
-        self.baseline = baseline
-        self.difference = hidden if baseline is None else hidden - baseline
-        self.start(recipe)
-
-    def start(self, recipe: Recipe) -> None:
-        """Forget any nodes so far."""
+    def __init__(self, recipe: Recipe, difference: Tensor) -> None:
+        """`difference` is the hidden states less the baseline."""
+        self.difference = difference
         self.rule = AdaptiveRule(recipe) if recipe.rule == "adaptive" else RightRiemann(recipe)
         self._sum = torch.zeros_like(self.difference)
         self._kept: dict[float, Tensor] = {}
         # Once the rule has settled: the weights of the nodes that are not in the sum yet.
         self._owed: dict[float, float] | None = None
-
-    def point(self, alpha: float) -> Tensor:
-        step = alpha * self.difference
-        return step if self.baseline is None else self.baseline + step
 
     def wanted(self) -> list[float]:
         """The nodes to evaluate next; none when the integral is complete."""
@@ -63,7 +53,7 @@ class Integral:
         return len(self._kept) == len(self.rule.values) and self.rule.wants_leads()
 
     def leads(self) -> Tensor:
-        """By node. Their weighted sum is the second token's norm less the third's."""
+        """A number for each node. Their weighted sum is the second token's lead over the third."""
         weights, total = self.rule.weights(), torch.zeros_like(self._sum)
         for alpha, weight in weights.items():
             total.add_(self._kept[alpha], alpha=weight)

@@ -1,15 +1,16 @@
 """From a question to its measurement: choose the span, attribute, and describe the window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from layerscope.analysis.geometry import relative_distances, token_categories
 from layerscope.analysis.word_classes import overlapping
 from layerscope.errors import LayerscopeError
-from layerscope.methods.integrated_gradients import Target
+from layerscope.methods.attribution import attribute
 from layerscope.model.engine import Engine
+from layerscope.model.objective import Target
 from layerscope.qa.decoding import best_span, prediction_of
 from layerscope.qa.sampling import stable_hash
 from layerscope.qa.window_words import count_numerical, window_words
@@ -27,11 +28,6 @@ from layerscope.records import (
     Window,
 )
 from layerscope.settings import Recipe
-
-
-def for_improbable_span(recipe: Recipe) -> Recipe:
-    """Where F stays near zero, any nodes would pass under the usual floor."""
-    return replace(recipe, gap_floor=recipe.tenth_of("gap_floor"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,10 +86,8 @@ class Measurer:
                 results.append(Skipped(question.rank, question.example.id, str(reason)))
                 continue
             choices.append(_Choice(question, answer, windows[answer.window], target, focus))
-        recipe = for_improbable_span(self.recipe) if wrong_span else self.recipe
-        found = (
-            self.engine.attribute([choice.target for choice in choices], recipe) if choices else []
-        )
+        recipe = self.recipe.for_improbable_span() if wrong_span else self.recipe
+        found = attribute(self.engine, [choice.target for choice in choices], recipe)
         return results + [self._describe(c, *each) for c, each in zip(choices, found, strict=True)]
 
     def _choose(

@@ -49,7 +49,8 @@ def fingerprints(model: Any, tokenizer: Any, *, with_head: bool = True) -> Finge
 
 
 def _weight_digest(weight: torch.Tensor) -> str:
-    return hashlib.sha256(weight.detach().to("cpu", torch.float32).contiguous().numpy()).hexdigest()
+    values = weight.detach().to("cpu", torch.float32).contiguous().numpy()
+    return hashlib.sha256(values.data).hexdigest()
 
 
 def _digest(value: Any) -> str:

@@ -1,16 +1,17 @@
-"""Choosing the device, the precision and the matrix kernel, and frozen linear layers on them."""
+"""Choosing the precision and the matrix kernel, and frozen linear layers that use them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
-
-from layerscope.errors import LayerscopeError, first_line
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # Rounding must buy a clear gain, or noise in the timing would decide a run's precision.
@@ -29,7 +30,7 @@ class Kernel:
     precision: str
     # oneDNN with weights laid out in advance, in place of torch's default.
     packed: bool = False
-    # bfloat16's rounding around a float32 product, so that its runs carry on on CPUs without it.
+    # Rounds as bfloat16 does but multiplies in float32, so that any CPU can resume a bfloat16 run.
     widened: bool = False
 
     @property
@@ -60,7 +61,7 @@ def _rounded(values: Tensor) -> Tensor:
 class FrozenLinear:
     """A linear layer that has no weight gradient, and so keeps no activations."""
 
-    def __init__(self, weight: Tensor, bias: Tensor, kernel: Kernel) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, kernel: Kernel) -> None:
         self.width = len(weight)
         self._kernel = kernel
         self._weight = (
@@ -90,22 +91,35 @@ class _FrozenProduct(torch.autograd.Function):
         return context.layer.backward(gradient.contiguous()), None
 
 
-def find_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+_chosen: ContextVar[Kernel | None] = ContextVar("kernel", default=None)
+_frozen_layers: WeakKeyDictionary[nn.Module, dict[Kernel, FrozenLinear]] = WeakKeyDictionary()
+
+
+class _LinearOnChosenKernel(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = _chosen.get()
+        if kernel is None or (kernel.precision == "fp32" and not kernel.packed):
+            return super().forward(x)
+        by_kernel = _frozen_layers.setdefault(self, {})
+        if kernel not in by_kernel:
+            by_kernel[kernel] = FrozenLinear(self.weight, self.bias, kernel)
+        return by_kernel[kernel](x)
+
+
+def on_chosen_kernel(module: nn.Module) -> None:
+    """Make the plain linear layers of a frozen module follow `multiplying_by`."""
+    for part in module.modules():
+        if type(part) is nn.Linear:
+            part.__class__ = _LinearOnChosenKernel
+
+
+@contextmanager
+def multiplying_by(kernel: Kernel) -> Iterator[None]:
+    token = _chosen.set(kernel)
     try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise LayerscopeError(f"--device {name}: use cpu, cuda, cuda:N or mps.") from error
-    if device.type not in ("cpu", "cuda", "mps"):
-        raise LayerscopeError(f"--device {name}: use cpu, cuda, cuda:N or mps.")
-    try:
-        torch.zeros(1, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise LayerscopeError(
-            f"--device {name} is not available: {first_line(error)[:120]}"
-        ) from None
-    return device
+        yield
+    finally:
+        _chosen.reset(token)
 
 
 @cache
@@ -156,16 +170,3 @@ def time_kernels(
         # Emulated bfloat16 can be ten times slower: once is enough to know.
         products = {k: p for k, p in products.items() if best[k] < 4 * min(best.values())}
     return best
-
-
-def worker_devices(name: str, workers: int | None) -> list[str]:
-    """A device for each local worker: GPUs take turns unless one was named."""
-    device = find_device(name)
-    if device.type == "cuda" and device.index is None:
-        gpus = torch.cuda.device_count()
-        return [f"cuda:{index % gpus}" for index in range(workers or gpus)]
-    return [str(device)] * (workers or 1)
-
-
-def share_threads(workers: int) -> None:
-    torch.set_num_threads(max(1, torch.get_num_threads() // workers))

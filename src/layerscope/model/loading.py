@@ -1,9 +1,9 @@
 """A transformers model and its tokenizer, from a name, a folder or the caller."""
 
+import copy
 import logging
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,10 +13,15 @@ from typing import Any
 import huggingface_hub.utils
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
+from transformers import (
+    MODEL_FOR_QUESTION_ANSWERING_MAPPING,
+    AutoConfig,
+    AutoModelForQuestionAnswering,
+    AutoTokenizer,
+)
 
 from layerscope.errors import LayerscopeError, first_line
-from layerscope.model.fast.architectures import architecture_of
+from layerscope.model.anatomy import head_parts, span_layer
 from layerscope.model.fingerprints import Fingerprints, fingerprints
 
 log = logging.getLogger(__name__)
@@ -39,7 +44,7 @@ def load_checkpoint(model: Any, tokenizer: Any = None, *, new_head: bool = False
         model = _load_model(name, new_head)
     elif isinstance(model, transformers.PreTrainedModel):
         name = model.name_or_path
-        _check_loaded(model)
+        _check_loaded(model, new_head)
     else:
         raise LayerscopeError(
             f"Give a name, a folder or a transformers model, not a {type(model).__name__}."
@@ -52,9 +57,15 @@ def load_checkpoint(model: Any, tokenizer: Any = None, *, new_head: bool = False
             tokenizer = AutoTokenizer.from_pretrained(source)
     name = name or type(model).__name__
     _check_tokenizer(name, tokenizer, model)
-    if not new_head and not model.qa_outputs.bias.any():
+    if not new_head and _has_zero_bias(model):
         log.warning("%s: the span head's bias is exactly zero. Was it ever trained?", name)
     return Checkpoint(name, model, tokenizer)
+
+
+def load_to_change(model: Any, tokenizer: Any = None) -> Checkpoint:
+    """A checkpoint that may be trained or cut. A caller's own model is copied first."""
+    own = copy.deepcopy(model).float() if isinstance(model, transformers.PreTrainedModel) else model
+    return load_checkpoint(own, tokenizer, new_head=True)
 
 
 def _load_model(name: str, new_head: bool) -> Any:
@@ -65,34 +76,63 @@ def _load_model(name: str, new_head: bool) -> Any:
         raise LayerscopeError(f"{name}: no such model folder.")
     with _loading(name):
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-        architecture_of(config)
+        _check_configuration(config)
         model, info = AutoModelForQuestionAnswering.from_pretrained(
             name, config=config, dtype=torch.float32, output_loading_info=True
         )
-    missing = sorted(info["missing_keys"])
-    if in_encoder := [key for key in missing if not key.startswith("qa_outputs")]:
+    # A pooler has no part in the answer.
+    missing = sorted(key for key in info["missing_keys"] if ".pooler." not in key)
+    head = tuple(f"{part}." for part in head_parts(model))
+    if in_encoder := [key for key in missing if not key.startswith(head)]:
         raise LayerscopeError(f"{name} lacks {len(in_encoder)} weights, such as {in_encoder[0]}.")
     if missing and not new_head:
         raise _untrained(name)
     return model
 
 
-def _check_loaded(model: Any) -> None:
-    architecture_of(model.config)
-    if not hasattr(model, "qa_outputs"):
+def _check_configuration(config: Any) -> None:
+    """What can be refused before any weights are fetched."""
+    reasons = {
+        "transformers has no span reader for it": (
+            type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING
+        ),
+        "it is an encoder-decoder, whose answer does not come through one stack of blocks": (
+            getattr(config, "is_encoder_decoder", False)
+        ),
+        "transformers 5 silently ignores its relative positions": (
+            getattr(config, "position_embedding_type", None)
+            in ("relative_key", "relative_key_query")
+        ),
+    }
+    for reason, applies in reasons.items():
+        if applies:
+            raise LayerscopeError(f"This {config.model_type} model is not supported: {reason}.")
+
+
+def _check_loaded(model: Any, new_head: bool) -> None:
+    _check_configuration(model.config)
+    if not any(
+        "QuestionAnswering" in each.__name__ for each in type(model).__mro__
+    ) and not hasattr(model, "qa_outputs"):
         raise LayerscopeError(
             f"{type(model).__name__} has no span head. Load it with AutoModelForQuestionAnswering."
         )
     saved_as = model.config.architectures or ["QuestionAnswering"]
-    # transformers starts a head that the checkpoint lacks with a zero bias.
-    if not any("QuestionAnswering" in c for c in saved_as) and not model.qa_outputs.bias.any():
+    was_a_reader = any("QuestionAnswering" in name for name in saved_as)
+    if not new_head and not was_a_reader and _has_zero_bias(model):
         raise _untrained(model.name_or_path)
+
+
+def _has_zero_bias(model: Any) -> bool:
+    """transformers starts a head that the checkpoint lacks with a zero bias."""
+    bias = getattr(span_layer(model), "bias", None)
+    return bias is not None and not bias.any()
 
 
 def _untrained(name: str) -> LayerscopeError:
     return LayerscopeError(
         f"{name} has no trained span head, so its answers would be noise. "
-        "Choose a question-answering checkpoint, or fine-tune this one first."
+        "Choose a question-answering checkpoint, or fine-tune this one with `layerscope train`."
     )
 
 
@@ -102,7 +142,7 @@ def _check_tokenizer(name: str, tokenizer: Any, model: Any) -> None:
     # Without vocabulary files transformers builds a tokenizer of special tokens alone.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise LayerscopeError(f"{name}: the tokenizer's files are missing.")
-    if len(tokenizer) > model.config.vocab_size:
+    if len(tokenizer) > getattr(model.config, "vocab_size", len(tokenizer)):
         raise LayerscopeError(
             f"{name}: the tokenizer has {len(tokenizer):,} tokens, "
             f"and the model only {model.config.vocab_size:,}."
@@ -140,21 +180,6 @@ def _loading(name: str) -> Iterator[None]:
         raise LayerscopeError(
             f"Could not load the model {name!r}: {first_line(error).rstrip('.')}.{hint}"
         ) from error
-
-
-def pack_checkpoint(checkpoint: Checkpoint) -> dict[str, bytes]:
-    """The files of a model's folder, for workers that share no disk with us."""
-    with tempfile.TemporaryDirectory() as folder:
-        save_checkpoint(checkpoint, Path(folder))
-        return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
-
-
-def unpack_checkpoint(files: dict[str, bytes]) -> Checkpoint:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        for name, content in files.items():
-            Path(folder, name).write_bytes(content)
-        # The sender has checked the head.
-        return load_checkpoint(folder, new_head=True)
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:

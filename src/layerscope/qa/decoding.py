@@ -26,7 +26,7 @@ def decode(
     if score == -np.inf:
         raise RecordError("the window holds only blanks")
     start, end = characters(windows[best], first, last)
-    nulls = [float(each[0].sum()) for each in logits]
+    nulls = [float(each[w.classifier].sum()) for w, each in zip(windows, logits, strict=True)]
     null = min(nulls) if answering.null_score == "min" else max(nulls)
     probabilities = _softmax(logits[best])
     return Answer(

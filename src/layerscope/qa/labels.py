@@ -7,8 +7,6 @@ from layerscope.errors import LayerscopeError
 from layerscope.qa.windows import Windower, covering_tokens
 from layerscope.records import Example, Window
 
-CLASSIFIER_TOKEN = 0
-
 
 class Labelled(NamedTuple):
     window: Window
@@ -23,7 +21,7 @@ def labelled_windows(examples: Iterable[Example], windower: Windower) -> list[La
         for window in windower.windows(example):
             spans = example.gold_spans
             tokens = covering_tokens(window, spans[0], example.context) if spans else None
-            labelled.append(Labelled(window, *(tokens or (CLASSIFIER_TOKEN, CLASSIFIER_TOKEN))))
+            labelled.append(Labelled(window, *(tokens or [window.classifier] * 2)))
     return labelled
 
 

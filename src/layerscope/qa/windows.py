@@ -4,6 +4,7 @@ The slices are cut here rather than by the tokenizer's overflow, which drops win
 releases and aborts the process when the overlap exceeds the room.
 """
 
+import copy
 import unicodedata
 from functools import lru_cache
 from typing import Any
@@ -17,8 +18,36 @@ from layerscope.settings import OVERLAP, WINDOW, Answering
 
 
 class Windower:
-    def __init__(self, tokenizer: Any, answering: Answering, limit: int) -> None:
+    def __init__(
+        self, tokenizer: Any, answering: Answering, limit: int, has_segments: bool = True
+    ) -> None:
         """`tokenizer` is a transformers tokenizer; `limit` is the model's longest input."""
+        self._limit = limit
+        self._take_sizes(answering)
+        self.unknown_id: int | None = tokenizer.unk_token_id
+        mask, pad = tokenizer.mask_token_id, tokenizer.pad_token_id
+        self.filler_ids = {"mask": mask, "pad": pad, "unknown": self.unknown_id}
+        self._classifier_id = tokenizer.cls_token_id
+        control_ids = {tokenizer.cls_token_id, tokenizer.sep_token_id, mask, pad}
+        self._control_ids = [id for id in control_ids if id is not None]
+        # It is copied so that the caller's tokenizer keeps its settings.
+        self._tokenizer = _copied(tokenizer.backend_tokenizer)
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        # A "[SEP]" in the user's text is text.
+        self._tokenizer.encode_special_tokens = True
+        self._template = _pair_template(self._tokenizer)
+        self._has_segments = has_segments
+        self._encode = lru_cache(maxsize=16)(self._encode_afresh)
+
+    def resized(self, answering: Answering) -> "Windower":
+        """Another that shares this one's copy of the tokenizer."""
+        other = copy.copy(self)
+        other._take_sizes(answering)
+        return other
+
+    def _take_sizes(self, answering: Answering) -> None:
+        limit = self._limit
         self.length = answering.window or min(WINDOW, limit)
         self.overlap = answering.overlap
         if self.overlap is None:
@@ -27,19 +56,6 @@ class Windower:
             raise LayerscopeError(f"--window {self.length} exceeds the model's {limit} tokens.")
         if self.overlap >= self.length:
             raise LayerscopeError(f"--overlap {self.overlap} must be below --window {self.length}.")
-        self.unknown_id: int | None = tokenizer.unk_token_id
-        self.filler_ids = {"mask": tokenizer.mask_token_id, "pad": tokenizer.pad_token_id}
-        control_ids = {tokenizer.cls_token_id, tokenizer.sep_token_id, *self.filler_ids.values()}
-        self._control_ids = [id for id in control_ids if id is not None]
-        # A copy, so that the caller's tokenizer keeps its settings.
-        self._tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        # A "[SEP]" in the user's text is text.
-        self._tokenizer.encode_special_tokens = True
-        self._template = _pair_template(self._tokenizer)
-        self._typed = "token_type_ids" in tokenizer.model_input_names
-        self._encode = lru_cache(maxsize=16)(self._encode_afresh)
 
     def windows(self, example: Example) -> list[Window]:
         question, passage = self._encode(example.question), self._encode(example.context)
@@ -80,15 +96,29 @@ class Windower:
             for sequence, id, _ in self._template
         ]
         lengths = [len(part) for part in parts]
-        types = np.repeat([kind * self._typed for _, _, kind in self._template], lengths)
+        types = np.repeat([kind * self._has_segments for _, _, kind in self._template], lengths)
         places = {
             sequence: range(sum(lengths[:i]), sum(lengths[: i + 1]))
             for i, (sequence, _, _) in enumerate(self._template)
         }
         rows = np.concatenate(parts)
+        # XLNet puts its classifier token last. Without one, the first token stands for no answer.
+        classifier = len(rows) - 1 if rows[0, 0] != self._classifier_id == rows[-1, 0] else 0
+        ids, offsets = rows[:, 0], rows[:, 1:]
         return Window(
-            index, count, rows[:, 0], types.astype(np.int8), rows[:, 1:], places[0], places[1]
+            index, count, ids, types.astype(np.int8), offsets, places[0], places[1], classifier
         )
+
+
+def _copied(tokenizer: Tokenizer) -> Tokenizer:
+    """RoFormer splits words by Python code, which cannot be copied, so that part is shared."""
+    splitter, tokenizer.pre_tokenizer = tokenizer.pre_tokenizer, None
+    try:
+        copied = Tokenizer.from_str(tokenizer.to_str())
+    finally:
+        tokenizer.pre_tokenizer = splitter
+    copied.pre_tokenizer = splitter
+    return copied
 
 
 def _pair_template(tokenizer: Tokenizer) -> list[tuple[int | None, int, int]]:
@@ -98,8 +128,8 @@ def _pair_template(tokenizer: Tokenizer) -> list[tuple[int | None, int, int]]:
     for part in zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True):
         if part[0] is None or not parts or parts[-1][0] != part[0]:
             parts.append(part)
-    if [part[0] for part in parts if part[0] is not None] != [0, 1] or parts[0][0] is not None:
-        raise LayerscopeError("The tokenizer does not put a classifier token before a text pair.")
+    if [part[0] for part in parts if part[0] is not None] != [0, 1]:
+        raise LayerscopeError("The tokenizer cannot encode a question and a passage as a pair.")
     return parts
 
 

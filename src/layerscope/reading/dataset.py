@@ -19,7 +19,7 @@ from layerscope.reading.layouts import flatten
 from layerscope.reading.rows import ReadRow, read_row, row_id
 from layerscope.records import Example
 from layerscope.settings import Reading
-from layerscope.text.english import looks_english
+from layerscope.text.language import looks_english
 
 log = logging.getLogger(__name__)
 

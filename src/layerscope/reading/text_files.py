@@ -3,10 +3,13 @@
 import gzip
 import json
 import logging
+import math
 import re
 import zlib
 from pathlib import Path
 from typing import IO, cast
+
+from charset_normalizer import from_bytes
 
 from layerscope.errors import LayerscopeError, first_line
 from layerscope.reading import limits
@@ -15,8 +18,9 @@ log = logging.getLogger(__name__)
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 2**22
-# A UTF-8 sequence means damaged UTF-8; a run of high bytes means another script.
-_NOT_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\xbf]{2}|[\x80-\xff]{4}")
+# How garbled, from 0 to 1, Windows-1252 may look. Short Western files look rather garbled.
+_MOST_GARBLED = 0.9
+_ACCENTED_WORD = re.compile(r"\w{0,12}[^\0-\x7f]\S{0,12}")
 
 
 def too_large(path: Path) -> LayerscopeError:
@@ -51,19 +55,31 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
-    """Unicode in any form, else Windows-1252 unless the bytes speak against it."""
-    tried = encoding or json.detect_encoding(data)
-    try:
-        return data.decode(tried).removeprefix("\ufeff")
-    except LookupError:
-        raise LayerscopeError(f"--encoding {encoding!r} is not a known text encoding.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-    if encoding is None and tried == "utf-8" and not _NOT_WESTERN.search(data):
-        text = data.decode("cp1252", errors="replace")
-        if "\ufffd" not in text:
-            log.warning("%s is not UTF-8: read as Windows-1252. --encoding sets another.", path)
-            return text
-    raise LayerscopeError(
-        f"{path}, line {line}: not valid {tried}. Save the file as UTF-8, or give --encoding."
-    )
+    """The named encoding, else Unicode in any form or Windows-1252.
+
+    Other encodings are not guessed: given the choice, the library misreads short Western files.
+    """
+    if encoding:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff")
+        except LookupError:
+            raise LayerscopeError(
+                f"--encoding {encoding!r} is not a known text encoding."
+            ) from None
+        except UnicodeError as error:
+            raise LayerscopeError(f"{path}: not valid {encoding} ({error}).") from None
+    forms = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
+    readings = from_bytes(data, cp_isolation=forms, threshold=math.inf, preemptive_behaviour=False)
+    # Valid Unicode wins, since the library's own favourite for "¢" in UTF-8 is "Â¢".
+    found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if found is None or (found.encoding == "cp1252" and found.chaos > _MOST_GARBLED):
+        raise LayerscopeError(
+            f"{path}: neither Unicode nor Windows-1252. Save the file as UTF-8, or give --encoding."
+        )
+    if found.encoding == "cp1252" and (word := _ACCENTED_WORD.search(str(found))):
+        log.warning(
+            "%s is not UTF-8, and was read as Windows-1252. If %r is garbled, give --encoding.",
+            path,
+            word[0],
+        )
+    return str(found).removeprefix("\ufeff")

@@ -1,79 +1,43 @@
-"""The kinds of figure, drawn with matplotlib."""
+"""Drawing each kind of chart with matplotlib, for the page and for the figures alike."""
 
-import io
 import math
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from functools import singledispatch
 from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib import font_manager
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from layerscope.records import TOKEN_CATEGORIES
-from layerscope.report.curves import CATEGORY_COLOURS, PALETTE, Chart
-from layerscope.report.explorer import Entry, entry_importance
-from layerscope.report.wording import one_line
+from layerscope.results.charts import CATEGORY_COLOURS, PALETTE, Chart, Curves, Effects, Heatmaps
+from layerscope.results.examples import Projections, TopWords
+from layerscope.results.wording import one_line
 
-_FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei")
 _LINE_STYLES = {"measured": "-", "chance": ":", "published": "--"}
 _MARKERS = "os^Dv<>P"
 _MOST_LAYERS_WITH_VALUES = 13
+# In inches. Curves have fixed margins, since fitting them would double the time of every page.
+_WIDTH, _HEIGHT, _LEFT, _TOP, _AXIS, _LEGEND_ROW = 5.2, 2.5, 0.7, 0.3, 0.5, 0.2
+_LEGEND_CHARACTERS = 66
 
 
-@contextmanager
-def figure_style() -> Iterator[None]:
-    installed = {font.name for font in font_manager.fontManager.ttflist}
-    style: Any = {
-        # Users' text must never be read as mathematics or TeX.
-        "text.parse_math": False,
-        "text.usetex": False,
-        "font.family": ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)],
-        "font.size": 9,
-        "axes.titlesize": 10,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-    }
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        warnings.filterwarnings("ignore", "Matplotlib currently does not support")
-        yield
-
-
-def render(figure: Figure) -> dict[str, bytes]:
-    """The figure's files, by ending."""
-    FigureCanvasAgg(figure)
-    # Laid out once, not once for each format.
-    figure.tight_layout()
-    figure.set_layout_engine(None)
-    files = {}
-    options: Any
-    for ending, options in {
-        "png": {"dpi": 150},
-        "pdf": {"metadata": {"CreationDate": None}},
-    }.items():
-        output = io.BytesIO()
-        figure.savefig(output, format=ending, **options)
-        files[ending] = output.getvalue()
-    return files
+@singledispatch
+def draw(chart: Chart) -> Figure:
+    raise TypeError(f"There is no drawing for {type(chart).__name__}.")
 
 
 def _grid(panels: int, columns: int, width: float, height: float) -> tuple[Figure, list[Any]]:
     columns = min(columns, panels)
     rows = math.ceil(panels / columns)
-    figure = Figure(figsize=(width * columns, height * rows))
+    figure = Figure(figsize=(width * columns, height * rows), layout="tight")
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(panels)]
 
 
-def heatmaps(maps: dict[str, Any], title: str, *, values: bool = True, columns: int = 3) -> Figure:
-    """Layer-by-layer maps on one colour scale."""
-    arrays = {name: np.array(matrix, float) for name, matrix in maps.items()}
+@draw.register
+def _heatmaps(chart: Heatmaps) -> Figure:
+    arrays, values = {name: each.mean for name, each in chart.maps.items()}, chart.show_values
     top = max(np.nanmax(array) for array in arrays.values()) or 1
-    figure, panels = _grid(len(maps), columns, *((5.2, 4.6) if values else (3.7, 3.2)))
+    figure, panels = _grid(len(arrays), 3, *((5.2, 4.6) if values else (3.7, 3.2)))
     for axes, (name, array) in zip(panels, arrays.items(), strict=True):
         image = axes.imshow(array, cmap="cividis", vmin=0, vmax=top, interpolation="none")
         ticks = range(0, len(array), math.ceil(len(array) / (13 if values else 7)))
@@ -97,46 +61,61 @@ def heatmaps(maps: dict[str, Any], title: str, *, values: bool = True, columns: 
                         size=7,
                         in_layout=False,
                     )
-    figure.suptitle(title)
+    figure.suptitle(chart.title)
     return figure
 
 
-def curves(chart: Chart) -> Figure:
-    figure, [axes] = _grid(1, 1, 7, 3.8)
-    ours = [series for series in chart.series if series.style != "published"]
-    colours = list(dict.fromkeys(series.colour for series in ours))
-    for series in ours:
-        style: dict[str, Any] = {"color": series.colour, "linestyle": _LINE_STYLES[series.style]}
+@draw.register
+def _curves(chart: Curves) -> Figure:
+    """Each line and band gets the id "series.PART.INDEX", by which the page finds it."""
+    names = [" " + one_line(each.name, 32) for each in chart.series if each.style == "measured"]
+    styles = dict.fromkeys(each.style for each in chart.series if each.style != "measured")
+    columns = max(1, _LEGEND_CHARACTERS // (max(map(len, [*names, *styles])) + 6))
+    below = _AXIS + _LEGEND_ROW * math.ceil((len(names) + len(styles)) / columns) + 0.1
+    height = _TOP + _HEIGHT + below
+    figure = Figure(figsize=(_WIDTH, height))
+    axes: Any = figure.add_axes(
+        (_LEFT / _WIDTH, below / height, 0.98 - _LEFT / _WIDTH, _HEIGHT / height)
+    )
+    labels = iter(names)
+    for index, series in enumerate(chart.series):
+        colour = PALETTE[series.colour % len(PALETTE)]
+        look: dict[str, Any] = {"color": colour, "linestyle": _LINE_STYLES[series.style]}
         if series.style == "measured":
-            marker = _MARKERS[colours.index(series.colour)]
-            style |= {"marker": marker, "markersize": 4, "label": " " + one_line(series.name, 32)}
-        axes.plot(series.x, np.array(series.mean, float), **style)
-        if series.low:
-            bounds = np.array([series.low, series.high], float)
-            axes.fill_between(series.x, *bounds, color=series.colour, alpha=0.14, linewidth=0)
-    if any(series.style == "chance" for series in ours):
-        axes.plot([], [], ":", color="grey", label=" chance")
-    axes.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
-    if all(isinstance(x, int) for x in ours[0].x):
+            marker = _MARKERS[series.colour % len(_MARKERS)]
+            look |= {"marker": marker, "markersize": 4, "label": next(labels)}
+            band = {"color": colour, "alpha": 0.14, "linewidth": 0, "gid": f"series.band.{index}"}
+            axes.fill_between(series.x, series.y.low, series.y.high, **band)
+        axes.plot(series.x, series.y.mean, gid=f"series.line.{index}", **look)
+    for style in styles:
+        axes.plot([], [], _LINE_STYLES[style], color="grey", label=f" {style}")
+    axes.set_title(chart.title, y=1)
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    if all(isinstance(x, int) for x in chart.series[0].x):
         axes.xaxis.get_major_locator().set_params(integer=True)
     if chart.from_zero:
         axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
     axes.grid(axis="y", alpha=0.3)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend = figure.legend(loc="lower center", ncols=columns, borderaxespad=0, columnspacing=1)
+    for handle, text in zip(legend.get_lines(), legend.get_texts(), strict=True):
+        if text.get_text() == " published" and handle.get_linestyle() == "--":
+            handle.set_gid("published.line")
+            text.set_gid("published.text")
     return figure
 
 
-def top_words(entry: Entry) -> Figure:
+@draw.register
+def _top_words(chart: TopWords) -> Figure:
     """Each layer's top words, shaded by their importance."""
-    words, importance = entry["passage"][1::2], entry_importance(entry)
-    shades = np.full((len(entry["top"]), max(1, *map(len, entry["top"]))), np.nan)
+    example = chart.example
+    shades = np.full((len(example.top), max(1, *map(len, example.top))), np.nan)
     figure, [axes] = _grid(1, 1, 1.8 + 1.3 * shades.shape[1], 1.3 + 0.32 * len(shades))
-    for layer, top in enumerate(entry["top"]):
-        shades[layer, : len(top)] = 100 * importance[layer, top]
-        for place, word in enumerate(top):
-            weight = "bold" if entry["marks"][word] == "a" else "normal"
+    for layer, top in enumerate(example.top):
+        shades[layer, : len(top)] = 100 * example.passage_importance[layer, top]
+        for place, word in enumerate(example.passage[index] for index in top):
+            weight = "bold" if word.kind == "answer" else "normal"
             axes.text(
-                place, layer, one_line(words[word], 15), ha="center", va="center", weight=weight
+                place, layer, one_line(word.text, 15), ha="center", va="center", weight=weight
             )
     pale = matplotlib.colors.LinearSegmentedColormap.from_list("", ["#ffffff", PALETTE[4]])
     image = axes.imshow(shades, cmap=pale, vmin=0, aspect="auto", interpolation="none")
@@ -147,15 +126,15 @@ def top_words(entry: Entry) -> Figure:
         xticks=[],
         xlabel="top words; the answer's in bold",
     )
-    axes.set_title(
-        f"{one_line(''.join(entry['question']), 80)}\n{one_line(entry['explained'], 80)}"
-    )
+    axes.set_title(chart.title)
     return figure
 
 
-def projections(projection: Entry, method: str, title: str) -> Figure:
-    layers = np.array(projection["points"][method])
-    categories, numerical = np.array(projection["categories"]), np.array(projection["numerical"])
+@draw.register
+def _projections(chart: Projections) -> Figure:
+    projection = chart.projection
+    layers = projection.points[chart.method]
+    categories, numerical = projection.categories, projection.numerical
     figure, panels = _grid(len(layers) + 1, 4 if len(layers) < 9 else 5, 2.6, 2.7)
     key = panels.pop()
     for layer, (axes, points) in enumerate(zip(panels, layers, strict=True)):
@@ -171,7 +150,7 @@ def projections(projection: Entry, method: str, title: str) -> Figure:
             linewidths=0.6,
         )
         for token in np.flatnonzero(categories == TOKEN_CATEGORIES.index("answer"))[:3]:
-            name = one_line(projection["tokens"][token], 14)
+            name = one_line(projection.tokens[token], 14)
             axes.annotate(
                 name, points[token], (4, 3), textcoords="offset points", size=7, in_layout=False
             )
@@ -189,25 +168,26 @@ def projections(projection: Entry, method: str, title: str) -> Figure:
     key.scatter([], [], marker="s", facecolors="none", edgecolors="black", label="numerical")
     key.legend(loc="center")
     key.axis("off")
-    figure.suptitle(one_line(title, 110))
+    figure.suptitle(chart.title)
     return figure
 
 
-def effects(rows: Sequence[tuple[str, str, dict[str, Any]]], title: str) -> Figure:
-    """Estimates with their intervals, in a panel for each unit. A row is (unit, name, estimate)."""
+@draw.register
+def _effects(chart: Effects) -> Figure:
+    rows = chart.rows
     units = list(dict.fromkeys(unit for unit, _, _ in rows))
     heights = [1 + sum(row[0] == unit for row in rows) for unit in units]
-    figure = Figure(figsize=(9.5, 0.6 + 0.25 * sum(heights) + 0.45 * len(units)))
+    figure = Figure(figsize=(9.5, 0.6 + 0.25 * sum(heights) + 0.45 * len(units)), layout="tight")
     panels = figure.subplots(len(units), height_ratios=heights, squeeze=False)[:, 0]
     for axes, unit in zip(panels, units, strict=True):
         names, estimates = zip(*(row[1:] for row in rows if row[0] == unit), strict=True)
         mean, low, high = np.array(
-            [[e[k] for e in estimates] for k in ("mean", "low", "high")], float
-        )
+            [(each.mean, each.low, each.high) for each in estimates], float
+        ).T
         axes.hlines(range(len(names)), low, high, color=PALETTE[0])
         axes.plot(mean, range(len(names)), "o", color=PALETTE[0], markersize=4)
         axes.axvline(0, color="grey", linewidth=0.8)
         axes.set_yticks(range(len(names)), [one_line(name, 90) for name in names])
         axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=unit)
-    figure.suptitle(title)
+    figure.suptitle(chart.title)
     return figure

@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from layerscope.errors import LayerscopeError
-from layerscope.report.table_formats import Table, to_csv, to_latex
+from layerscope.report.table_formats import to_csv, to_latex
+from layerscope.results.charts import Chart
+from layerscope.results.tables import Table
 from layerscope.store.files import read_json, write_file
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def write_tables(folder: Path, tables: Iterable[Table]) -> list[str]:
@@ -22,16 +20,15 @@ def write_tables(folder: Path, tables: Iterable[Table]) -> list[str]:
     return written
 
 
-def write_figures(folder: Path, figures: Iterable[tuple[str, "Figure"]]) -> list[str]:
-    """`figures` must be lazy, so that they are drawn under our style."""
-    from layerscope.report.drawing import figure_style, render
+def write_figures(folder: Path, charts: Iterable[Chart]) -> list[str]:
+    # It is imported here so that opening a run does not wait for matplotlib.
+    from layerscope.report.figure_files import figure_files
 
     written = []
-    with figure_style():
-        for name, figure in figures:
-            for ending, content in render(figure).items():
-                written.append(f"figures/{name}.{ending}")
-                write_file(folder / written[-1], content, durable=False)
+    for chart in charts:
+        for ending, content in figure_files(chart).items():
+            written.append(f"figures/{chart.name}.{ending}")
+            write_file(folder / written[-1], content, durable=False)
     return written
 
 

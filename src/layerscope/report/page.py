@@ -1,24 +1,28 @@
 """The self-contained HTML pages."""
 
+import base64
 import html
-from dataclasses import asdict
+import itertools
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from layerscope.analysis.projection import METHOD_NAMES
-from layerscope.analysis.summary import Summary
-from layerscope.report import wording
-from layerscope.report.charts import summary_charts
-from layerscope.report.checks import STATISTICS, pass_rule
-from layerscope.report.curves import CATEGORY_COLOURS
-from layerscope.report.explorer import Entry
-from layerscope.report.findings import cautions, caveat, findings, verdicts
-from layerscope.report.pruning import pruning_caveat
-from layerscope.report.published import published_for
-from layerscope.report.table_formats import Table, at
+from layerscope.analysis.published import Published
+from layerscope.analysis.sections.coverage import Coverage
+from layerscope.report.contents import Report
+from layerscope.results import wording
+from layerscope.results.blocks import Block
+from layerscope.results.charts import CATEGORY_COLOURS, Chart, Heatmaps
+from layerscope.results.estimate import Estimate
+from layerscope.results.examples import ExampleView
 from layerscope.store.files import jsonable
+
+# Importances are sent as 16-bit shares of this.
+_WHOLE = 65535
 
 
 @cache
@@ -31,13 +35,9 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    environment.globals.update(
-        wording=wording,
-        pruning_caveat=pruning_caveat,
-        pass_rule=pass_rule,
-        check_statistics=STATISTICS,
-        at=at,
-    )
+    environment.globals.update(wording=wording, grouped=_grouped, inline_svg=_inline_svg)
+    environment.filters.update(kind=lambda value: type(value).__name__, plain=_plain)
+    environment.tests.update(estimate=lambda value: isinstance(value, Estimate))
     return environment
 
 
@@ -45,36 +45,19 @@ def render_page(template: str, **values: Any) -> str:
     return _templates().get_template(f"{template}.html").render(values)
 
 
-def _explorer_data(entries: list[Entry]) -> dict[str, Any]:
-    return {"examples": entries, "categories": CATEGORY_COLOURS, "methods": METHOD_NAMES}
-
-
-def report_page(summary: Summary, tables: list[Table], entries: list[Entry]) -> str:
-    published = published_for(summary)
-    charts = {chart.name: asdict(chart) for chart in summary_charts(summary)}
-    shown = {
-        "divergence": summary["divergence"],
-        "byType": summary.get("divergence_by_question_type"),
-        "topK": summary["analysis"]["top_k"],
-        "averaged": summary["counts"]["averaged"],
-        "charts": charts,
-        "published": published,
-    }
+def report_page(report: Report, examples: list[ExampleView], published: Published | None) -> str:
     return render_page(
         "report",
-        summary=summary,
-        findings=verdicts(summary) + findings(summary),
-        cautions=cautions(summary),
-        caveats={claim["claim"]: caveat(claim, summary) for claim in summary["claims"]},
-        tables={table.name: table for table in tables},
-        charts=charts,
+        report=report,
+        coverage=report[Coverage],
+        parts=[section for section in report.sections if section.title],
         published=published,
-        data=jsonable(shown, 5) | _explorer_data(entries),
+        explorer=_for_viewer(examples),
     )
 
 
-def explanation_page(entry: Entry, model: str) -> str:
-    return render_page("explanation", model=model, data=_explorer_data([entry]))
+def explanation_page(example: ExampleView, model: str, method: str) -> str:
+    return render_page("explanation", model=model, method=method, viewer=_for_viewer([example]))
 
 
 def notebook_frame(page: str) -> str:
@@ -83,3 +66,45 @@ def notebook_frame(page: str) -> str:
         f'<iframe sandbox="allow-scripts" title="layerscope" srcdoc="{html.escape(page)}" '
         'style="width:100%;height:760px;border:1px solid #ddd;background:#fff"></iframe>'
     )
+
+
+def _plain(value: Any) -> Any:
+    return jsonable(value, 6)
+
+
+def _grouped(blocks: Iterable[Block]) -> list[tuple[bool, list[Block]]]:
+    """Runs of blocks, and whether each is a run of pictures, which stand side by side."""
+
+    def is_picture(block: Block) -> bool:
+        return isinstance(block, Chart) and not isinstance(block, Heatmaps)
+
+    shown = (block for block in blocks if not isinstance(block, Chart) or block.has_data)
+    return [(pictures, list(run)) for pictures, run in itertools.groupby(shown, is_picture)]
+
+
+def _inline_svg(chart: Chart) -> str:
+    # It is imported here so that opening a run does not wait for matplotlib.
+    from layerscope.report.figure_files import inline_svg
+
+    return inline_svg(chart)
+
+
+def _for_viewer(examples: list[ExampleView]) -> dict[str, Any]:
+    return {
+        "examples": [_payload(example) for example in examples],
+        "categories": list(CATEGORY_COLOURS.items()),
+        "methods": METHOD_NAMES,
+    }
+
+
+def _payload(example: ExampleView) -> dict[str, Any]:
+    """An example in few bytes. Only `assets/example.js` reads this."""
+    shares = np.round(example.importance * _WHOLE).astype("<u2")
+    packed = {
+        # The text is cut here because JavaScript counts UTF-16 units, not characters.
+        "question": [piece for word in example.question for piece in word[:2]],
+        "passage": [piece for word in example.passage for piece in word[:2]],
+        "kinds": "".join(word.kind[0] for word in example.passage),
+        "importance": base64.b64encode(shares.tobytes()).decode(),
+    }
+    return jsonable({k: v for k, v in vars(example).items() if k not in packed}, 4) | packed

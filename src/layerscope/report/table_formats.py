@@ -1,18 +1,20 @@
-"""A table, and its forms as CSV, LaTeX and a data frame. Text stays text in each."""
+"""A table as CSV, LaTeX and a data frame. Text stays text in each."""
 
 import csv
 import io
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from layerscope.report.wording import number, one_line, printable, with_interval
+from layerscope.results.estimate import Estimate
+from layerscope.results.tables import Cell, Table
+from layerscope.results.wording import one_line, printable
+from layerscope.store.files import jsonable
 
 if TYPE_CHECKING:
     import pandas
 
-# Text, a number, None, or an estimate with "mean", "low" and "high".
-Cell = Any
+# Stored numbers are rounded to so many decimals.
+DIGITS = 10
 
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _LATEX = str.maketrans(
@@ -32,33 +34,11 @@ _LATEX = str.maketrans(
 _ROWS_ON_A_PAGE = 45
 
 
-@dataclass(frozen=True)
-class Table:
-    name: str
-    title: str
-    columns: list[str]
-    rows: list[list[Cell]]
-    digits: int = 1
-
-    def text(self, cell: Cell) -> str:
-        if isinstance(cell, dict):
-            return with_interval(cell, self.digits)
-        if isinstance(cell, float):
-            return number(cell, self.digits)
-        return "" if cell is None else str(cell)
-
-
-def at(estimate: dict[str, Any], *index: int) -> dict[str, Any]:
-    """One cell of an estimate that holds lists."""
-    cell = {bound: estimate[bound] for bound in ("mean", "low", "high")}
-    for position in index:
-        cell = {bound: values[position] for bound, values in cell.items()}
-    return cell
-
-
 def _flat(table: Table) -> tuple[list[str], list[list[Any]]]:
     """Each column of estimates as three columns of numbers."""
-    wide = [any(isinstance(row[i], dict) for row in table.rows) for i in range(len(table.columns))]
+    wide = [
+        any(isinstance(row[i], Estimate) for row in table.rows) for i in range(len(table.columns))
+    ]
     header = [
         name + suffix
         for name, is_wide in zip(table.columns, wide, strict=True)
@@ -66,12 +46,12 @@ def _flat(table: Table) -> tuple[list[str], list[list[Any]]]:
     ]
 
     def parts(cell: Cell, is_wide: bool) -> list[Any]:
-        if isinstance(cell, dict):
-            return [cell["mean"], cell["low"], cell["high"]]
+        if isinstance(cell, Estimate):
+            return [cell.mean, cell.low, cell.high]
         return [cell, None, None] if is_wide else [cell]
 
     rows = [[p for pair in zip(row, wide, strict=True) for p in parts(*pair)] for row in table.rows]
-    return header, rows
+    return header, jsonable(rows, DIGITS)
 
 
 def to_frame(table: Table) -> "pandas.DataFrame":

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -58,13 +59,17 @@ def jsonable(value: Any, digits: int | None = None) -> Any:
     """Plain lists and numbers, with null for what is not finite."""
     if hasattr(value, "tolist"):
         value = value.tolist()
+    elif is_dataclass(value):
+        value = {spec.name: getattr(value, spec.name) for spec in fields(value)}
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
     if isinstance(value, float):
         if not math.isfinite(value):
             return None
         return value if digits is None else round(value, digits)
     if isinstance(value, dict):
         return {key: jsonable(item, digits) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, range)):
         return [jsonable(item, digits) for item in value]
     return value
 

@@ -9,9 +9,8 @@ import msgspec
 import numpy as np
 
 from layerscope.errors import DamagedFileError
-from layerscope.records import Array, Measurement, Prediction, Skipped
+from layerscope.records import Array, Checked, Measurement, Prediction, Skipped
 from layerscope.settings import CHECKS
-from layerscope.store.checks import Checked
 from layerscope.store.container import read_container, write_container
 from layerscope.store.pruning import KINDS, PRUNING_FOLDER, PruningResult, read_pruning
 from layerscope.store.shards import decode_shard, encode_shard

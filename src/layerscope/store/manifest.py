@@ -71,7 +71,7 @@ class Manifest:
         }
 
     def to_json(self) -> dict[str, Any]:
-        stored = {"format_version": self.format_version} | asdict(self)
+        stored: dict[str, Any] = {"format_version": self.format_version} | asdict(self)
         for part, names in _SINCE_FORMAT_2.items() if self.format_version == 1 else ():
             stored[part] = {key: value for key, value in stored[part].items() if key not in names}
         return stored

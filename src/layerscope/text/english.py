@@ -1,7 +1,6 @@
 """What we know of English: stop words, number words and question types."""
 
 import re
-from collections.abc import Iterable
 
 STOP_WORDS = frozenset(
     # Determiners and quantifiers
@@ -35,23 +34,6 @@ _DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
 QUESTION_TYPES = ("what", "who", "when", "where", "which", "why", "how", "how many/much", "other")
 _WH_WORD = re.compile(r"\b(how\s+(?:man|much)|(?:what|whom?|whose|when|where|which|why|how)\b)")
 _QUANTIFIER = re.compile(r"how\s+(?:man|much)")
-
-# Common in English and rare in its neighbours, unlike "a", "in" or "was".
-_TELLTALES = frozenset(
-    "the and of to that with from by which were are has have it he she they his this what who how "
-    "when where did does".split()
-)
-# About a fifth of the words of English prose are among them.
-_TELLTALE_SHARE = 0.05
-
-
-def looks_english(texts: Iterable[str], language: str = "auto") -> bool:
-    if language != "auto":
-        return language == "english"
-    words = [
-        word for text in texts for word in re.findall(r"[a-z]+|[^\W\da-z]", text[:2000].lower())
-    ]
-    return sum(word in _TELLTALES for word in words) >= _TELLTALE_SHARE * len(words)
 
 
 def is_digits(word: str) -> bool:

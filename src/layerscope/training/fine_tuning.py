@@ -15,6 +15,8 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArgu
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from layerscope.errors import LayerscopeError
+from layerscope.model.anatomy import takes_segment_ids
+from layerscope.model.fast.architectures import is_plain_encoder
 from layerscope.model.kernels import Kernel
 from layerscope.model.loading import Checkpoint, quiet_transformers, save_checkpoint
 from layerscope.qa.labels import Labelled
@@ -77,7 +79,8 @@ def fine_tune(
         logging_steps=math.ceil(steps / 50),
         logging_nan_inf_filter=False,
         ddp_backend="gloo" if on_cpu and process_count() > 1 else None,
-        ddp_find_unused_parameters=False,
+        # Some models hold weights that a span reader never uses, such as LUKE's for entities.
+        ddp_find_unused_parameters=not is_plain_encoder(checkpoint.model.config),
         dataloader_pin_memory=kernel.device.type == "cuda",
         remove_unused_columns=False,
         disable_tqdm=True,
@@ -91,7 +94,7 @@ def fine_tune(
         trainer = Trainer(
             checkpoint.model,
             arguments,
-            partial(collate, padding_id=checkpoint.tokenizer.pad_token_id or 0),
+            partial(collate, checkpoint=checkpoint),
             windows,
             callbacks=[_Keeper(checkpoint, folders, snapshot_steps, tracker, stack)],
         )
@@ -118,12 +121,13 @@ def fine_tune(
     ]
 
 
-def collate(batch: Sequence[Labelled], padding_id: int) -> dict[str, torch.Tensor]:
+def collate(batch: Sequence[Labelled], checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
     """Padded to the batch's longest window."""
 
     def padded(rows: list[Any], value: int = 0) -> torch.Tensor:
         return pad_sequence([torch.tensor(row).long() for row in rows], True, value)
 
+    padding_id = checkpoint.tokenizer.pad_token_id or 0
     inputs = {
         "input_ids": padded([each.window.token_ids for each in batch], padding_id),
         "attention_mask": padded([[1] * len(each.window.token_ids) for each in batch]),
@@ -131,7 +135,8 @@ def collate(batch: Sequence[Labelled], padding_id: int) -> dict[str, torch.Tenso
         "end_positions": torch.tensor([each.end for each in batch]),
     }
     types = padded([each.window.type_ids for each in batch])
-    return inputs | {"token_type_ids": types} if types.any() else inputs
+    typed = types.any() and takes_segment_ids(checkpoint.model)
+    return inputs | {"token_type_ids": types} if typed else inputs
 
 
 class _Order(torch.utils.data.Sampler[int]):

@@ -10,39 +10,48 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from layerscope.model.engine import Engine, Forward
-from layerscope.model.fast.architectures import keep_blocks
-from layerscope.model.fast.encoder import Encoder
+from layerscope.model.anatomy import keep_blocks, span_layer
+from layerscope.model.backbone import Backbone
+from layerscope.model.engine import Engine, Forward, running
 from layerscope.model.loading import Checkpoint
 from layerscope.qa.labels import Labelled
-from layerscope.records import Array
+from layerscope.records import Array, Window
 
 # Weight penalties on standardised states, strongest first. A fifth of the windows picks one.
 _PENALTIES = (1.0, 0.1, 0.01)
 _ITERATIONS = 30
 
 
-def skipping_each_block(encoder: Encoder) -> Forward:
+def skipping_each_block(backbone: Backbone) -> Forward:
     """Logits [row, token, variant, 2]: the whole model, then without block 1, 2 and so on."""
 
-    def forward(states: Tensor, bias: Tensor | None) -> Tensor:
-        *below, last = encoder.layers(states, bias)
-        skipped = [encoder.logits(each, bias, layer + 1) for layer, each in enumerate(below)]
-        return torch.stack([encoder.head(last), *skipped], dim=2)
+    def forward(windows: Sequence[Window]) -> Tensor:
+        layers, whole = backbone.layers(windows, backbone.embed(windows))
+        skipped = [backbone.resume(windows, {i + 1: each}) for i, each in enumerate(layers[:-1])]
+        return torch.stack([whole, *skipped], dim=2)
 
     return forward
 
 
-def cut_at_each_depth(encoder: Encoder, heads: Array) -> Forward:
+def cut_at_each_depth(backbone: Backbone, heads: Array) -> Forward:
     """Logits [row, token, variant, 2]: the whole model, then a head on layer 0, 1 and so on."""
-    weights = torch.tensor(heads, device=encoder.device)
+    weights = torch.tensor(heads, device=backbone.device)
 
-    def forward(states: Tensor, bias: Tensor | None) -> Tensor:
-        layers = list(encoder.layers(states, bias))
-        cut = [each @ weight.T for each, weight in zip(layers, weights, strict=True)]
-        return torch.stack([encoder.head(layers[-1]), *cut], dim=2)
+    def forward(windows: Sequence[Window]) -> Tensor:
+        inputs, whole = _head_inputs_by_layer(backbone, windows)
+        cut = [each @ weight.T for each, weight in zip(inputs, weights, strict=True)]
+        return torch.stack([whole, *cut], dim=2)
 
     return forward
+
+
+@running(gradients=False)
+def _head_inputs_by_layer(
+    backbone: Backbone, windows: Sequence[Window]
+) -> tuple[list[Tensor], Tensor]:
+    """What the span head would read of a model cut at each layer, and the whole model's logits."""
+    layers, logits = backbone.layers(windows, backbone.embed(windows))
+    return [backbone.head_inputs(windows, states) for states in layers], logits
 
 
 def refit_heads(
@@ -55,15 +64,16 @@ def refit_heads(
     """
     with ExitStack() as stack:
         files = [
-            stack.enter_context(tempfile.TemporaryFile()) for _ in range(engine.encoder.depth + 1)
+            stack.enter_context(tempfile.TemporaryFile()) for _ in range(engine.backbone.depth + 1)
         ]
         for each in windows:
-            for file, states in zip(files, engine.hidden_states(each.window), strict=True):
+            inputs = torch.cat(_head_inputs_by_layer(engine.backbone, [each.window])[0])
+            for file, states in zip(files, inputs.cpu().numpy(), strict=True):
                 file.write(states.clip(-6e4, 6e4).astype(np.float16).tobytes())
             advance(1)
         heads = []
         for file in files:
-            heads.append(fit_head(_read_states(file, engine.encoder.width), windows).numpy())
+            heads.append(fit_head(_read_states(file, inputs.shape[-1]), windows).numpy())
             advance(1)
     return np.stack(heads)
 
@@ -73,6 +83,7 @@ def _read_states(file: IO[bytes], width: int) -> Tensor:
     return torch.tensor(np.frombuffer(file.read(), np.float16).reshape(-1, width)).float()
 
 
+@running(gradients=True)
 def fit_head(states: Tensor, windows: Sequence[Labelled]) -> Tensor:
     """Minimise the usual span loss, which is convex in the head. `states` is [all tokens, unit]."""
     spread = states.std(dim=0).clamp(min=1e-6)
@@ -110,4 +121,6 @@ def fit_head(states: Tensor, windows: Sequence[Labelled]) -> Tensor:
 @torch.no_grad()
 def cut_and_replace_head(checkpoint: Checkpoint, blocks: int, head: Array) -> None:
     keep_blocks(checkpoint.model, blocks)
-    checkpoint.model.qa_outputs.weight.copy_(torch.tensor(head))
+    layer = span_layer(checkpoint.model)
+    assert layer is not None
+    layer.weight.copy_(torch.tensor(head))

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from layerscope.errors import LayerscopeError, first_line
-from layerscope.model.loading import Checkpoint, pack_checkpoint, unpack_checkpoint
+from layerscope.model.reader import PackedReader, Reader
 from layerscope.settings import Spreading
 from layerscope.workers.dispatch import Handle, capacity_of
-from layerscope.workers.tasks import Capacity, Failure, Task, Worker, WorkerSettings
+from layerscope.workers.tasks import Capacity, Failure, Job, Task, attempt
 
 
 @contextmanager
@@ -47,13 +47,13 @@ def staying_on_this_machine() -> Iterator[None]:
 
 @contextmanager
 def connect(
-    checkpoint: Checkpoint, settings: WorkerSettings, spreading: Spreading
-) -> Iterator[tuple[int, Callable[[int, WorkerSettings], Handle]]]:
+    reader: Reader, job: Job, spreading: Spreading
+) -> Iterator[tuple[int, Callable[[int, Job], Handle]]]:
     """How many workers to start, and how to start one. A caller's own Ray session is kept."""
     if importlib.util.find_spec("ray") is None:
         raise LayerscopeError("--ray needs Ray, an extra. Install it with: pip install ray")
     # Through the object store, so that workers need neither our disk nor the hub.
-    files = pack_checkpoint(checkpoint)
+    packed = reader.packed()
     local = spreading.ray == "local"
     with ExitStack() as stack:
         if local:
@@ -69,9 +69,9 @@ def connect(
                 raise LayerscopeError(f"No Ray cluster at {spreading.ray}: {cause}") from None
             stack.callback(ray.shutdown)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        count, resources = share_out(nodes, settings.execution.device, spreading.workers)
-        files = ray.put(files)
-        yield count, lambda _, settings: Actor(ray, files, settings, resources)
+        count, resources = share_out(nodes, job.execution.device, spreading.workers)
+        packed = ray.put(packed)
+        yield count, lambda _, job: Actor(ray, packed, job, resources)
 
 
 def share_out(
@@ -92,28 +92,26 @@ def share_out(
 
 
 class _Remote:
-    def start(self, files: dict[str, bytes], settings: WorkerSettings) -> Capacity:
-        self.worker = Worker(unpack_checkpoint(files), settings)
+    def start(self, packed: PackedReader, job: Job) -> Capacity:
+        self.worker = job.start(packed.unpack())
         return self.worker.capacity
 
     def run(self, task: Task) -> list[Any] | Failure:
-        return self.worker.run(task)
+        return attempt(self.worker, task)
 
 
 class Actor:
     """Ray's own restarts are off: the dispatcher counts the attempts."""
 
-    def __init__(
-        self, ray: Any, files: Any, settings: WorkerSettings, resources: dict[str, int]
-    ) -> None:
+    def __init__(self, ray: Any, packed: Any, job: Job, resources: dict[str, int]) -> None:
         self._ray = ray
-        self._files, self._settings, self._resources = files, settings, resources
+        self._packed, self._job, self._resources = packed, job, resources
         self._launch()
 
     def _launch(self) -> None:
         remote = self._ray.remote(max_restarts=0, scheduling_strategy="SPREAD", **self._resources)
         self._actor = remote(_Remote).remote()
-        self._ready = self._actor.start.remote(self._files, self._settings).future()
+        self._ready = self._actor.start.remote(self._packed, self._job).future()
 
     def submit(self, task: Task) -> Future[Any]:
         return self._actor.run.remote(task).future()
@@ -122,7 +120,7 @@ class Actor:
         return self._ready
 
     def restart(self) -> None:
-        self._settings = self._settings.with_execution(precision=capacity_of(self).precision)
+        self._job = self._job.with_execution(precision=capacity_of(self).precision)
         self.close()
         self._launch()
 

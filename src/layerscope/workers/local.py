@@ -9,46 +9,42 @@ from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from layerscope.model.kernels import share_threads, worker_devices
-from layerscope.model.loading import Checkpoint, pack_checkpoint, unpack_checkpoint
+from layerscope.model.devices import share_threads, worker_devices
+from layerscope.model.reader import PackedReader, Reader
 from layerscope.settings import Spreading
 from layerscope.workers.dispatch import Handle, capacity_of
-from layerscope.workers.tasks import Capacity, Task, Worker, WorkerSettings
+from layerscope.workers.tasks import Capacity, Job, Task, Worker, attempt
 
-# Starts worker number so-and-so.
-Launcher = Callable[[int, WorkerSettings], Handle]
+# Starts the worker that has a given number.
+Launcher = Callable[[int, Job], Handle]
 
 
 @contextmanager
-def start_workers(
-    checkpoint: Checkpoint, settings: WorkerSettings, spreading: Spreading
-) -> Iterator[Sequence[Handle]]:
+def start_workers(reader: Reader, job: Job, spreading: Spreading) -> Iterator[Sequence[Handle]]:
     with ExitStack() as stack:
         if spreading.ray:
             from layerscope.workers.cluster import connect
 
-            count, launch = stack.enter_context(connect(checkpoint, settings, spreading))
+            count, launch = stack.enter_context(connect(reader, job, spreading))
         else:
-            count, launch = _local_launcher(checkpoint, settings, spreading)
+            count, launch = _local_launcher(reader, job, spreading)
         handles = []
         for number in range(count):
-            handles.append(launch(number, settings))
+            handles.append(launch(number, job))
             stack.callback(handles[-1].close)
-            if settings.execution.precision == "auto":
+            if job.execution.precision == "auto":
                 # The first worker's choice holds for all, since precision defines results.
-                settings = settings.with_execution(precision=capacity_of(handles[0]).precision)
+                job = job.with_execution(precision=capacity_of(handles[0]).precision)
         yield handles
 
 
-def _local_launcher(
-    checkpoint: Checkpoint, settings: WorkerSettings, spreading: Spreading
-) -> tuple[int, Launcher]:
-    devices = worker_devices(settings.execution.device, spreading.workers)
+def _local_launcher(reader: Reader, job: Job, spreading: Spreading) -> tuple[int, Launcher]:
+    devices = worker_devices(job.execution.device, spreading.workers)
     if len(devices) == 1:
-        return 1, lambda _, settings: InProcess(Worker(checkpoint, settings))
-    files = pack_checkpoint(checkpoint)
-    return len(devices), lambda number, settings: Subprocess(
-        files, settings.with_execution(device=devices[number]), len(devices)
+        return 1, lambda _, job: InProcess(job.start(reader))
+    packed = reader.packed()
+    return len(devices), lambda number, job: Subprocess(
+        packed, job.with_execution(device=devices[number]), len(devices)
     )
 
 
@@ -66,25 +62,25 @@ class InProcess:
         return _finished(self.worker.capacity)
 
     def submit(self, task: Task) -> Future[Any]:
-        return _finished(self.worker.run(task))
+        return _finished(attempt(self.worker, task))
 
     def restart(self) -> None:
-        """It cannot die alone."""
+        """This worker cannot die unless the whole process does."""
 
     def close(self) -> None:
-        """It holds nothing that outlives it."""
+        """This worker holds nothing that needs closing."""
 
 
 class Subprocess:
-    def __init__(self, files: dict[str, bytes], settings: WorkerSettings, siblings: int) -> None:
-        self._files, self._settings, self._siblings = files, settings, siblings
+    def __init__(self, packed: PackedReader, job: Job, siblings: int) -> None:
+        self._packed, self._job, self._siblings = packed, job, siblings
         self._launch()
 
     def _launch(self) -> None:
         # A forked process can hang in torch's thread pools, and cannot use CUDA.
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self._pid = self._pool.submit(os.getpid)
-        self._ready = self._pool.submit(_start_child, self._files, self._settings, self._siblings)
+        self._ready = self._pool.submit(_start_child, self._packed, self._job, self._siblings)
 
     def ready(self) -> Future[Capacity]:
         return self._ready
@@ -98,7 +94,7 @@ class Subprocess:
             return future
 
     def restart(self) -> None:
-        self._settings = self._settings.with_execution(precision=capacity_of(self).precision)
+        self._job = self._job.with_execution(precision=capacity_of(self).precision)
         self.close()
         self._launch()
 
@@ -114,18 +110,18 @@ class Subprocess:
 _child_worker: Worker | None = None
 
 
-def _start_child(files: dict[str, bytes], settings: WorkerSettings, siblings: int) -> Capacity:
+def _start_child(packed: PackedReader, job: Job, siblings: int) -> Capacity:
     global _child_worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     share_threads(siblings)
-    _child_worker = Worker(unpack_checkpoint(files), settings)
+    _child_worker = job.start(packed.unpack())
     return _child_worker.capacity
 
 
 def _run_in_child(task: Task) -> Any:
     assert _child_worker is not None
-    return _child_worker.run(task)
+    return attempt(_child_worker, task)
 
 
 def _exit_with_parent() -> None:

@@ -1,34 +1,19 @@
-"""The units of a study's work, and the worker that does them wherever it lives."""
+"""What workers are handed, and what they hand back."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Protocol, Self
 
 from layerscope.errors import LayerscopeError, RecordError, first_line
-from layerscope.methods.measuring import Measurer, Question
-from layerscope.model.engine import Engine
-from layerscope.model.loading import Checkpoint
-from layerscope.settings import Answering, Execution, Recipe
-
-TaskKind = Literal["main", "control", "predictions", "states"]
-
-
-@dataclass(frozen=True)
-class WorkerSettings:
-    answering: Answering
-    recipe: Recipe
-    execution: Execution
-    english: bool
-    seed: int
-    batch_questions: int | None
-
-    def with_execution(self, **changes: Any) -> "WorkerSettings":
-        return replace(self, execution=replace(self.execution, **changes))
+from layerscope.model.reader import Reader
+from layerscope.settings import Execution
 
 
 @dataclass(frozen=True)
 class Task:
-    kind: TaskKind
-    questions: list[Question]
+    # Only the worker knows what a kind means, and what a question is.
+    kind: str
+    questions: list[Any]
     attempts: int = 0
 
 
@@ -45,30 +30,32 @@ class Capacity:
     questions_at_once: int
 
 
-class Worker:
-    def __init__(self, checkpoint: Checkpoint, settings: WorkerSettings) -> None:
-        self.engine = engine = Engine(checkpoint, settings.answering, settings.execution)
-        self.measurer = Measurer(engine, settings.recipe, settings.english, settings.seed)
-        at_once = settings.batch_questions or engine.questions_at_once()
-        self.capacity = Capacity(engine.precision, at_once)
+class Worker(Protocol):
+    capacity: Capacity
 
-    def run(self, task: Task) -> list[Any] | Failure:
-        try:
-            return self._results(task)
-        except RecordError as error:
-            return Failure(str(error))
-        except LayerscopeError as error:
-            return Failure(str(error), fatal=True)
-        # Whatever one question provokes, it must not end a long run.
-        except Exception as error:
-            return Failure(f"{type(error).__name__}: {first_line(error)}")
+    def results(self, task: Task) -> list[Any]: ...
 
-    def _results(self, task: Task) -> list[Any]:
-        if task.kind == "predictions":
-            return self.measurer.predict(task.questions)
-        if task.kind == "states":
-            windows = [
-                self.engine.windower.windows(q.example)[q.window or 0] for q in task.questions
-            ]
-            return [self.engine.hidden_states(window) for window in windows]
-        return self.measurer.measure(task.questions, wrong_span=task.kind == "control")
+
+@dataclass(frozen=True)
+class Job(ABC):
+    """All that it takes to start a worker beside a model. It is sent to other processes."""
+
+    execution: Execution
+
+    @abstractmethod
+    def start(self, reader: Reader) -> Worker: ...
+
+    def with_execution(self, **changes: Any) -> Self:
+        return replace(self, execution=replace(self.execution, **changes))
+
+
+def attempt(worker: Worker, task: Task) -> list[Any] | Failure:
+    try:
+        return worker.results(task)
+    except RecordError as error:
+        return Failure(str(error))
+    except LayerscopeError as error:
+        return Failure(str(error), fatal=True)
+    # Whatever one question provokes, it must not end a long run.
+    except Exception as error:
+        return Failure(f"{type(error).__name__}: {first_line(error)}")

@@ -1,32 +1,35 @@
 """Measuring what each block is worth, and joining that to a run."""
 
-from dataclasses import asdict, replace
+import os
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from layerscope.analysis.pruning import summarise_pruning
+from layerscope.analysis.block_worth import BlockWorth, Variant, block_worth
+from layerscope.analysis.sections.pruning import Roles, WithRoles
 from layerscope.commands.preflight import (
     answering_for,
     assumed_of_older_folders,
     labelled_sample,
     model_of_run,
 )
-from layerscope.commands.prune.variants import (
-    SAVED_RECORD,
-    PruningJob,
-    measure_variants,
-    save_smallest,
-)
+from layerscope.commands.progress import showing_progress
+from layerscope.commands.prune.saving import SAVED_RECORD, SavedModel, save_smallest
+from layerscope.commands.prune.variants import PruningJob, measure_variants
 from layerscope.errors import LayerscopeError
-from layerscope.model.engine import make_windower
-from layerscope.model.loading import Checkpoint, load_checkpoint
+from layerscope.keywords import PruneKeywords, shows_keywords
+from layerscope.model.reader import Reader, load_reader
+from layerscope.options import given
 from layerscope.qa.sampling import passage_key
 from layerscope.qa.windows import Windower
-from layerscope.reading.dataset import Dataset
-from layerscope.report.build import build_pruning_report, rebuild_report
+from layerscope.reading.dataset import Dataset, Source
+from layerscope.report.build import build_pruning_report, build_report, present_analysis
+from layerscope.results.estimate import Estimate
+from layerscope.run import Run
 from layerscope.settings import (
     DEFAULT_BASE_MODEL,
     DEFAULT_MODEL,
+    DEFAULT_PRUNING,
     Analysis,
     Answering,
     Execution,
@@ -35,7 +38,6 @@ from layerscope.settings import (
     Training,
 )
 from layerscope.store.files import (
-    jsonable,
     locked,
     read_json,
     refuse_changes,
@@ -49,75 +51,124 @@ from layerscope.store.pruning import PRUNING_FOLDER, SETTINGS_NAME, read_pruning
 _REFIT_QUESTIONS = 1000
 
 
+@dataclass(frozen=True)
+class PruningResults:
+    """What each block is worth. Every F1 has `mean`, `low` and `high`.
+
+    Attributes:
+        path: The folder that holds the measurements.
+        whole: The F1 of the whole model.
+        blocks: For each variant, its `block`, its `f1`, its `loss` against the whole model, and
+            the `drop` that is due to that one block.
+        roles: Each layer's role, if the pruning joined a run.
+        saved: The model under `save_to`, with `blocks`, `f1`, `loss` and `speed_up`; else None.
+    """
+
+    path: Path
+    whole: Estimate
+    blocks: list[Variant] = field(repr=False)
+    roles: list[str] | None
+    saved: SavedModel | None
+    _worth: BlockWorth = field(repr=False)
+
+
+@shows_keywords
 def prune(
-    data: str, model: str | None, run: Path | None, out: Path, options: dict[str, Any]
-) -> dict[str, Any]:
-    """The pruning's summary, with roles if it joins a run."""
-    pruning, training = Pruning.pick(options), Training.pick(options)
-    manifest = read_manifest(run) if run else None
-    folder = (run / PRUNING_FOLDER if run else out) / pruning.kind
+    data: Source,
+    model: Any = None,
+    *,
+    run: Run | str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] = DEFAULT_PRUNING,
+    tokenizer: Any = None,
+    progress: bool = True,
+    **options: Unpack[PruneKeywords],
+) -> PruningResults:
+    """Measure what each block is worth in F1 on `data`. The same call resumes.
+
+    Args:
+        data, tokenizer, progress: As for `study`.
+        model: The fine-tuned model, by default the run's. For retraining, the pre-trained one.
+        run: A run, or its folder, whose report gets the result and the layers' roles.
+        out: The folder to write, if there is no run.
+        options: The other flags of `layerscope prune`.
+    """
+    paths = {name: os.fspath(v) for name, v in options.items() if isinstance(v, os.PathLike)}
+    chosen = given(options) | paths
+    pruning, training, execution = (
+        Pruning.pick(chosen),
+        Training.pick(chosen),
+        Execution.pick(chosen),
+    )
+    run_path = None if run is None else run.path if isinstance(run, Run) else Path(run)
+    manifest = read_manifest(run_path) if run_path else None
+    folder = (run_path / PRUNING_FOLDER if run_path else Path(out)) / pruning.kind
     refuse_foreign_folder(folder, SETTINGS_NAME)
     if pruning.save_to:
         refuse_foreign_folder(Path(pruning.save_to), SAVED_RECORD)
-    checkpoint = _load(model, pruning, manifest)
+    reader = _load(model, tokenizer, pruning, manifest)
     answering = Answering.pick(
-        (asdict(manifest.answering) if manifest else {}) | {"abstain": None} | options
+        (asdict(manifest.answering) if manifest else {}) | {"abstain": None} | chosen
     )
-    windower = make_windower(checkpoint, answering)
-    scored, fitted = _questions(data, pruning, Reading.pick(options), windower)
-    answering = replace(
-        answering_for(scored, answering), window=windower.length, overlap=windower.overlap
-    )
+    scored, fitted = _questions(data, pruning, Reading.pick(chosen), reader.windower(answering))
+    answering = reader.settled(answering_for(scored, answering))
+    source = reader.name if model is None else model
     job = PruningJob(
-        checkpoint, scored, fitted, pruning, training, answering, Execution.pick(options), folder
+        reader, source, scored, fitted, pruning, training, answering, execution, folder
     )
 
-    with locked(run or folder):
-        path = folder / SETTINGS_NAME
-        if path.exists():
-            earlier = read_json(path)
-            wanted = _settings(job) | {"model": earlier.get("model")}
-            refuse_changes(folder, earlier, wanted, assumed_of_older_folders(wanted))
-        else:
-            write_json(path, _settings(job))
+    with locked(run_path or folder), showing_progress(progress):
+        _join_earlier_pruning(job)
         measure_variants(job)
-        if run and manifest:
-            summary = rebuild_report(RunFolder(run), manifest)["pruning"][pruning.kind]
+        worth: BlockWorth
+        if run_path and manifest:
+            report = build_report(RunFolder(run_path), manifest, present_analysis(run_path))
+            worth = report[Roles].by_kind[pruning.kind]
         else:
             result = read_pruning(folder)
             assert result is not None
-            summary = jsonable(summarise_pruning(result, Analysis().resamples))
-            build_pruning_report(folder, summary)
-        if pruning.save_to:
-            summary["saved"] = save_smallest(job, summary)
-    return summary | {"folder": str(folder)}
+            worth = block_worth(result, Analysis().resamples)
+            build_pruning_report(folder, worth)
+        saved = save_smallest(job, worth) if pruning.save_to else None
+    roles = [each.role for each in worth.roles] if isinstance(worth, WithRoles) else None
+    return PruningResults(folder, worth.whole, worth.blocks, roles, saved, worth)
 
 
-def _load(model: str | None, pruning: Pruning, manifest: Manifest | None) -> Checkpoint:
+def _load(model: Any, tokenizer: Any, pruning: Pruning, manifest: Manifest | None) -> Reader:
     retrain = pruning.kind == "retrain"
     if manifest and not retrain:
-        return model_of_run(manifest, model)
+        return model_of_run(manifest, model, tokenizer)
     default = DEFAULT_BASE_MODEL if retrain else DEFAULT_MODEL
-    checkpoint = load_checkpoint(model or default, new_head=retrain)
-    if manifest and checkpoint.model.config.num_hidden_layers != manifest.model.blocks:
+    reader = load_reader(default if model is None else model, tokenizer, new_head=retrain)
+    if manifest and reader.blocks != manifest.model.blocks:
         raise LayerscopeError(
-            f"{checkpoint.name} does not have the run's {manifest.model.blocks} blocks."
+            f"{reader.name} does not have the run's {manifest.model.blocks} blocks."
         )
-    return checkpoint
+    return reader
+
+
+def _join_earlier_pruning(job: PruningJob) -> None:
+    path = job.folder / SETTINGS_NAME
+    if not path.exists():
+        write_json(path, _settings(job))
+        return
+    earlier = read_json(path)
+    wanted = _settings(job) | {"model": earlier.get("model")}
+    refuse_changes(job.folder, earlier, wanted, assumed_of_older_folders(wanted))
 
 
 def _questions(
-    data: str, pruning: Pruning, reading: Reading, windower: Windower
+    data: Source, pruning: Pruning, reading: Reading, windower: Windower
 ) -> tuple[Dataset, Dataset | None]:
     """Those to score on, and those to fit on. No passage is in both."""
-    scored = labelled_sample(data, reading, windower, pruning.n)
+    shared = pruning.kind != "skip" and not pruning.train
+    # The data is read once, since records from Python may come only once.
+    scored = everything = labelled_sample(data, reading, windower, None if shared else pruning.n)
     if pruning.kind == "skip":
         return scored, None
-    source = pruning.train or data
-    pool = labelled_sample(
-        source, replace(reading, split="train") if pruning.train else reading, windower, None
-    )
-    if not pruning.train:
+    if pruning.train:
+        pool = labelled_sample(pruning.train, replace(reading, split="train"), windower, None)
+    else:
+        pool = everything
         # Half of the passages are set aside before the sample to score on is drawn.
         half = [e for e in pool.examples if int(passage_key(e.context), 16) % 2]
         scored = replace(pool, examples=half[: pruning.n])
@@ -126,7 +177,8 @@ def _questions(
     fitted = replace(pool, examples=[e for e in pool.examples if e.context not in seen][:count])
     if not fitted.examples or not scored.examples:
         raise LayerscopeError(
-            f"{source} has too few passages besides the scored ones. Give other data with --train."
+            f"{pool.name} has too few passages besides the scored ones. "
+            "Give other data with --train."
         )
     return scored, fitted
 
@@ -135,9 +187,9 @@ def _settings(job: PruningJob) -> dict[str, Any]:
     retrain = job.pruning.kind == "retrain"
     settings = {
         "kind": job.pruning.kind,
-        "model": job.checkpoint.name,
+        "model": job.reader.name,
         # A pre-trained model's new span head is random, and each training records its own.
-        **job.checkpoint.fingerprints(with_head=not retrain).as_settings(),
+        **job.reader.checkpoint.fingerprints(with_head=not retrain).as_settings(),
         "scored questions": len(job.scored.examples),
         "scored fingerprint": job.scored.fingerprint(),
         **asdict(job.answering),

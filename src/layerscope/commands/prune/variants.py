@@ -1,7 +1,6 @@
-"""The three kinds of pruned model: making them, scoring them, and saving the smallest."""
+"""The three kinds of pruned model: making them and scoring them."""
 
 import logging
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from layerscope.commands.predict import tracked_batches
-from layerscope.commands.progress import track
-from layerscope.commands.train import TrainingJob, train
+from layerscope.commands.progress import announce, track
+from layerscope.commands.train import TrainingJob, starting_point, train_into
 from layerscope.errors import DamagedFileError
 from layerscope.model.engine import Engine, Forward
-from layerscope.model.loading import Checkpoint, load_checkpoint, save_checkpoint
+from layerscope.model.reader import Reader, load_reader
 from layerscope.qa.decoding import decode
 from layerscope.qa.labels import labelled_windows
 from layerscope.qa.sampling import passage_key
@@ -22,10 +21,8 @@ from layerscope.reading.dataset import Dataset
 from layerscope.records import Array
 from layerscope.settings import Answering, Execution, Pruning, Training
 from layerscope.store.container import read_container
-from layerscope.store.files import write_json
 from layerscope.store.pruning import WHOLE, scores_path, write_scores
 from layerscope.training.refitting import (
-    cut_and_replace_head,
     cut_at_each_depth,
     refit_heads,
     skipping_each_block,
@@ -33,13 +30,12 @@ from layerscope.training.refitting import (
 
 log = logging.getLogger(__name__)
 
-SAVED_RECORD = "pruning.json"
-_TIMED_QUESTIONS = 16
-
 
 @dataclass(frozen=True)
 class PruningJob:
-    checkpoint: Checkpoint
+    reader: Reader
+    # The name, folder or model from which a copy can be had to change.
+    source: Any
     scored: Dataset
     fitted: Dataset | None
     pruning: Pruning
@@ -50,14 +46,14 @@ class PruningJob:
 
     @property
     def blocks(self) -> int:
-        return self.checkpoint.model.config.num_hidden_layers
+        return self.reader.blocks
 
     @property
     def passages(self) -> list[str]:
         return [passage_key(example.context) for example in self.scored.examples]
 
-    def engine(self, checkpoint: Checkpoint) -> Engine:
-        return Engine(checkpoint, self.answering, self.execution)
+    def engine(self, reader: Reader) -> Engine:
+        return reader.engine(self.answering, self.execution)
 
     def retrained(self, blocks: int, seed: int) -> Path:
         return self.folder / "models" / f"{blocks:03d}.seed-{seed}"
@@ -71,14 +67,14 @@ def measure_variants(job: PruningJob) -> None:
     path, heads = scores_path(job.folder, 0), None
     if _is_stored(path):
         return
-    engine = job.engine(job.checkpoint)
+    engine = job.engine(job.reader)
     if job.fitted is None:
-        variants, forward = range(1, job.blocks + 1), skipping_each_block(engine.encoder)
+        variants, forward = range(1, job.blocks + 1), skipping_each_block(engine.backbone)
     else:
         windows = labelled_windows(job.fitted.examples, engine.windower)
-        with track("Refitting the span head", len(windows) + job.blocks + 1, True) as advance:
+        with track("Refitting the span head", len(windows) + job.blocks + 1) as advance:
             heads = refit_heads(engine, windows, advance)
-        variants, forward = range(job.blocks + 1), cut_at_each_depth(engine.encoder, heads)
+        variants, forward = range(job.blocks + 1), cut_at_each_depth(engine.backbone, heads)
     f1 = dict(zip([WHOLE, *variants], _f1(engine, job.scored, forward), strict=True))
     write_scores(path, 0, job.passages, f1, heads)
 
@@ -91,10 +87,11 @@ def _retrain(job: PruningJob) -> None:
             path, model = scores_path(job.folder, seed, blocks), job.retrained(blocks, seed)
             if _is_stored(path):
                 continue
-            log.info("Keeping %d of %d blocks, seed %d", blocks, job.blocks, seed)
+            announce(f"Keeping {blocks} of {job.blocks} blocks, seed {seed}")
             settings = job.training, job.answering, job.execution
-            train(TrainingJob(job.checkpoint.name, job.fitted, *settings, seed, blocks), model)
-            [f1] = _f1(job.engine(load_checkpoint(model)), job.scored)
+            start = starting_point(job.source, job.reader.checkpoint.tokenizer, seed, blocks)
+            train_into(model, start, TrainingJob(job.fitted, *settings, seed))
+            [f1] = _f1(job.engine(load_reader(model)), job.scored)
             variants = [WHOLE, blocks] if blocks == job.blocks else [blocks]
             write_scores(path, seed, job.passages, dict.fromkeys(variants, f1))
 
@@ -122,46 +119,3 @@ def _f1(engine: Engine, dataset: Dataset, forward: Forward | None = None) -> Arr
                 for answer in answers
             ]
     return np.array([scores[example.id] for example in dataset.examples]).T
-
-
-def save_smallest(job: PruningJob, summary: dict[str, Any]) -> dict[str, Any] | None:
-    """Save the shallowest model within the allowed loss; None if no block can go."""
-    allowed = [
-        each
-        for each in summary["blocks"]
-        if 0 < each["block"] < job.blocks and each["loss"]["mean"] <= job.pruning.max_loss
-    ]
-    if not allowed:
-        return None
-    chosen, seed = allowed[0], summary["seeds"][0]
-    blocks = chosen["block"]
-    if job.pruning.kind == "retrain":
-        whole, small = (load_checkpoint(job.retrained(each, seed)) for each in (job.blocks, blocks))
-    else:
-        whole, small = job.checkpoint, load_checkpoint(job.checkpoint.name)
-        cut_and_replace_head(
-            small, blocks, read_container(scores_path(job.folder, 0))[1]["heads"][blocks]
-        )
-    record = {
-        "model": job.checkpoint.name,
-        "kind": job.pruning.kind,
-        "blocks": blocks,
-        "f1": chosen["f1"],
-        "loss": chosen["loss"],
-        "speed_up": _speed_up(job, whole, small),
-    }
-    folder = Path(job.pruning.save_to or "")
-    write_json(folder / SAVED_RECORD, record)
-    save_checkpoint(small, folder)
-    return record
-
-
-def _speed_up(job: PruningJob, whole: Checkpoint, small: Checkpoint) -> float:
-    """Of answering, by each model's best of three turns."""
-    engines, best = [job.engine(whole), job.engine(small)], [float("inf")] * 2
-    for _ in range(3):
-        for index, engine in enumerate(engines):
-            start = time.perf_counter()
-            engine.read(job.scored.examples[:_TIMED_QUESTIONS])
-            best[index] = min(best[index], time.perf_counter() - start)
-    return best[0] / best[1]

@@ -10,13 +10,13 @@ from layerscope.commands.progress import track
 from layerscope.commands.study.plan import Plan
 from layerscope.methods.measuring import Question
 from layerscope.records import Measurement, Skipped
-from layerscope.store.folder import RunFolder
+from layerscope.store.folder import RunFolder, ShardKind
 from layerscope.workers.dispatch import ATTEMPTS, Handle, capacity_of, dispatch
-from layerscope.workers.tasks import Failure, Task, TaskKind
+from layerscope.workers.tasks import Failure, Task
 
 log = logging.getLogger(__name__)
 
-_STAGES: dict[TaskKind, str] = {
+_STAGES: dict[str, str] = {
     "main": "Attributing",
     "control": "Explaining wrong spans",
     "predictions": "Answering",
@@ -32,7 +32,6 @@ def collect(
     plan: Plan,
     todo: Plan,
     unfit: dict[str, str],
-    progress: bool,
 ) -> None:
     """`unfit` gives, by id, why a question cannot be cut into windows."""
     for question in todo.main:
@@ -44,7 +43,7 @@ def collect(
         if kind in ("control", "states"):
             questions = list(_in_measured_window(folder, questions))
         total = len(getattr(plan, kind))
-        with track(stage, total, progress and kind != "states", total - len(questions)) as advance:
+        with track(stage, total, total - len(questions)) as advance:
             for task, outcome in dispatch(workers, _tasks(kind, questions, at_once)):
                 _store(folder, task, outcome)
                 advance(len(task.questions))
@@ -57,7 +56,7 @@ def _in_measured_window(folder: RunFolder, questions: list[Question]) -> Iterato
             yield replace(question, window=shard.window.index)
 
 
-def _tasks(kind: TaskKind, questions: list[Question], at_once: int) -> Iterator[Task]:
+def _tasks(kind: str, questions: list[Question], at_once: int) -> Iterator[Task]:
     if kind == "predictions":
         for batch in by_length(questions, lambda q: q.example, CHARACTERS_AT_ONCE * at_once):
             yield Task(kind, batch)
@@ -70,12 +69,13 @@ def _tasks(kind: TaskKind, questions: list[Question], at_once: int) -> Iterator[
 
 
 def _store(folder: RunFolder, task: Task, outcome: list[Any] | Failure) -> None:
+    shard_kind: ShardKind = "control" if task.kind == "control" else "main"
     if isinstance(outcome, Failure):
         [question] = task.questions
         id = question.example.id
         log.warning("Skipped id %r after %d attempts: %s.", id, ATTEMPTS, outcome.reason)
         if task.kind in ("main", "control"):
-            folder.write_shard(Skipped(question.rank, id, outcome.reason, retry=True), task.kind)
+            folder.write_shard(Skipped(question.rank, id, outcome.reason, retry=True), shard_kind)
     elif task.kind == "predictions":
         folder.write_predictions(outcome)
     elif task.kind == "states":
@@ -83,4 +83,4 @@ def _store(folder: RunFolder, task: Task, outcome: list[Any] | Failure) -> None:
             folder.write_states(question.rank, states)
     else:
         for result in outcome:
-            folder.write_shard(result, task.kind)
+            folder.write_shard(result, shard_kind)

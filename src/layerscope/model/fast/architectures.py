@@ -1,4 +1,4 @@
-"""All that we know of each architecture: where it keeps the parts of a post-norm encoder."""
+"""Where each architecture of the fast path keeps the parts of a post-norm encoder."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,8 +6,6 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-
-from layerscope.errors import LayerscopeError
 
 
 class BlockParts(NamedTuple):
@@ -30,7 +28,6 @@ class Architecture:
     parts: tuple[str, ...]
     # From the embeddings' width to the blocks', where the model has one.
     projection: str | None = None
-    positions_follow_padding_id: bool = False
     # The blocks are groups, each applied several times in a row.
     shared_blocks: bool = False
 
@@ -68,12 +65,12 @@ _ALBERT_PARTS = (
     "ffn_output",
     "full_layer_layer_norm",
 )
-_ROBERTA = Architecture("encoder.layer", _BERT_PARTS, positions_follow_padding_id=True)
+_BERT = Architecture("encoder.layer", _BERT_PARTS)
 
 ARCHITECTURES = {
-    "bert": Architecture("encoder.layer", _BERT_PARTS),
-    "roberta": _ROBERTA,
-    "xlm-roberta": _ROBERTA,
+    "bert": _BERT,
+    "roberta": _BERT,
+    "xlm-roberta": _BERT,
     "distilbert": Architecture("transformer.layer", _DISTILBERT_PARTS),
     "electra": Architecture("encoder.layer", _BERT_PARTS, projection="embeddings_project"),
     "albert": Architecture(
@@ -85,26 +82,17 @@ ARCHITECTURES = {
 }
 
 
-def architecture_of(config: Any) -> Architecture:
-    kind = config.model_type
-    if kind not in ARCHITECTURES:
-        known = ", ".join(ARCHITECTURES)
-        raise LayerscopeError(f"The architecture {kind!r} is not supported. These are: {known}.")
-    unsupported = {
-        "a decoder's causal attention": getattr(config, "is_decoder", False),
-        # transformers 5 loads such a checkpoint, and silently ignores the setting.
-        "relative positions": getattr(config, "position_embedding_type", None)
-        not in (None, "absolute"),
-        "several layers in a group": getattr(config, "inner_group_num", 1) != 1,
-    }
-    for feature, present in unsupported.items():
-        if present:
-            raise LayerscopeError(f"A {kind} model with {feature} is not supported.")
-    return ARCHITECTURES[kind]
+def is_plain_encoder(config: Any) -> bool:
+    """Whether the configuration promises what the fast path computes. The probe then tests it."""
+    return (
+        config.model_type in ARCHITECTURES
+        and not getattr(config, "is_decoder", False)
+        and getattr(config, "inner_group_num", 1) == 1
+    )
 
 
 def block_parts(model: Any) -> list[BlockParts]:
-    architecture = architecture_of(model.config)
+    architecture = ARCHITECTURES[model.config.model_type]
     blocks = list(attrgetter(architecture.blocks)(model.base_model))
     if architecture.shared_blocks:
         depth = model.config.num_hidden_layers
@@ -114,30 +102,8 @@ def block_parts(model: Any) -> list[BlockParts]:
 
 
 def embedding_projection(model: Any) -> nn.Linear | None:
-    path = architecture_of(model.config).projection
+    path = ARCHITECTURES[model.config.model_type].projection
     try:
         return attrgetter(path)(model.base_model) if path else None
     except AttributeError:
         return None
-
-
-def first_position(config: Any) -> int:
-    return config.pad_token_id + 1 if architecture_of(config).positions_follow_padding_id else 0
-
-
-def longest_input(config: Any) -> int:
-    return int(config.max_position_embeddings) - first_position(config)
-
-
-def keep_blocks(model: Any, count: int) -> None:
-    """Drop the blocks above the first `count`, in place."""
-    config, architecture = model.config, architecture_of(model.config)
-    depth = config.num_hidden_layers
-    if not 1 <= count <= depth:
-        raise LayerscopeError(f"--keep-layers must be from 1 to the model's {depth}, not {count}.")
-    blocks = attrgetter(architecture.blocks)(model.base_model)
-    if not architecture.shared_blocks:
-        del blocks[count:]
-    elif len(blocks) > 1 and count < depth:
-        raise LayerscopeError("An ALBERT model with several groups of blocks cannot be cut.")
-    config.num_hidden_layers = count

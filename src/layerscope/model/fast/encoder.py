@@ -1,18 +1,20 @@
-"""A frozen copy of a model's computation that can be entered at any layer."""
+"""The fast backbone: our own blocks around the weights of a plain post-norm encoder."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from layerscope.errors import LayerscopeError
+from layerscope.model.backbone import Backbone, Redraw, Row, by_layer, differentiated
 from layerscope.model.fast import architectures
+from layerscope.model.fast.merging import Merged, merged_replacements, merged_zeros
 from layerscope.model.kernels import FrozenLinear, Kernel, choose_kernel
+from layerscope.model.objective import Objective
 from layerscope.records import Window
 
 _FLOAT_BYTES = 4
@@ -32,7 +34,7 @@ def _norm(module: nn.LayerNorm, device: torch.device) -> Callable[[Tensor], Tens
     )
 
 
-def _linear(kernel: Kernel, *modules: nn.Linear) -> FrozenLinear:
+def _linear(kernel: Kernel, *modules: Any) -> FrozenLinear:
     weights = [module.weight.detach() for module in modules]
     bias = torch.cat([module.bias.detach() for module in modules])
     return FrozenLinear(torch.cat(weights) if len(weights) > 1 else weights[0], bias, kernel)
@@ -69,105 +71,117 @@ def _blocks(parts: Sequence[architectures.BlockParts], heads: int, kernel: Kerne
     return [distinct[each] for each in parts]
 
 
-class Encoder:
-    """Reads the model's weights and never changes the model."""
+class Encoder(Backbone):
+    pads = True
 
     def __init__(self, model: Any, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.device = device = kernel.device
-        self.width: int = model.config.hidden_size
+        device = kernel.device
+        self.width = model.config.hidden_size
         embeddings = model.base_model.embeddings
         self._words = _frozen(embeddings.word_embeddings.weight, device)
-        positions = _frozen(embeddings.position_embeddings.weight, device)
-        self._positions = positions[architectures.first_position(model.config) :]
+        self._positions = _frozen(embeddings.position_embeddings.weight, device)
+        # RoBERTa has one, and numbers its positions from after it.
+        self._padding_id: int | None = embeddings.position_embeddings.padding_idx
         types = getattr(embeddings, "token_type_embeddings", None)
         self._types = None if types is None else _frozen(types.weight, device)
         self._embedding_norm = _norm(embeddings.LayerNorm, device)
         exact = Kernel(device, "fp32")
         projection = architectures.embedding_projection(model)
         self._projection = None if projection is None else _linear(exact, projection)
+        self._span_layer = model.qa_outputs
         self._head = _linear(exact, model.qa_outputs)
         parts = architectures.block_parts(model)
         self.blocks = _blocks(parts, model.config.num_attention_heads, kernel)
         self.depth = len(self.blocks)
 
-    def with_head(self, head: nn.Linear) -> "Encoder":
+    def embed(self, windows: Sequence[Window]) -> Tensor:
+        ids = pad_sequence([torch.tensor(w.token_ids) for w in windows], batch_first=True)
+        ids = ids.to(self.device).long()
+        first = 0 if self._padding_id is None else self._padding_id + 1
+        states = self._words[ids] + self._positions[first : first + ids.shape[1]]
+        if self._types is not None:
+            types = pad_sequence([torch.tensor(w.type_ids) for w in windows], batch_first=True)
+            states += self._types[types.to(self.device).long()]
+        states = self._embedding_norm(states)
+        return states if self._projection is None else self._projection(states)
+
+    def layers(self, windows: Sequence[Window], embedded: Tensor) -> tuple[list[Tensor], Tensor]:
+        bias, states = self._padding_bias(windows, embedded.shape[1]), [embedded]
+        for block in self.blocks:
+            states.append(block(states[-1], bias))
+        return states, _hiding_padding(self._head(states[-1]), bias)
+
+    def resume(self, windows: Sequence[Window], entering: Mapping[int, Tensor]) -> Tensor:
+        bias = self._padding_bias(windows, entering[min(entering)].shape[1])
+        return _hiding_padding(self._run(entering, bias), bias)
+
+    def head_inputs(self, windows: Sequence[Window], states: Tensor) -> Tensor:
+        return states
+
+    def gradients_at_zero(
+        self, rows: Sequence[Row], tokens: int, objective: Objective
+    ) -> tuple[Tensor, list[Tensor]]:
+        targets = [row.target for row in rows]
+        merged = merged_zeros(targets, tokens, self.width, self.device)
+        entering = by_layer(rows, list(merged.states))
+        logits = self._run_merged(entering, merged)
+        bias = self._padding_bias([each.window for each in targets], tokens)
+        values, gradients = differentiated(
+            objective(_hiding_padding(logits, bias), targets), entering
+        )
+        shared = merged.spread(torch.stack(gradients) / merged.counts.clamp(min=1)[..., None])
+        return values, list(shared if bias is None else shared * (bias == 0)[..., None])
+
+    def resume_filled(
+        self, window: Window, layer: int, states: Tensor, filler: Tensor, replaced: Tensor
+    ) -> Tensor:
+        if filler.ndim > 1:
+            return super().resume_filled(window, layer, states, filler, replaced)
+        merged = merged_replacements(states, filler, replaced)
+        return self._run_merged({layer: merged.states}, merged)
+
+    def with_new_head(self, redraw: Redraw) -> Self:
         changed = copy.copy(self)
-        changed._head = _linear(Kernel(self.device, "fp32"), head)
+        changed._head = _linear(Kernel(self.device, "fp32"), redraw(self._span_layer))
         return changed
 
-    def with_block(self, index: int, parts: architectures.BlockParts) -> "Encoder":
-        changed = copy.copy(self)
+    def with_new_block(self, index: int, redraw: Redraw) -> Self:
+        changed, old = copy.copy(self), self.blocks[index]
+        parts: Any = [redraw(part) if isinstance(part, nn.Module) else part for part in old.parts]
         changed.blocks = list(self.blocks)
-        changed.blocks[index] = Block(parts, self.blocks[index].heads, self.kernel)
+        changed.blocks[index] = Block(architectures.BlockParts(*parts), old.heads, self.kernel)
         return changed
 
-    def in_float32(self) -> "Encoder":
+    def in_float32(self) -> Self:
         exact = copy.copy(self)
         exact.kernel = choose_kernel(self.device, "fp32", self.width)
         parts = [block.parts for block in self.blocks]
         exact.blocks = _blocks(parts, self.blocks[0].heads, exact.kernel)
         return exact
 
-    def embed(self, windows: Sequence[Window]) -> tuple[Tensor, Tensor | None]:
-        """Layer 0, padded to the longest window, and the bias that hides any padding."""
-        ids = pad_sequence([torch.tensor(w.token_ids) for w in windows], batch_first=True)
-        states = self._words[ids.to(self.device).long()] + self._positions[: ids.shape[1]]
-        if self._types is not None:
-            types = pad_sequence([torch.tensor(w.type_ids) for w in windows], batch_first=True)
-            states += self._types[types.to(self.device).long()]
-        states = self._embedding_norm(states)
-        if self._projection is not None:
-            states = self._projection(states)
-        lengths = torch.tensor([len(window.token_ids) for window in windows])
-        padding = torch.arange(ids.shape[1]) >= lengths[:, None]
-        bias = torch.where(padding, -torch.inf, 0.0).to(self.device) if padding.any() else None
-        return states, bias
-
-    def layers(self, states: Tensor, bias: Tensor | None, start: int = 0) -> Iterator[Tensor]:
-        """The hidden states of layer `start`, which are given, and of each layer above."""
-        yield states
-        for block in self.blocks[start:]:
-            states = block(states, bias)
-            yield states
-
-    def head(self, states: Tensor) -> Tensor:
-        """[row, token, 2]: start and end logits."""
-        return self._head(states)
-
-    def logits(self, states: Tensor, bias: Tensor | None, start: int = 0) -> Tensor:
-        for block in self.blocks[start:]:
-            states = block(states, bias)
-        return self.head(states)
-
     def activation_bytes(self, blocks: int) -> int:
-        """What one token holds while its gradient through so many blocks is taken."""
         inner = self.blocks[0].expand.width
         return _FLOAT_BYTES * (blocks * (6 * self.width + inner) + 4 * self.width + 2 * inner)
 
+    def _run(self, entering: Mapping[int, Tensor], bias: Tensor | None) -> Tensor:
+        """Each row joins the batch when that reaches the row's layer."""
+        batch = entering[min(entering)]
+        for layer in range(min(entering), self.depth):
+            batch = self.blocks[layer](batch, None if bias is None else bias[: len(batch)])
+            if layer + 1 in entering:
+                batch = torch.cat([batch, entering[layer + 1]])
+        return self._head(batch)
 
-def verify_against_model(encoder: Encoder, model: Any, window: Window) -> None:
-    """Refuse a model that computes something other than what its architecture says."""
-    inputs = {"input_ids": window.token_ids, "token_type_ids": window.type_ids}
-    if not window.type_ids.any():
-        del inputs["token_type_ids"]
-    modes = {module: module.training for module in model.modules()}
-    try:
-        with torch.no_grad():
-            tensors = {
-                k: torch.tensor(v[None], device=model.device).long() for k, v in inputs.items()
-            }
-            output = model.eval()(**tensors, return_dict=True)
-            ours = encoder.logits(*encoder.embed([window])).cpu()
-    finally:
-        for module, training in modes.items():
-            module.training = training
-    theirs = torch.stack([output.start_logits, output.end_logits], dim=-1).float().cpu()
-    if not theirs.isfinite().all():
-        raise LayerscopeError("The model's own logits are not finite. Did its training diverge?")
-    exact = encoder.kernel.precision == "fp32" and model.dtype == torch.float32
-    if not (ours - theirs).abs().max() <= (0.005 if exact else 0.1) * theirs.abs().max():
-        raise LayerscopeError(
-            f"{type(model).__name__} does not compute what a plain {model.config.model_type} does "
-            "(adapters, hooks or changed code?), so its layers cannot be explained."
-        )
+    def _run_merged(self, entering: Mapping[int, Tensor], merged: Merged) -> Tensor:
+        return merged.spread(self._run(entering, merged.counts.log()))
+
+    def _padding_bias(self, windows: Sequence[Window], tokens: int) -> Tensor | None:
+        """[row, token]: minus infinity at padding, or None if there is no padding."""
+        lengths = torch.tensor([len(window.token_ids) for window in windows])
+        padding = torch.arange(tokens) >= lengths[:, None]
+        return torch.where(padding, -torch.inf, 0.0).to(self.device) if padding.any() else None
+
+
+def _hiding_padding(logits: Tensor, bias: Tensor | None) -> Tensor:
+    return logits if bias is None else logits + bias[..., None]

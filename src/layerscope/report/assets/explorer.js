@@ -1,23 +1,32 @@
-// Searching the examples, and links to them.
-(() => {
+// Searching a run's examples, with the chosen one beside the list.
+function explorer(data) {
   const PAGE = 100;
-  const searchable = new Map(DATA.examples.map((each) =>
+  const searchable = new Map(data.examples.map((each) =>
     [each, [each.id, each.question.join(""), each.passage.join("")].join("\n").toLowerCase()]));
-  let current = DATA.examples[0];
-  let listed = PAGE;
+  const types = [...new Set(data.examples.map((each) => each.question_type).filter(Boolean))].sort();
+  let [current, listed, moved] = [data.examples[0], PAGE, null];
 
-  const address = (example) => `#${new URLSearchParams({ example: example.id, layer: viewer.layer() })}`;
-  const link = html("a", { id: "link", class: "note" });
-  byId("viewer").prepend(link);
+  const select = (name, any, values) =>
+    html("select", { name, "aria-label": name }, new Option(any, ""), ...values.map((each) => new Option(each)));
+  const search = html("input", { type: "search", placeholder: "Search questions, passages, ids", "aria-label": "Search" });
+  const [outcome, type] = [select("outcome", "any outcome", ["right", "wrong", "abstained"]), select("type", "any type", types)];
+  const [quantifier, projected] = ["quantifier", "projection"].map((name) => html("input", { type: "checkbox", name }));
+  const count = html("span", { class: "note matches" });
+  const controls = html("div", { class: "controls" }, search, outcome,
+    ...(types.length ? [type, html("label", {}, quantifier, " quantifier")] : []),
+    html("label", {}, projected, " with projection"), count);
+  const [list, link] = [html("ul", { class: "examples" }), html("a", { class: "note", hidden: "" })];
+  const shown = viewer(data, remember);
+  shown.element.prepend(link);
+  const element = html("div", {}, controls, html("div", { class: "explorer" }, list, shown.element));
 
   function matches() {
-    const terms = byId("search").value.toLowerCase().split(/\s+/);
-    const [outcome, type] = [byId("filter-outcome").value, byId("filter-type").value];
-    return DATA.examples.filter((each) =>
-      (!outcome || each.outcome === outcome) &&
-      (!type || each.type === type) &&
-      (!byId("filter-quantifier").checked || each.quantifier) &&
-      (!byId("filter-projection").checked || each.projection) &&
+    const terms = search.value.toLowerCase().split(/\s+/);
+    return data.examples.filter((each) =>
+      (!outcome.value || each.outcome === outcome.value) &&
+      (!type.value || each.question_type === type.value) &&
+      (!quantifier.checked || each.quantifier) &&
+      (!projected.checked || each.projection) &&
       terms.every((term) => searchable.get(each).includes(term)));
   }
 
@@ -27,61 +36,57 @@
 
   function drawList() {
     const found = matches();
-    byId("matches").textContent = `${found.length} of ${DATA.examples.length}`;
+    count.textContent = `${found.length} of ${data.examples.length}`;
     const items = found.slice(0, listed).map((each) => button(
       { "aria-current": each === current, "data-id": each.id, dir: "auto" },
       () => choose(each),
       each.question.join(""),
-      html("small", {}, [each.outcome, each.type].filter(Boolean).join(" · ")),
+      html("small", {}, [each.outcome, each.question_type].filter(Boolean).join(" · ")),
     ));
     if (found.length > listed) {
-      items.push(button({ id: "more" }, () => { listed += PAGE; drawList(); }, `Show more (${found.length - listed} left)`));
+      items.push(button({ class: "more" }, () => { listed += PAGE; drawList(); }, `Show more (${found.length - listed} left)`));
     }
-    byId("examples").replaceChildren(...items);
+    list.replaceChildren(...items);
   }
 
   function updateLink() {
     link.textContent = `Link to ${current.id}`;
-    link.href = address(current);
-    link.hidden = location.protocol === "about:";
+    link.href = `#${new URLSearchParams({ example: current.id, layer: shown.layer() })}`;
+    link.hidden = !moved;
   }
 
   function remember() {
     updateLink();
-    if (!link.hidden) history.replaceState(null, "", address(current));
+    moved?.(link.getAttribute("href"));
   }
 
   function choose(example) {
     current = example;
-    viewer.show(example);
-    for (const each of byId("examples").querySelectorAll("[data-id]")) {
+    shown.show(example);
+    for (const each of list.querySelectorAll("[data-id]")) {
       each.setAttribute("aria-current", each.dataset.id === example.id);
     }
     remember();
   }
 
-  function followAddress() {
-    const wanted = new URLSearchParams(location.hash.slice(1));
-    const example = DATA.examples.find((each) => each.id === wanted.get("example"));
+  function follow(address) {
+    const wanted = new URLSearchParams(address.slice(1));
+    const example = data.examples.find((each) => each.id === wanted.get("example"));
     current = example ?? current;
-    viewer.show(current, Number(wanted.get("layer")) || 0);
+    shown.show(current, Number(wanted.get("layer")) || 0);
     updateLink();
     drawList();
-    if (wanted.has("example")) byId("explorer").scrollIntoView();
-    if (wanted.has("example") && !example) byId("matches").append(". The linked example is not in this page.");
+    if (wanted.has("example")) element.scrollIntoView();
+    if (wanted.has("example") && !example) count.append(". The linked example is not in this page.");
   }
 
-  const types = new Set(DATA.examples.map((each) => each.type).filter(Boolean));
-  byId("filter-type").append(...[...types].sort().map((type) => new Option(type)));
-  for (const control of document.querySelectorAll("#search, [id^=filter-]")) {
-    control.oninput = () => {
-      listed = PAGE;
-      const found = matches();
-      if (found.length && !found.includes(current)) choose(found[0]);
-      drawList();
-    };
-  }
-  viewer.onStep = remember;
-  addEventListener("hashchange", followAddress);
-  followAddress();
-})();
+  controls.oninput = () => {
+    listed = PAGE;
+    const found = matches();
+    if (found.length && !found.includes(current)) choose(found[0]);
+    drawList();
+  };
+  list.onkeydown = shown.press;
+  follow("");
+  return { element, follow, onMove: (listener) => (moved = listener) };
+}

@@ -1,0 +1,58 @@
+"""What the generic backbone costs beside the fast one, on a model that both take.
+
+python benchmarks/backbones.py dev-v1.1.json.gz --model deepset/bert-base-cased-squad2
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from common import machine, print_row
+from speed import typical_questions
+
+from layerscope.analysis.importance import normalised, total_variation
+from layerscope.methods.attribution import attribute
+from layerscope.model.generic import GenericBackbone
+from layerscope.model.objective import Target
+from layerscope.model.reader import load_reader
+from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Recipe
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--questions", type=int, default=4)
+    parser.add_argument("--precisions", nargs="+", default=["fp32", "bf16"])
+    arguments = parser.parse_args()
+    examples, median = typical_questions(arguments.data, arguments.model, arguments.questions)
+    reader = load_reader(arguments.model)
+    print(f"{arguments.model}, about {median} tokens, on {machine()}.", end="\n\n")
+    print_row("Precision", "Fast, s", "Generic, s", "Ratio", "Largest distance", heading=True)
+    for precision in arguments.precisions:
+        fast = reader.engine(Answering(), Execution(precision, "cpu"))
+        targets = [
+            Target(windows[answer.window], answer.start_token, answer.end_token)
+            for windows, _, answer in fast.read(examples)
+        ]
+        backbone = GenericBackbone(reader.checkpoint.model, fast.backbone.kernel, targets[0].window)
+        engines, seconds, distance = (fast, replace(fast, backbone=backbone)), np.zeros(2), 0.0
+        for engine in engines:
+            # This lays out the weights, which is not to be timed.
+            attribute(engine, targets[:1], Recipe(max_nodes=2))
+        for target in targets:
+            importances = []
+            for index, engine in enumerate(engines):
+                start = time.perf_counter()
+                [(found, _)] = attribute(engine, [target], Recipe())
+                seconds[index] += (time.perf_counter() - start) / len(targets)
+                importances.append(normalised(found.norms))
+            distance = max(distance, total_variation(*importances).max())
+        times = (f"{each:.1f}" for each in seconds)
+        print_row(precision, *times, f"{seconds[1] / seconds[0]:.2f}", f"{distance:.1e}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""From a measurement to what is shown of it."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from layerscope.analysis.features import WordView
+from layerscope.analysis.geometry import numerical_tokens
+from layerscope.qa.scoring import score
+from layerscope.records import Array, Measurement
+from layerscope.results.examples import ExampleView, Projection, Word
+from layerscope.results.wording import one_line
+from layerscope.text.english import is_quantifier, question_type
+
+_CANVAS = 1000
+
+
+def example_view(view: WordView, points: dict[str, Array] | None = None) -> ExampleView:
+    """`points` holds [layer, token, 2] for each method of projection."""
+    measurement = view.measurement
+    example, answer, words = measurement.example, measurement.answer, measurement.words
+    english, first_that_fits = bool(words.tags), ["answer", "query", "contextual"]
+    kinds = np.select([view.semantic[name] for name in first_that_fits], first_that_fits, "other")
+    return ExampleView(
+        id=example.id,
+        question=_words(example.question, words.spans[: view.first], ["other"] * view.first),
+        passage=_words(example.context, words.spans[view.first :], kinds.tolist()),
+        importance=view.importance[1].astype(np.float32),
+        top=view.top_words,
+        answer=answer.text,
+        explained=example.context[slice(*measurement.focus)],
+        confidence=answer.confidence,
+        gold=None if example.gold is None else list(dict.fromkeys(example.gold)),
+        outcome=_outcome(measurement),
+        question_type=question_type(example.question) if english else None,
+        quantifier=english and is_quantifier(example.question),
+        window=measurement.window.index + 1,
+        windows=measurement.window.count,
+        gap=measurement.attribution.gap,
+        nodes=measurement.attribution.nodes,
+        flagged=view.flagged,
+        projection=_projection(measurement, points) if points else None,
+    )
+
+
+def _words(text: str, spans: Array, kinds: Sequence[Any]) -> list[Word]:
+    words = []
+    position = int(spans[0, 0]) if len(spans) else 0
+    for (start, end), kind in zip(spans.tolist(), kinds, strict=True):
+        words.append(Word(text[position:start], text[start:end], kind))
+        position = end
+    return words
+
+
+def _outcome(measurement: Measurement) -> Literal["right", "wrong", "abstained", "unlabelled"]:
+    if measurement.answer.abstained:
+        return "abstained"
+    gold = measurement.example.gold
+    if gold is None:
+        return "unlabelled"
+    return "right" if gold and score(measurement.answer.text, gold, version_2=False)[0] else "wrong"
+
+
+def _projection(measurement: Measurement, points: dict[str, Array]) -> Projection:
+    example, window = measurement.example, measurement.window
+    texts = [
+        (example.question if i in window.question else example.context)[start:end] or token
+        for i, (token, (start, end)) in enumerate(
+            zip(measurement.tokens, window.offsets, strict=True)
+        )
+    ]
+    return Projection(
+        tokens=[one_line(text) for text in texts],
+        categories=measurement.token_categories,
+        numerical=numerical_tokens(example, window, measurement.words),
+        points={method: _on_canvas(each) for method, each in points.items()},
+    )
+
+
+def _on_canvas(points: Array) -> Array:
+    """Each layer centred and scaled alike on both axes, so that distances keep their ratios."""
+    low, high = points.min(axis=1, keepdims=True), points.max(axis=1, keepdims=True)
+    size = np.maximum((high - low).max(axis=2, keepdims=True), 1e-12)
+    return np.round(_CANVAS * ((points - (low + high) / 2) / size + 0.5)).astype(int)

@@ -1,0 +1,49 @@
+"""What every analysis is: a typed result that can say itself in numbers, words and pictures."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.sample import Sample
+from layerscope.results.blocks import Block
+from layerscope.results.charts import Chart
+from layerscope.results.tables import Table
+
+
+class Section(ABC):
+    # Its heading on the page, and its word in the menu there. Without a title it has no part.
+    title: ClassVar[str] = ""
+    menu: ClassVar[str] = ""
+    # Its part follows the explorer.
+    appendix: ClassVar[bool] = False
+
+    @staticmethod
+    def features(view: WordView) -> Features:
+        """Values of one example that no other analysis needs. They become `sample.attributed`."""
+        return {}
+
+    @classmethod
+    @abstractmethod
+    def of(cls, sample: Sample) -> Self | None:
+        """The result, or None if the analysis does not apply to this run."""
+
+    @abstractmethod
+    def entries(self) -> dict[str, Any]:
+        """Its keys in summary.json. Dataclasses and arrays become objects and lists."""
+
+    def sentences(self) -> list[str]:
+        """What it found, for the top of the page and for the terminal."""
+        return []
+
+    def cautions(self) -> list[str]:
+        """What a reader must know before trusting the numbers."""
+        return []
+
+    def tables(self) -> list[Table]:
+        return []
+
+    def charts(self) -> list[Chart]:
+        return []
+
+    def page(self) -> list[Block]:
+        return [*self.charts(), *self.tables()]

@@ -1,0 +1,1 @@
+"""One file for each analysis. `report/contents.py` lists them."""

@@ -1,0 +1,59 @@
+"""How well the model answers the sample."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from layerscope.analysis.sample import Sample
+from layerscope.analysis.section import Section
+from layerscope.qa.scoring import changed_by_null_rule, official_scores
+from layerscope.results.estimate import Estimate
+from layerscope.results.wording import count, with_interval
+
+
+@dataclass(frozen=True)
+class Scores(Section):
+    # By the names that `predict` prints. Empty if the data has no gold answers.
+    official: dict[str, float]
+    intervals: dict[str, Estimate]
+    changed_by_null_rule: int | None
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        predictions, answered = sample.general_predictions, sample.answered
+        official = official_scores(
+            [(each, each.answer) for each in predictions],
+            version_2=sample.manifest.data.has_unanswerable,
+        )
+        intervals: dict[str, Estimate] = {
+            name: answered.bootstrap.estimate(answered[name], answered["general"])
+            for name in ("em", "f1")
+            if name in official
+        }
+        changed = changed_by_null_rule([each.answer for each in predictions])
+        return cls(official, intervals, changed if sample.manifest.answering.abstain else None)
+
+    def entries(self) -> dict[str, Any]:
+        scores: dict[str, Any] = dict(self.official)
+        if self.intervals:
+            scores["intervals"] = self.intervals
+        if self.changed_by_null_rule is not None:
+            scores["changed_by_null_rule"] = self.changed_by_null_rule
+        return {"scores": scores}
+
+    def sentences(self) -> list[str]:
+        if not self.intervals:
+            return ["The data has no gold answers, so the model's answers are not scored."]
+        f1, em = (with_interval(self.intervals[name], 1) for name in ("f1", "em"))
+        questions = count(int(self.official["scored"]), "question")
+        text = f"The model scores F1 {f1} and exact match {em} on {questions}."
+        if (original := self.official.get("original_answers_f1")) is not None:
+            text += f" Against the answers as written, F1 is {original:.1f}."
+        return [text]
+
+    def cautions(self) -> list[str]:
+        if not self.changed_by_null_rule:
+            return []
+        return [
+            "Taking the greatest no-answer score over windows, as the reproducibility study did, "
+            f"in place of the least changes {count(self.changed_by_null_rule, 'answer')}."
+        ]

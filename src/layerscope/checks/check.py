@@ -1,0 +1,126 @@
+"""What every check is: a measurement of one question, and a verdict for each layer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.importance import top_mask
+from layerscope.analysis.sample import Columns
+from layerscope.records import Array, Attribution, Measurement, Span
+from layerscope.results.charts import Chart
+from layerscope.results.tables import Table
+from layerscope.settings import Recipe
+
+MIN_CHECKED_PASSAGES = 10
+
+
+class Trial(Protocol):
+    """One attributed question and its model. Checks ask it for arrays, so they need no torch."""
+
+    measured: Measurement
+    recipe: Recipe
+    # The question's own seed.
+    seed: int
+    # The baselines from which this model can be integrated.
+    baselines: list[str]
+
+    @property
+    def hidden_states(self) -> Array:
+        """[layer, token, unit]"""
+
+    def attribute(self, recipe: Recipe) -> Attribution:
+        """The same span under another recipe."""
+
+    def attribute_wrong_span(self) -> Measurement | None:
+        """A random span that touches no right answer, if the window has room for one."""
+
+    def attribute_reinitialised(self, counts: Sequence[int]) -> Iterator[Attribution | None]:
+        """With a new span head and so many new top blocks, for each of the rising counts.
+
+        Each holds only the layers that still had an old block above them before, if there are any.
+        """
+
+    def confidence(
+        self, layer: int, replaced: Array, filler: Literal["mean_state", "baseline"]
+    ) -> Array:
+        """P(start) x P(end) for each mask [..., token] of positions that are replaced."""
+
+
+class Standard(NamedTuple):
+    """What a check's statistic is, and what it must clear. The bars are ours."""
+
+    statistic: str
+    passes: Literal["under", "over"]
+    bar: float
+    digits: int
+    # What a pass and a failure mean, as parts of a sentence.
+    passed: str
+    failed: str
+
+
+class Check(ABC):
+    standard: ClassVar[Standard]
+
+    @staticmethod
+    @abstractmethod
+    def measure(trial: Trial) -> dict[str, Array]:
+        """The arrays that the run stores for one question."""
+
+    @staticmethod
+    @abstractmethod
+    def features(view: WordView, arrays: dict[str, Array]) -> Features:
+        """One question's values. They must include "statistic", with a number for each layer."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.estimate = columns.bootstrap.estimate
+        self.examples, self.passages = len(columns["passage"]), len(set(columns["passage"]))
+        self.statistic = self.estimate(columns["statistic"])
+        self.layers = range(len(self.statistic.mean))
+
+    @property
+    def verdicts(self) -> list[str]:
+        bar = self.standard.bar
+        above, below = self.statistic.low > bar, self.statistic.high < bar
+        passed, failed = (below, above) if self.standard.passes == "under" else (above, below)
+        enough = self.passages >= MIN_CHECKED_PASSAGES
+        return np.select(
+            [passed & enough, failed & enough], ["passed", "failed"], "inconclusive"
+        ).tolist()
+
+    def entries(self) -> dict[str, Any]:
+        """Its own keys in summary.json, beside the statistic and the verdicts."""
+        return {}
+
+    def remark(self) -> str:
+        """What to add to the sentence that gives the verdicts."""
+        return ""
+
+    def note(self) -> str:
+        """How to read its part of the page."""
+        return ""
+
+    def tables(self) -> list[Table]:
+        return []
+
+    def charts(self) -> list[Chart]:
+        return []
+
+
+def with_norms(view: WordView, norms: Array, focus: Span | None = None) -> WordView:
+    """The same example, as another attribution would show it."""
+    measured = view.measurement
+    attribution = replace(measured.attribution, norms=norms)
+    changed = replace(measured, attribution=attribution, focus=focus or measured.focus)
+    return replace(view, measurement=changed)
+
+
+def shared_top_words(view: WordView, other: WordView) -> Array:
+    """By layer: the % of the first view's top words that the other has on top too."""
+    ours, theirs = (top_mask(v.passage_importance, view.analysis.top_words) for v in (view, other))
+    count = ours.sum(axis=1)
+    return 100 * (ours & theirs).sum(axis=1) / np.where(count, count, np.nan)

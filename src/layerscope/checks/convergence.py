@@ -1,0 +1,77 @@
+"""Were there enough nodes? The run against a denser integration."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.importance import total_variation
+from layerscope.checks.check import Check, Standard, Trial, shared_top_words, with_norms
+from layerscope.records import Array
+from layerscope.results.charts import Chart, curves_by_layer
+from layerscope.results.estimate import Estimate
+from layerscope.results.tables import Table, table_by_layer
+from layerscope.settings import Recipe
+
+_TITLE = "The run against a denser integration"
+
+
+class Convergence(Check):
+    standard = Standard(
+        "distance from a denser integration",
+        passes="under",
+        bar=0.05,
+        digits=3,
+        passed="a denser integration agrees",
+        failed="a denser integration disagrees",
+    )
+
+    @staticmethod
+    def measure(trial: Trial) -> dict[str, Array]:
+        twice = math.ceil(2 * trial.measured.attribution.nodes.mean())
+        denser = replace(
+            trial.recipe,
+            method="integrated-gradients",
+            rule="adaptive",
+            tolerance=trial.recipe.tenth_of("tolerance"),
+            min_nodes=twice,
+            max_nodes=max(2 * twice, 2 * Recipe().max_nodes),
+        )
+        found = trial.attribute(denser)
+        return {"norms": found.norms, "gap": found.gap, "nodes": found.nodes}
+
+    @staticmethod
+    def features(view: WordView, arrays: dict[str, Array]) -> Features:
+        denser, attribution = with_norms(view, arrays["norms"]), view.measurement.attribution
+        return {
+            "statistic": total_variation(view.importance[0], denser.importance[0]),
+            "gap": np.abs(attribution.gap),
+            "nodes": attribution.nodes,
+            "denser_gap": np.abs(arrays["gap"]),
+            "denser_nodes": arrays["nodes"],
+            "shared_top_words": shared_top_words(view, denser),
+        }
+
+    @cached_property
+    def figures(self) -> dict[str, Estimate]:
+        names = ("gap", "nodes", "denser_gap", "denser_nodes", "shared_top_words")
+        return {name: self.estimate(self.columns[name]) for name in names}
+
+    def entries(self) -> dict[str, Estimate]:
+        return self.figures
+
+    def note(self) -> str:
+        return (
+            "The denser integration has a tenth of the tolerance and at least twice the run's mean "
+            "number of nodes. Distance is the share of importance that moves."
+        )
+
+    def tables(self) -> list[Table]:
+        estimates = {"distance": self.statistic} | self.figures
+        return [table_by_layer("check_convergence", _TITLE, estimates, digits=3)]
+
+    def charts(self) -> list[Chart]:
+        estimates = {"distance": self.statistic, "gap": self.figures["gap"]}
+        return [curves_by_layer("check_convergence", _TITLE, "mean", estimates)]

@@ -1,0 +1,176 @@
+"""Does the model need the positions that come out on top?"""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Final
+
+import numpy as np
+
+from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.importance import importances, ranking
+from layerscope.checks.check import Check, Standard, Trial
+from layerscope.records import TOKEN_CATEGORIES, Array
+from layerscope.results.charts import Chart, curves_by_layer
+from layerscope.results.estimate import Estimate
+from layerscope.results.tables import Table
+from layerscope.results.wording import label, number
+from layerscope.settings import METHODS
+
+# The axes of the stored `probability`, in order, after the layer.
+MODES = ("removed", "kept")
+FILLERS: Final = ("mean_state", "baseline")
+PROTECTIONS = ("answer_open", "answer_protected")
+RANKINGS = ("importance", "gradient_x_input", "state_norm", "random")
+PERCENTS = (1, 5, 10, 20, 50)
+
+
+@dataclass(frozen=True)
+class Condition:
+    mode: str
+    filler: str
+    protection: str
+    # By ranking: the fall in probability [layer, percent], and its mean over the percents.
+    fall: dict[str, Estimate]
+    mean_fall: dict[str, Estimate]
+    # By how much the run's ranking beats each of the others.
+    lead_over: dict[str, Estimate]
+
+    @property
+    def name(self) -> str:
+        return ", ".join(map(label, (self.mode, self.filler, self.protection)))
+
+
+class Faithfulness(Check):
+    standard = Standard(
+        "fall in probability beyond a random ranking's",
+        passes="over",
+        bar=0.05,
+        digits=2,
+        passed="the top positions besides the answer matter more than random ones",
+        failed="removing the top positions besides the answer hurts little more than removing "
+        "random ones, or less",
+    )
+
+    @staticmethod
+    def measure(trial: Trial) -> dict[str, Array]:
+        measured, method = trial.measured, "gradient-x-input"
+        single = trial.attribute(replace(trial.recipe, method=method, **METHODS[method].fixed))
+        scores = {
+            "importance": importances(measured, trial.recipe.scope)[0],
+            "gradient_x_input": single.norms,
+            "state_norm": np.linalg.norm(trial.hidden_states, axis=-1),
+            "random": np.random.default_rng(trial.seed).random(single.norms.shape),
+        }
+        answer = measured.token_categories == TOKEN_CATEGORIES.index("answer")
+        answer[list(measured.positions)] = True
+        masks = replacement_masks(np.stack([scores[name] for name in RANKINGS], axis=1), answer)
+        found = [
+            [trial.confidence(layer, each, filler) for filler in FILLERS]
+            for layer, each in enumerate(masks)
+        ]
+        untouched = np.zeros((1, len(answer)), bool)
+        return {
+            "probability": np.array(found).swapaxes(1, 2),
+            "whole": trial.confidence(len(masks) - 1, untouched, "mean_state"),
+        }
+
+    @staticmethod
+    def features(view: WordView, arrays: dict[str, Array]) -> Features:
+        fall = arrays["whole"][0] - arrays["probability"]
+        # The verdict takes the hardest condition.
+        judged = fall[
+            :,
+            MODES.index("removed"),
+            FILLERS.index("mean_state"),
+            PROTECTIONS.index("answer_protected"),
+        ]
+        lead = judged[:, RANKINGS.index("importance")] - judged[:, RANKINGS.index("random")]
+        return {"statistic": lead.mean(axis=-1), "whole": arrays["whole"][0], "fall": fall}
+
+    @property
+    def verdicts(self) -> list[str]:
+        # Above the last layer, no position can reach the answer's.
+        return [*super().verdicts[:-1], "not applicable"]
+
+    @cached_property
+    def conditions(self) -> list[Condition]:
+        conditions, axes = [], (MODES, FILLERS, PROTECTIONS)
+        for index, (mode, filler, protection) in zip(
+            np.ndindex(*map(len, axes)), itertools.product(*axes), strict=True
+        ):
+            by_ranking = np.moveaxis(self.columns["fall"][:, :, *index], 2, 0)
+            falls = dict(zip(RANKINGS, by_ranking, strict=True))
+            # A good ranking makes the probability fall when removed, and keeps it up when kept.
+            sign = 1 if mode == "removed" else -1
+            leads = {name: sign * (falls["importance"] - falls[name]) for name in RANKINGS[1:]}
+            fall = {name: self.estimate(values) for name, values in falls.items()}
+            means = (
+                {name: self.estimate(values.mean(axis=-1)) for name, values in each.items()}
+                for each in (falls, leads)
+            )
+            conditions.append(Condition(mode, filler, protection, fall, *means))
+        return conditions
+
+    def entries(self) -> dict[str, Any]:
+        whole = self.estimate(self.columns["whole"])
+        return {"probability": whole, "percents": PERCENTS, "conditions": self.conditions}
+
+    def note(self) -> str:
+        return (
+            f"The answer's probability, {number(self.columns['whole'].mean(), 2)} on average, "
+            f"falls when a layer's top {', '.join(map(str, PERCENTS))}% of positions are removed, "
+            "or all others. The charts average over those shares, and fill with the layer's mean "
+            "state. A good ranking falls far when removed, and little when kept. The verdict is on "
+            "removal with the answer protected and the mean filled in: removing the answer wins "
+            "trivially, and filling with the baseline favours Integrated Gradients. A negative "
+            "fall is a rise, as when a rival span is removed. At the last layer the other "
+            "positions act only as rivals, so it gets no verdict."
+        )
+
+    def tables(self) -> list[Table]:
+        cells = list(itertools.product(self.conditions, self.layers))
+        leads = Table(
+            "check_faithfulness_leads",
+            "By how much the run's ranking beats the others, in probability",
+            ["top positions", "layer", *(f"over {label(name)}" for name in RANKINGS[1:])],
+            [[c.name, i, *(lead.at(i) for lead in c.lead_over.values())] for c, i in cells],
+            digits=2,
+        )
+        falls = Table(
+            "check_faithfulness",
+            "Fall in the answer's probability",
+            ["top positions", "layer", "% of positions", *map(label, RANKINGS)],
+            [
+                [c.name, i, percent, *(fall.at(i, j) for fall in c.fall.values())]
+                for c, i in cells
+                for j, percent in enumerate(PERCENTS)
+            ],
+            digits=2,
+        )
+        return [leads, falls]
+
+    def charts(self) -> list[Chart]:
+        return [
+            curves_by_layer(
+                f"check_faithfulness_{each.mode}_{each.protection}",
+                f"Top positions {each.mode}, {label(each.protection)}",
+                "mean fall in probability",
+                each.mean_fall,
+            )
+            for each in self.conditions
+            if each.filler == "mean_state"
+        ]
+
+
+def replacement_masks(scores: Array, answer: Array) -> Array:
+    """[layer, ranking, token] to [layer, mode, protection, ranking, percent, token].
+
+    A protected answer is never replaced, and the top positions are chosen among the others.
+    """
+    counts = np.ceil(np.array(PERCENTS) * len(answer) / 100)[:, None]
+    top, top_of_others = (
+        ranking(each)[:, :, None] < counts for each in (scores, np.where(answer, -np.inf, scores))
+    )
+    masks = [[top, top_of_others & ~answer], [~top, ~top_of_others & ~answer]]
+    return np.moveaxis(np.array(masks), 2, 0)

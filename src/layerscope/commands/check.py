@@ -1,0 +1,111 @@
+"""Checking how far a run's attributions can be believed."""
+
+import itertools
+import logging
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from layerscope.analysis.features import WordView
+from layerscope.checks.section import Checks, check_named
+from layerscope.commands.preflight import model_of_run
+from layerscope.commands.progress import announce, showing_progress, track
+from layerscope.commands.study.plan import set_aside
+from layerscope.errors import DamagedFileError, LayerscopeError, RecordError
+from layerscope.keywords import CheckKeywords, shows_keywords
+from layerscope.methods.trial import ModelTrial
+from layerscope.records import Checked, Measurement
+from layerscope.report.build import build_report, present_analysis
+from layerscope.results.estimate import Estimate
+from layerscope.run import Run
+from layerscope.settings import CHECKS, Analysis, Checking, Execution
+from layerscope.store.files import locked
+from layerscope.store.folder import RunFolder
+from layerscope.store.manifest import Manifest, read_manifest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CheckResults:
+    """All the checks that a run now holds.
+
+    Attributes:
+        path: The run's folder.
+        verdicts: By check and layer: "passed", "failed", "inconclusive" or "not applicable".
+        statistics: By check: `mean`, `low` and `high`, each with a number for each layer.
+    """
+
+    path: Path
+    verdicts: dict[str, list[str]]
+    statistics: dict[str, Estimate] = field(repr=False)
+    _section: Checks = field(repr=False)
+
+
+@shows_keywords
+def check(
+    run: Run | str | os.PathLike[str],
+    model: Any = None,
+    *,
+    tokenizer: Any = None,
+    progress: bool = True,
+    **options: Unpack[CheckKeywords],
+) -> CheckResults:
+    """Test how far a run's attributions can be believed, and add that to its report.
+
+    The same call carries on checks that were stopped, and a larger `n` extends them.
+
+    Args:
+        run: A run, or its folder.
+        model, tokenizer: The run's model, if it is no longer where the run says.
+        options: The other flags of `layerscope check`.
+    """
+    checking, execution = Checking.pick(options), Execution.pick(options)
+    path = run.path if isinstance(run, Run) else Path(run)
+    manifest, folder = read_manifest(path), RunFolder(path)
+    if execution.precision not in ("auto", manifest.precision):
+        raise LayerscopeError(f"{path} was measured in {manifest.precision}, and is checked in it.")
+    with locked(path), showing_progress(progress):
+        done = {(each.rank, each.check) for each in folder.checks(set_aside)}
+        sample = _sample(folder, manifest, checking.n)
+        wanted = list(itertools.product(sample, checking.only or CHECKS))
+        if todo := [(each, name) for each, name in wanted if (each.rank, name) not in done]:
+            reader, seed = model_of_run(manifest, model, tokenizer), manifest.sampling.seed
+            execution = replace(execution, precision=manifest.precision)  # type: ignore[arg-type]
+            engine = reader.engine(manifest.answering, execution)
+            with track("Checking", len(wanted), len(wanted) - len(todo)) as advance:
+                for measured, name in todo:
+                    trial = ModelTrial(engine, measured, manifest.recipe, seed, reader.baselines)
+                    try:
+                        arrays = check_named(name).measure(trial)
+                        folder.write_check(Checked(measured.rank, name, arrays))
+                    except RecordError as error:
+                        log.warning("No %s check of id %r: %s.", name, measured.example.id, error)
+                    advance(1)
+        announce("Writing the report")
+        report = build_report(folder, manifest, present_analysis(path))
+    if Checks not in report:
+        raise LayerscopeError(f"No question of {path} could be checked.")
+    section = report[Checks]
+    verdicts = {name: each.verdicts for name, each in section.checks.items()}
+    statistics = {name: each.statistic for name, each in section.checks.items()}
+    return CheckResults(path, verdicts, statistics, section)
+
+
+def _sample(folder: RunFolder, manifest: Manifest, n: int) -> list[Measurement]:
+    """The first questions of the general averages, so that a larger `n` extends the sample."""
+
+    def on_damage(error: DamagedFileError) -> None:
+        log.warning("%s, so it is not checked.", error)
+
+    averaged = (
+        each
+        for each in folder.shards(on_damage)
+        if isinstance(each, Measurement)
+        and each.rank < manifest.sampling.n
+        and not WordView(each, manifest.recipe, Analysis()).abstained
+    )
+    if not (sample := list(itertools.islice(averaged, n))):
+        raise LayerscopeError(f"{folder.path} holds no answered question to check.")
+    return sample

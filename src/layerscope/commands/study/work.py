@@ -1,0 +1,38 @@
+"""What a study's workers do, wherever they live."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from layerscope.methods.measuring import Measurer
+from layerscope.model.reader import Reader
+from layerscope.settings import Answering, Recipe
+from layerscope.workers.tasks import Capacity, Job, Task
+
+
+@dataclass(frozen=True)
+class StudyJob(Job):
+    answering: Answering
+    recipe: Recipe
+    english: bool
+    seed: int
+    batch_questions: int | None
+
+    def start(self, reader: Reader) -> "StudyWorker":
+        engine = reader.engine(self.answering, self.execution)
+        capacity = Capacity(engine.precision, self.batch_questions or engine.questions_at_once())
+        return StudyWorker(Measurer(engine, self.recipe, self.english, self.seed), capacity)
+
+
+@dataclass
+class StudyWorker:
+    measurer: Measurer
+    capacity: Capacity
+
+    def results(self, task: Task) -> list[Any]:
+        if task.kind == "predictions":
+            return self.measurer.predict(task.questions)
+        if task.kind == "states":
+            engine = self.measurer.engine
+            windows = [engine.windower.windows(q.example)[q.window or 0] for q in task.questions]
+            return [engine.hidden_states(window) for window in windows]
+        return self.measurer.measure(task.questions, wrong_span=task.kind == "control")

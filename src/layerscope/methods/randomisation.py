@@ -1,0 +1,41 @@
+"""Copies of a model that are re-initialised from the top down."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import nn
+
+from layerscope.model.backbone import Backbone
+
+
+def reinitialised(backbone: Backbone, counts: Sequence[int], seed: int) -> Iterator[Backbone]:
+    """With a new span head and so many new top blocks, for each of the rising `counts`."""
+    redraw = partial(redrawn, generator=torch.Generator().manual_seed(seed))
+    backbone, done = backbone.with_new_head(redraw), 0
+    for count in counts:
+        for index in range(backbone.depth - count, backbone.depth - done):
+            backbone = backbone.with_new_block(index, redraw)
+        done = count
+        yield backbone
+
+
+@torch.no_grad()
+def redrawn(module: nn.Module, generator: torch.Generator) -> nn.Module:
+    """A copy with weights drawn as torch starts a layer.
+
+    transformers would start the biases at zero, which makes the path from zero singular.
+    """
+    module = copy.deepcopy(module).to("cpu", torch.float32)
+    for part in module.modules():
+        weights = dict(part.named_parameters(recurse=False))
+        matrices = [weight for weight in weights.values() if weight.ndim > 1]
+        for name, weight in weights.items():
+            if matrices:
+                inputs = matrices[0].shape[1:].numel()
+                weight.uniform_(-1, 1, generator=generator).div_(inputs**0.5)
+            else:
+                # Without a matrix it is a norm, which starts with a scale of 1 and no shift.
+                weight.fill_(1 if name == "weight" else 0)
+    return module

@@ -1,0 +1,118 @@
+"""All that a method may ask of a model, whatever its architecture."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from layerscope.model.kernels import Kernel
+from layerscope.model.objective import Objective, Target
+from layerscope.records import Window
+
+# Gives a copy of a module with new random weights.
+Redraw = Callable[[nn.Module], nn.Module]
+
+
+class Row(NamedTuple):
+    """The layer at which a batch's row enters the model, and the span that is read at the top."""
+
+    layer: int
+    target: Target
+
+
+class Backbone(ABC):
+    """A frozen span reader that can be entered at any layer. It never changes the model.
+
+    Layer 0 is the embeddings' output, and layer l is the output of block l, before any final norm.
+    Hidden states are [row, token, unit]. Logits are [row, token, 2], for the start and the end,
+    and are minus infinity at padding.
+    """
+
+    kernel: Kernel
+    depth: int
+    width: int
+    # Whether windows of different lengths may share a call.
+    pads: bool
+
+    @property
+    def device(self) -> torch.device:
+        return self.kernel.device
+
+    @abstractmethod
+    def embed(self, windows: Sequence[Window]) -> Tensor:
+        """The hidden states of layer 0."""
+
+    @abstractmethod
+    def layers(self, windows: Sequence[Window], embedded: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The states of every layer, and the logits, which can be differentiated by each."""
+
+    @abstractmethod
+    def resume(self, windows: Sequence[Window], entering: Mapping[int, Tensor]) -> Tensor:
+        """The logits, when the model runs on from given states.
+
+        `entering` holds the states by layer, lowest first. Their rows, in order, are the windows'.
+        """
+
+    @abstractmethod
+    def head_inputs(self, windows: Sequence[Window], states: Tensor) -> Tensor:
+        """What the span head's last linear layer reads, if `states` were the top layer's."""
+
+    @abstractmethod
+    def with_new_head(self, redraw: Redraw) -> Self: ...
+
+    @abstractmethod
+    def with_new_block(self, index: int, redraw: Redraw) -> Self: ...
+
+    @abstractmethod
+    def in_float32(self) -> Self: ...
+
+    @abstractmethod
+    def activation_bytes(self, blocks: int) -> int:
+        """What one token holds while its gradient through so many blocks is taken."""
+
+    def logits(self, windows: Sequence[Window]) -> Tensor:
+        return self.resume(windows, {0: self.embed(windows)})
+
+    def gradients(
+        self, rows: Sequence[Row], states: Sequence[Tensor], objective: Objective
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The objective and its gradient at each row's states. Rows come in order of layer."""
+        entering, targets = by_layer(rows, states), [row.target for row in rows]
+        values = objective(self.resume([each.window for each in targets], entering), targets)
+        return differentiated(values, entering)
+
+    # The last two run whole windows, which is right for every model. A backbone may know better.
+
+    def gradients_at_zero(
+        self, rows: Sequence[Row], tokens: int, objective: Objective
+    ) -> tuple[Tensor, list[Tensor]]:
+        """As `gradients`, where all states are zero."""
+        zeros = torch.zeros(tokens, self.width, device=self.device)
+        return self.gradients(rows, [zeros] * len(rows), objective)
+
+    def resume_filled(
+        self, window: Window, layer: int, states: Tensor, filler: Tensor, replaced: Tensor
+    ) -> Tensor:
+        """The logits when `filler` takes the place of some of one window's states.
+
+        `filler` is one state for all tokens, or one for each. The rows of `replaced` are masks
+        over the tokens, and each must replace equally many.
+        """
+        changed = torch.where(replaced[..., None], filler, states)
+        return self.resume([window] * len(changed), {layer: changed})
+
+
+def by_layer(rows: Sequence[Row], states: Sequence[Tensor]) -> dict[int, Tensor]:
+    groups = itertools.groupby(zip(rows, states, strict=True), lambda pair: pair[0].layer)
+    return {
+        layer: torch.stack([state for _, state in group]).requires_grad_()
+        for layer, group in groups
+    }
+
+
+def differentiated(values: Tensor, entering: Mapping[int, Tensor]) -> tuple[Tensor, list[Tensor]]:
+    gradients = torch.autograd.grad(values.sum(), list(entering.values()))
+    return values.detach(), [gradient for group in gradients for gradient in group]

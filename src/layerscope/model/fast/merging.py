@@ -1,0 +1,50 @@
+"""Running one token in place of many that hold the same state.
+
+Where positions enter only through the embeddings, such tokens behave alike in every block, and one
+of them with an attention bias of log(count) stands for them all exactly. With relative or rotary
+positions that is wrong, so only the fast backbone does it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from layerscope.model.objective import Target
+
+
+class Merged(NamedTuple):
+    # [row, merged token, unit]
+    states: Tensor
+    # [row, merged token]: how many of the window's tokens each one stands for.
+    counts: Tensor
+    # [row, token]: which merged token stands for each of the window's.
+    places: Tensor
+
+    def spread(self, values: Tensor) -> Tensor:
+        """From [row, merged token, value] to [row, token, value]."""
+        return values.gather(1, self.places[..., None].expand(-1, -1, values.shape[-1]))
+
+
+def merged_zeros(
+    targets: Sequence[Target], tokens: int, width: int, device: torch.device
+) -> Merged:
+    """A window of zeros as three tokens: the target's start, its end, and all the others."""
+    places, counts = torch.full((len(targets), tokens), 2), torch.zeros(len(targets), 3)
+    for row, target in enumerate(targets):
+        places[row, target.end] = 1
+        places[row, target.start] = 0
+        counts[row] = places[row, : len(target.window.token_ids)].bincount(minlength=3)
+    zeros = torch.zeros(len(targets), 3, width, device=device)
+    return Merged(zeros, counts.to(device), places.to(device))
+
+
+def merged_replacements(states: Tensor, filler: Tensor, replaced: Tensor) -> Merged:
+    """The tokens that are kept, and a last one for all that `filler` replaces."""
+    rows, kept = len(replaced), int((~replaced[0]).sum())
+    left = states[(~replaced).nonzero()[:, 1].reshape(rows, kept)]
+    counts = states.new_ones(rows, kept + 1)
+    counts[:, kept] = replaced.sum(dim=1)
+    places = torch.where(replaced, kept, (~replaced).cumsum(dim=1) - 1)
+    return Merged(torch.cat([left, filler.expand(rows, 1, -1)], dim=1), counts, places)

@@ -1,0 +1,48 @@
+"""What is explained: one number for each row of start and end logits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from layerscope.records import Window
+
+
+@dataclass(frozen=True)
+class Target:
+    """A span of a window, by its first and last token."""
+
+    window: Window
+    start: int
+    end: int
+
+
+# From logits [row, token, 2], which are minus infinity at padding, to [row]. An objective may
+# single out its target's two tokens, and must treat all the others alike.
+Objective = Callable[[Tensor, Sequence[Target]], Tensor]
+
+
+def _of_target(values: Tensor, targets: Sequence[Target]) -> Tensor:
+    """[row, 2]: the start's value at the target's first token, and the end's at its last."""
+    positions = torch.tensor([[[each.start, each.end]] for each in targets], device=values.device)
+    return values.gather(1, positions)[:, 0]
+
+
+def probability(logits: Tensor, targets: Sequence[Target]) -> Tensor:
+    """P(start) + P(end)."""
+    return _of_target(logits.softmax(dim=1), targets).sum(dim=1)
+
+
+def logit(logits: Tensor, targets: Sequence[Target]) -> Tensor:
+    """The start logit plus the end logit."""
+    return _of_target(logits, targets).sum(dim=1)
+
+
+def confidence(logits: Tensor, targets: Sequence[Target]) -> Tensor:
+    """P(start) x P(end)."""
+    return _of_target(logits.softmax(dim=1), targets).prod(dim=1)
+
+
+# By the name that --target takes.
+OBJECTIVES: dict[str, Objective] = {"probability": probability, "logit": logit}

@@ -1,0 +1,147 @@
+"""A span reader that is loaded and probed once, and then serves any settings."""
+
+import logging
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from layerscope.errors import LayerscopeError
+from layerscope.model.anatomy import has_segments, longest_input
+from layerscope.model.backbone import Backbone
+from layerscope.model.batching import Batcher
+from layerscope.model.devices import find_device
+from layerscope.model.engine import Engine
+from layerscope.model.fingerprints import Fingerprints
+from layerscope.model.kernels import Kernel, choose_kernel
+from layerscope.model.loading import (
+    Checkpoint,
+    load_checkpoint,
+    quiet_transformers,
+    save_checkpoint,
+)
+from layerscope.model.probe import probe, same_logits
+from layerscope.qa.windows import Windower
+from layerscope.records import Array
+from layerscope.settings import Answering, Execution, Recipe, named_recipe
+
+log = logging.getLogger(__name__)
+
+
+class Reader:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint, self.name = checkpoint, checkpoint.name
+        limit = longest_input(checkpoint.model)
+        typed = "token_type_ids" in checkpoint.tokenizer.model_input_names
+        typed &= has_segments(checkpoint.model) is not False
+        self._windower = Windower(checkpoint.tokenizer, Answering(overlap=0), limit, typed)
+        self._backbones: dict[Kernel, Backbone] = {}
+        self._said_baseline = False
+        self._probed = probe(checkpoint, self._windower)
+        self._weights_when_probed = self._weight_versions()
+
+    @property
+    def blocks(self) -> int:
+        return int(self.checkpoint.model.config.num_hidden_layers)
+
+    @cached_property
+    def fingerprints(self) -> Fingerprints:
+        return self.checkpoint.fingerprints()
+
+    def current(self) -> "Reader":
+        """This reader, or a new one if the caller has changed the model's weights since."""
+        unchanged = self._weight_versions() == self._weights_when_probed
+        return self if unchanged else Reader(self.checkpoint)
+
+    def windower(self, answering: Answering) -> Windower:
+        return self._windower.resized(answering)
+
+    def settled(self, answering: Answering) -> Answering:
+        """The settings, with the defaults that depend on the model filled in."""
+        windower = self.windower(answering)
+        return replace(answering, window=windower.length, overlap=windower.overlap)
+
+    def engine(self, answering: Answering, execution: Execution) -> Engine:
+        device = find_device(execution.device)
+        kernel = choose_kernel(
+            device, execution.precision, self.checkpoint.model.config.hidden_size
+        )
+        if kernel not in self._backbones:
+            with torch.inference_mode(False), quiet_transformers():
+                self._backbones = {kernel: self._probed.backbone_on(kernel)}
+        batcher = Batcher(device, execution.batch_memory)
+        windower = self.windower(answering)
+        return Engine(self._backbones[kernel], windower, batcher, self.settled(answering))
+
+    @property
+    def baselines(self) -> list[str]:
+        """The baselines from which this model can be integrated, the usual one first."""
+        ids = self._windower.filler_ids
+        tokens = [name for name in ("mask", "pad") if ids[name] is not None]
+        if not self._probed.singular_at_zero:
+            return ["zero", *tokens]
+        return tokens or ["zero" if ids["unknown"] is None else "unknown"]
+
+    def recipe(self, name: str, options: Mapping[str, Any], *, quietly: bool = False) -> Recipe:
+        """A named recipe. An adaptive one starts from a baseline that converges for this model."""
+        recipe = named_recipe(name, options)
+        if not self._probed.singular_at_zero or options.get("baseline") is not None:
+            return recipe
+        if recipe.rule == "adaptive":
+            recipe = Recipe.pick(vars(recipe) | {"baseline": self.baselines[0]})
+        if recipe.integrates and not (quietly or self._said_baseline):
+            self._said_baseline = True
+            log.warning(
+                "The output of %s jumps as its hidden states leave zero, so an integral from the "
+                "zero baseline cannot converge. %s --baseline chooses another.",
+                self.name,
+                "This recipe starts there all the same, and its layers will be flagged."
+                if recipe.baseline == "zero"
+                else f"The {recipe.baseline} baseline is used.",
+            )
+        return recipe
+
+    def packed(self) -> "PackedReader":
+        with tempfile.TemporaryDirectory() as folder:
+            save_checkpoint(self.checkpoint, Path(folder))
+            files = {
+                path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()
+            }
+        return PackedReader(self.name, files, self._probed.logits)
+
+    def _weight_versions(self) -> list[tuple[int, int]]:
+        weights = self.checkpoint.model.parameters()
+        return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in weights]
+
+
+@dataclass(frozen=True)
+class PackedReader:
+    """The files of a model's folder, for workers that share no disk with us."""
+
+    name: str
+    files: dict[str, bytes]
+    probe_logits: Array
+
+    def unpack(self) -> Reader:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            for name, content in self.files.items():
+                Path(folder, name).write_bytes(content)
+            # The sender has checked the head.
+            reader = Reader(replace(load_checkpoint(folder, new_head=True), name=self.name))
+        if not same_logits(reader._probed.logits, self.probe_logits):
+            raise LayerscopeError(
+                f"{self.name} computes something else once it is saved and loaded again, so it "
+                "cannot go to workers. A model with hooks or changed code needs a single process."
+            )
+        return reader
+
+
+def load_reader(model: Any, tokenizer: Any = None, *, new_head: bool = False) -> Reader:
+    """From a name, a folder or a transformers model. A reader is handed back as it is."""
+    if isinstance(model, Reader):
+        return model
+    return Reader(load_checkpoint(model, tokenizer, new_head=new_head))

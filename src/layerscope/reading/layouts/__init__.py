@@ -1,0 +1,42 @@
+"""Nested layouts, a module for each.
+
+Its function `rows` turns one record into flat rows, or returns None for a record of another layout.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from layerscope.errors import RecordError
+from layerscope.reading.cells import as_list
+
+# The first that fits a record wins.
+LAYOUTS = (
+    "squad",
+    "duorc",
+    "mrqa",
+)
+
+Record = Mapping[str, Any]
+# A part that is faulty is returned as its error, so that its neighbours can still be read.
+Rows = list[Record | RecordError]
+
+_module = cache(import_module)
+
+
+def flatten(record: Any) -> tuple[str, Rows]:
+    """The name of a record's layout, and its flat rows."""
+    if not isinstance(record, Mapping):
+        raise RecordError(f"expected named fields, found {type(record).__name__}")
+    for name in LAYOUTS:
+        if (rows := _module(f"{__name__}.{name}").rows(record)) is not None:
+            return name, rows
+    return "flat", [record]
+
+
+def objects(record: Record, key: str) -> list[Record]:
+    items = as_list(record.get(key))
+    if items is None or not all(isinstance(item, Mapping) for item in items):
+        raise RecordError(f"{key!r} is not a list of objects")
+    return items

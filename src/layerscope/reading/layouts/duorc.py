@@ -1,0 +1,10 @@
+"""DuoRC's own files: a plot with its questions."""
+
+from layerscope.reading.layouts import Record, Rows, objects
+
+
+def rows(record: Record) -> Rows | None:
+    if "plot" not in record or "qa" not in record:
+        return None
+    shared = {"title": record.get("title"), "plot": record["plot"]}
+    return [{**question, **shared} for question in objects(record, "qa")]

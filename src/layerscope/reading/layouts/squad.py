@@ -1,0 +1,17 @@
+"""SQuAD: articles that hold paragraphs, which hold questions."""
+
+from layerscope.errors import RecordError
+from layerscope.reading.layouts import Record, Rows, objects
+
+
+def rows(record: Record) -> Rows | None:
+    if "paragraphs" not in record:
+        return None
+    found: Rows = []
+    for number, paragraph in enumerate(objects(record, "paragraphs"), 1):
+        try:
+            shared = {"title": record.get("title"), "context": paragraph.get("context")}
+            found += [{**question, **shared} for question in objects(paragraph, "qas")]
+        except RecordError as error:
+            found.append(RecordError(f"in paragraph {number}, {error}"))
+    return found

@@ -1,0 +1,86 @@
+// Layer-by-layer maps, and the switches that choose among them.
+const CIVIDIS = [[0, 34, 78], [67, 78, 108], [125, 124, 120], [188, 174, 108], [254, 232, 56]];
+
+function mapColour(share) {
+  const place = Math.max(0, Math.min(share, 0.9999)) * (CIVIDIS.length - 1);
+  const [from, to] = CIVIDIS.slice(Math.floor(place));
+  return `rgb(${from.map((part, i) => Math.round(part + (to[i] - part) * (place % 1)))})`;
+}
+
+function heatmap(title, map, top) {
+  const layers = map.mean.length;
+  const cell = 340 / layers;
+  const picture = svg("svg", { viewBox: "-24 0 364 362", role: "img", "aria-label": title });
+  map.mean.forEach((row, i) => {
+    const middle = (i + 0.5) * cell;
+    if (layers <= 13 || i % 2 === 0) {
+      picture.append(svg("text", { x: -12, y: middle }, i), svg("text", { x: middle, y: 352 }, i));
+    }
+    row.forEach((value, j) => {
+      const text = withInterval(value, map.low?.[i][j], map.high?.[i][j], 3);
+      picture.append(svg("rect", {
+        x: j * cell, y: i * cell, width: cell + 0.4, height: cell + 0.4,
+        fill: value === null ? "#eee" : mapColour(value / top),
+        "data-cell": `${i},${j}`, "data-tip": `layers ${i} and ${j}: ${text} bits`,
+      }));
+      if (layers > 13 || i === j || value === null) return;
+      const ink = value < 0.55 * top ? "#fff" : "#000";
+      const style = `fill:${ink};font-size:${Math.min(13, cell * 0.38)}px`;
+      const label = value.toFixed(2).replace(/^0/, "");
+      picture.append(svg("text", { x: (j + 0.5) * cell, y: middle, style }, label));
+    });
+  });
+  return html("figure", {}, html("figcaption", {}, title), picture);
+}
+
+// Maps that stand side by side share one colour scale. Chance would wash it out, so it has no say.
+function heatmaps(maps) {
+  const top = Math.max(1e-9, ...maps.flatMap(([, map]) => (map.chance ? [] : map.mean.flat())));
+  const gradient = `background:linear-gradient(90deg,${[0, 0.25, 0.5, 0.75, 1].map(mapColour)})`;
+  const scale = html("p", { class: "note scale" }, "0", html("i", { style: gradient }), `${top.toFixed(2)} bits or more`);
+  return { element: html("div", { class: "maps" }, ...maps.map(([title, map]) => heatmap(title, map, top)), scale) };
+}
+
+function mapChooser(data) {
+  const select = (name, options) => html("select", { name, autocomplete: "off" }, ...options);
+  const variant = select("variant", [
+    new Option("full"), new Option("top K retained", "retained"), new Option("top K removed", "removed"),
+  ]);
+  const k = select("k", data.top_k.map((each) => new Option(each)));
+  const type = select("type", [new Option("all", ""), ...Object.entries(data.by_type).map(([name, group]) =>
+    Object.assign(new Option(`${name} (${group.questions})`, name), { disabled: !group.questions }))]);
+  const controls = html("div", { class: "controls" }, labelled("Variant", variant), labelled("K", k));
+  if (type.length > 1) controls.append(labelled("Question type", type));
+  if (data.published_name) {
+    const box = html("input", { type: "checkbox", class: "show-published" });
+    controls.append(html("label", {}, box, " Show the published figures"));
+  }
+  const shown = html("div");
+  let withPublished = false;
+
+  function draw() {
+    const name = variant.value === "full" ? "full" : `top${k.value}_${variant.value}`;
+    const [whole, group] = [data.whole.maps[name], data.by_type[type.value]];
+    k.disabled = variant.value === "full";
+    const maps = group
+      ? [[`“${type.value}” questions (${group.questions})`, group.maps[name]], ["All questions", whole]]
+      : [[`This run (${data.whole.questions} questions)`, whole],
+        ["Shuffled: chance alone", { ...data.shuffled[name], chance: true }]];
+    const theirs = withPublished && data.published[name];
+    if (theirs) maps.push([`Published: ${data.published_name}`, theirs]);
+    shown.replaceChildren(heatmaps(maps).element);
+    if (withPublished && !theirs) {
+      shown.append(html("p", { class: "note" }, "Published maps exist for top 2, 5 and 10, retained and removed."));
+    }
+  }
+
+  for (const each of [variant, k, type]) each.onchange = draw;
+  draw();
+  return {
+    element: html("div", {}, controls, shown),
+    showPublished(wanted) {
+      withPublished = wanted;
+      draw();
+    },
+  };
+}

@@ -1,0 +1,74 @@
+"""Which analyses a report holds, and the report as a value."""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.sample import Sample, read_sample
+from layerscope.analysis.section import Section
+from layerscope.results.charts import Chart
+from layerscope.results.tables import Table
+from layerscope.settings import Analysis
+from layerscope.store.folder import RunFolder
+from layerscope.store.manifest import Manifest
+
+# In the order of the page and of the sentences.
+SECTIONS = (
+    "analysis.sections.coverage:Coverage",
+    "analysis.sections.claims:Claims",
+    "analysis.sections.convergence:Convergence",
+    "analysis.sections.divergence:Divergence",
+    "analysis.sections.words:Words",
+    "analysis.sections.distances:Distances",
+    "analysis.sections.quantifiers:Quantifiers",
+    "analysis.sections.scores:Scores",
+    "analysis.sections.pruning:Roles",
+    "checks.section:Checks",
+)
+
+Kind = TypeVar("Kind", bound=Section)
+
+
+@dataclass(frozen=True)
+class Report:
+    sections: list[Section]
+
+    def __getitem__(self, kind: type[Kind]) -> Kind:
+        return next(each for each in self.sections if isinstance(each, kind))
+
+    def __contains__(self, kind: type[Section]) -> bool:
+        return any(isinstance(each, kind) for each in self.sections)
+
+    def entries(self) -> dict[str, Any]:
+        return {key: value for each in self.sections for key, value in each.entries().items()}
+
+    def sentences(self) -> list[str]:
+        return [sentence for each in self.sections for sentence in each.sentences()]
+
+    def cautions(self) -> list[str]:
+        return [sentence for each in self.sections for sentence in each.cautions()]
+
+    def tables(self) -> list[Table]:
+        return [table for each in self.sections for table in each.tables()]
+
+    def charts(self) -> list[Chart]:
+        return [chart for each in self.sections for chart in each.charts() if chart.has_data]
+
+
+def analyse(
+    folder: RunFolder,
+    manifest: Manifest,
+    analysis: Analysis,
+    visit: Callable[[WordView], None] = lambda view: None,
+) -> tuple[Sample, Report]:
+    """Every analysis, from one pass over the run. `visit` sees each example on the way."""
+    kinds: list[type[Section]] = [pkgutil.resolve_name(f"layerscope.{name}") for name in SECTIONS]
+
+    def features(view: WordView) -> Features:
+        visit(view)
+        return {name: value for kind in kinds for name, value in kind.features(view).items()}
+
+    sample = read_sample(folder, manifest, analysis, features)
+    return sample, Report([section for kind in kinds if (section := kind.of(sample))])

@@ -1,0 +1,123 @@
+"""A chart as the files of a figure, and as a picture inside the page."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from layerscope.report.drawing import draw
+from layerscope.results.charts import Chart, Curves
+from layerscope.results.wording import one_line, with_interval
+
+_FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei")
+_POINTS_AN_INCH = 72
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    style: Any = {
+        # Users' text must never be read as mathematics or TeX.
+        "text.parse_math": False,
+        "text.usetex": False,
+        "font.family": ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)],
+        "svg.fonttype": "none",
+        "svg.hashsalt": "layerscope",
+        "font.size": 9,
+        "axes.titlesize": 10,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+    }
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        warnings.filterwarnings("ignore", "Matplotlib currently does not support")
+        yield
+
+
+def figure_files(chart: Chart) -> dict[str, bytes]:
+    """By ending. A figure shows our own results alone."""
+    if isinstance(chart, Curves):
+        chart = replace(chart, series=[each for each in chart.series if each.style != "published"])
+    with figure_style():
+        figure = _laid_out(chart)
+        return {
+            "png": _saved(figure, format="png", dpi=150),
+            "pdf": _saved(figure, format="pdf", metadata={"CreationDate": None}),
+        }
+
+
+def inline_svg(chart: Chart) -> str:
+    """The same drawing as markup for the page, with the values as tooltips."""
+    with figure_style():
+        figure = _laid_out(chart)
+        root = ElementTree.fromstring(_saved(figure, format="svg"))
+    for element in root.iter():
+        # HTML knows SVG's elements by their bare names.
+        element.tag = element.tag.rpartition("}")[2]
+        element.attrib = {name.rpartition("}")[2]: value for name, value in element.items()}
+        if element.tag == "g":
+            _mark(element, element.attrib.pop("id", ""), chart)
+    # These hold a date, and a style rule that would apply to the whole page.
+    root[:] = [part for part in root if part.tag != "metadata" and part.find("{*}style") is None]
+    root.attrib = {"viewBox": root.attrib["viewBox"], "role": "img", "aria-label": chart.title}
+    if isinstance(chart, Curves):
+        root.extend(_tooltips(chart, figure))
+    return ElementTree.tostring(root, encoding="unicode")
+
+
+def _laid_out(chart: Chart) -> Figure:
+    """The layout is worked out once here, and not again for each format."""
+    figure = draw(chart)
+    FigureCanvasAgg(figure)
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+    return figure
+
+
+def _saved(figure: Figure, **options: Any) -> bytes:
+    output = io.BytesIO()
+    figure.savefig(output, **options)
+    return output.getvalue()
+
+
+def _mark(group: ElementTree.Element, id: str, chart: Chart) -> None:
+    style = "published" if id.startswith("published.") else None
+    if id.startswith("series.") and isinstance(chart, Curves):
+        _, part, index = id.split(".")
+        style = chart.series[int(index)].style
+        group.set("class", f"{part} {style}")
+    if style == "published":
+        group.set("data-published", "")
+
+
+def _tooltips(chart: Curves, figure: Figure) -> Iterator[ElementTree.Element]:
+    [axes] = figure.axes
+    digits = 1 if axes.get_ylim()[1] >= 5 else 3
+    to_inches = axes.transData + figure.dpi_scale_trans.inverted()
+    # The measured values come last, so that they lie on top.
+    for series in sorted(chart.series, key=lambda each: each.style == "measured"):
+        for index in np.flatnonzero(np.isfinite(series.y.mean)).tolist():
+            x, value = series.x[index], series.y.at(index)
+            across, up = to_inches.transform((x, value.mean))
+            places = {"measured": f"{chart.x_label} {round(x, 2):g}", "chance": "by chance"}
+            where = places.get(series.style, series.style)
+            attributes = {
+                "cx": f"{across * _POINTS_AN_INCH:.1f}",
+                "cy": f"{(figure.get_figheight() - up) * _POINTS_AN_INCH:.1f}",
+                "r": "6",
+                "fill": "transparent",
+                "data-tip": f"{one_line(series.name)}, {where}: {with_interval(value, digits)}",
+            }
+            published = {"data-published": ""} if series.style == "published" else {}
+            yield ElementTree.Element("circle", attributes | published)

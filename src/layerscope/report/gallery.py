@@ -1,0 +1,72 @@
+"""What the report shows of single examples, gathered while the shards stream past."""
+
+import logging
+from collections.abc import Iterator
+
+from layerscope.analysis.example_view import example_view
+from layerscope.analysis.features import WordView
+from layerscope.analysis.projection import METHOD_NAMES, chosen_methods, project
+from layerscope.errors import DamagedFileError
+from layerscope.results.charts import Chart
+from layerscope.results.examples import ExampleView, Projections, TopWords
+from layerscope.results.tables import Cell, Table
+from layerscope.results.wording import one_line
+from layerscope.settings import Analysis
+from layerscope.store.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+class TopWordsTable:
+    def __init__(self, analysis: Analysis) -> None:
+        self._count = analysis.top_words
+        self.rows: list[list[Cell]] = []
+
+    def visit(self, view: WordView) -> None:
+        id, passage = view.measurement.example.id, view.texts[view.first :]
+        self.rows += [
+            [id, layer, *(passage[i] for i in top), *[None] * (self._count - len(top))]
+            for layer, top in enumerate(view.top_words)
+        ]
+
+    def table(self) -> Table:
+        columns = ["id", "layer", *(f"word {place + 1}" for place in range(self._count))]
+        return Table("top_words", "The most important passage words", columns, self.rows)
+
+
+class Gallery:
+    def __init__(self, folder: RunFolder, analysis: Analysis, seed: int) -> None:
+        def on_damage(error: DamagedFileError) -> None:
+            log.warning("%s, so it has no projection. Running the study again redoes it.", error)
+
+        self._methods, self._seed = chosen_methods(analysis.projection), seed
+        self._states = dict(folder.states(on_damage))
+        self.top_words = TopWordsTable(analysis)
+        # The examples of the page's explorer.
+        self.examples: list[ExampleView] = []
+        # By rank, the examples that get figures: the first, and those with hidden states.
+        self.featured: dict[int, ExampleView] = {}
+
+    def visit(self, view: WordView) -> None:
+        rank, limit = view.measurement.rank, view.analysis.explorer_examples
+        self.top_words.visit(view)
+        featured = rank in self._states or not self.featured
+        if not featured and len(self.examples) >= limit:
+            return
+        methods = self._methods if rank in self._states else []
+        points = {name: project(self._states[rank], name, self._seed) for name in methods}
+        example = example_view(view, points)
+        if featured:
+            self.featured[rank] = example
+        if len(self.examples) < limit or (limit and points):
+            self.examples.append(example)
+
+    def charts(self) -> Iterator[Chart]:
+        """Their files are named by rank, since an id can hold anything."""
+        for rank, example in self.featured.items():
+            title = f"{one_line(example.question_text, 80)}\n{one_line(example.explained, 80)}"
+            yield TopWords(f"top_words_{rank}", title, example)
+            if projection := example.projection:
+                for method in projection.points:
+                    title = one_line(f"{METHOD_NAMES[method]}: {example.question_text}", 110)
+                    yield Projections(f"{method}_{rank}", title, projection, method)

@@ -1,0 +1,37 @@
+"""A table of results."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from layerscope.results.estimate import Estimate
+from layerscope.results.wording import label, number, with_interval
+
+# Text, a number, None, or an Estimate.
+Cell = Any
+
+
+@dataclass(frozen=True)
+class Table:
+    # The name of its files.
+    name: str
+    title: str
+    columns: list[str]
+    rows: list[list[Cell]]
+    digits: int = 1
+
+    def text(self, cell: Cell) -> str:
+        if isinstance(cell, Estimate):
+            return with_interval(cell, self.digits)
+        if isinstance(cell, float):
+            return number(cell, self.digits)
+        return "" if cell is None else str(cell)
+
+
+def table_by_layer(
+    name: str, title: str, estimates: Mapping[str, Estimate], digits: int = 1
+) -> Table:
+    """A row for each layer, and a column for each estimate."""
+    layers = max((len(each.mean) for each in estimates.values()), default=0)
+    rows = [[i, *(each.at(i) for each in estimates.values())] for i in range(layers)]
+    return Table(name, title, ["layer", *map(label, estimates)], rows, digits)

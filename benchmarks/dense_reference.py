@@ -9,6 +9,8 @@ Each finished question is saved, and the same command carries on from there.
 import argparse
 import gzip
 import json
+import random
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -49,14 +51,36 @@ QUESTION_IDS = (
 # Refining close ranks was added for a shortfall on these first ones, so they are judged apart.
 SEEN_QUESTIONS = 8
 
+# The short passages are cut from SQuAD dev's, in a seeded order. Only the first may be tuned on.
+SHORT_TUNING, SHORT_TESTS = 24, 48
+SHORTEST, LONGEST = 3, 15
+
 
 def reference_path(model: str) -> Path:
     return Path(__file__).parent / "reference" / f"{model.split('/')[-1]}.json"
 
 
-def questions(data: Path, ids: Sequence[str]) -> list[dict[str, str]]:
+def passages_of(data: Path) -> list[dict[str, Any]]:
     with (gzip.open if data.suffix == ".gz" else open)(data, "rt", encoding="utf-8") as file:
-        passages = [p for article in json.load(file)["data"] for p in article["paragraphs"]]
+        return [p for article in json.load(file)["data"] for p in article["paragraphs"]]
+
+
+def short_questions(data: Path) -> list[dict[str, str]]:
+    """Real questions, each with 3 to 15 words of its passage around the answer's first word."""
+    rng, records = random.Random(0), []
+    for index, passage in enumerate(rng.sample(passages_of(data), SHORT_TUNING + SHORT_TESTS)):
+        qa = min(passage["qas"], key=lambda qa: len(qa["question"]))
+        words = list(re.finditer(r"\S+", passage["context"]))
+        answer = sum(word.end() <= qa["answers"][0]["answer_start"] for word in words)
+        length = SHORTEST + index % (LONGEST - SHORTEST + 1)
+        first = max(0, min(answer - rng.randrange(length), len(words) - length))
+        context = " ".join(word[0] for word in words[first : first + length])
+        records.append({"id": qa["id"], "question": qa["question"], "context": context})
+    return records
+
+
+def questions(data: Path, ids: Sequence[str]) -> list[dict[str, str]]:
+    passages = passages_of(data)
     by_id = {
         qa["id"]: {"id": qa["id"], "question": qa["question"], "context": passage["context"]}
         for passage in passages
@@ -93,13 +117,17 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
     parser.add_argument("--model", required=True)
     parser.add_argument("-n", type=int, help="only the first N questions")
+    parser.add_argument("--short", action="store_true", help="passages of 3 to 15 words")
     arguments = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     model = AutoModelForQuestionAnswering.from_pretrained(arguments.model, dtype=torch.float32)
     model.eval().requires_grad_(False)
-    path = reference_path(arguments.model)
+    path = reference_path(arguments.model + "-short" * arguments.short)
     done = json.loads(path.read_text()) if path.exists() else {}
-    for record in questions(arguments.data, QUESTION_IDS[: arguments.n]):
+    records = questions(arguments.data, QUESTION_IDS)
+    if arguments.short:
+        records = short_questions(arguments.data)[SHORT_TUNING:]
+    for record in records[: arguments.n]:
         if record["id"] in done:
             continue
         encoded = tokenizer(record["question"], record["context"], return_tensors="pt")

@@ -76,6 +76,8 @@ def _load_model(name: str, new_head: bool) -> Any:
         raise LayerscopeError(f"{name}: no such model folder.")
     with _loading(name):
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
+            raise _unsupported(config, "transformers has no span reader for it")
         _check_configuration(config)
         model, info = AutoModelForQuestionAnswering.from_pretrained(
             name, config=config, dtype=torch.float32, output_loading_info=True
@@ -93,9 +95,6 @@ def _load_model(name: str, new_head: bool) -> Any:
 def _check_configuration(config: Any) -> None:
     """What can be refused before any weights are fetched."""
     reasons = {
-        "transformers has no span reader for it": (
-            type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING
-        ),
         "it is an encoder-decoder, whose answer does not come through one stack of blocks": (
             getattr(config, "is_encoder_decoder", False)
         ),
@@ -106,14 +105,17 @@ def _check_configuration(config: Any) -> None:
     }
     for reason, applies in reasons.items():
         if applies:
-            raise LayerscopeError(f"This {config.model_type} model is not supported: {reason}.")
+            raise _unsupported(config, reason)
+
+
+def _unsupported(config: Any, reason: str) -> LayerscopeError:
+    return LayerscopeError(f"This {config.model_type} model is not supported: {reason}.")
 
 
 def _check_loaded(model: Any, new_head: bool) -> None:
     _check_configuration(model.config)
-    if not any(
-        "QuestionAnswering" in each.__name__ for each in type(model).__mro__
-    ) and not hasattr(model, "qa_outputs"):
+    names = " ".join(each.__name__ for each in type(model).__mro__)
+    if "QuestionAnswering" not in names and not hasattr(model, "qa_outputs"):
         raise LayerscopeError(
             f"{type(model).__name__} has no span head. Load it with AutoModelForQuestionAnswering."
         )

@@ -5,24 +5,25 @@ python benchmarks/accuracy.py dev-v1.1.json.gz --model deepset/roberta-base-squa
 
 import argparse
 import json
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from common import print_row
-from dense_reference import SEEN_QUESTIONS, questions, reference_path
+from dense_reference import SEEN_QUESTIONS, questions, reference_path, short_questions
 
 from layerscope.analysis.importance import normalised, top_mask, total_variation
 from layerscope.methods.attribution import attribute
 from layerscope.model.engine import Engine
-from layerscope.model.loading import load_checkpoint
 from layerscope.model.objective import Target
-from layerscope.model.reader import Reader
+from layerscope.model.reader import Reader, load_reader
 from layerscope.records import Array, Example
 from layerscope.settings import Answering, Execution, Recipe, named_recipe
 
 ROWS = {
     "default": ("fp32", Recipe()),
+    "gap alone": ("fp32", Recipe(short_window=0)),
     "uniform": ("fp32", Recipe(rule="riemann")),
     "preview": ("fp32", named_recipe("preview", {})),
     # Slow where it is emulated.
@@ -43,20 +44,50 @@ def judge(engine: Engine, recipe: Recipe, example: Example, reference: dict[str,
     return np.array([total_variation(*pair), *agreement, found.nodes])
 
 
+def judge_short(reader: Reader, data: Path, rows: list[str]) -> None:
+    references = json.loads(reference_path(f"{reader.name}-short").read_text())
+    examples = [Example(**each) for each in short_questions(data) if each["id"] in references]
+    columns = ["Questions", "Unflagged layers", "Within 0.06", "Mean distance", "Largest", "Nodes"]
+    print_row("Recipe", *columns, "Core-seconds each", heading=True)
+    for name in rows:
+        precision, recipe = ROWS[name]
+        engine = reader.engine(Answering(), Execution.pick({"precision": precision}))
+        judge(engine, recipe, examples[0], references[examples[0].id])
+        start = time.process_time()
+        judged = [judge(engine, recipe, each, references[each.id]) for each in examples]
+        seconds = (time.process_time() - start) / len(examples)
+        distance, _, _, unflagged, nodes = np.concatenate(judged, axis=1)
+        distance = distance[unflagged > 0]
+        print_row(
+            name,
+            len(examples),
+            f"{len(distance)} of {len(unflagged)}",
+            f"{(distance <= 0.06).mean():.1%}",
+            f"{distance.mean():.4f}",
+            f"{distance.max():.3f}",
+            f"{nodes.mean():.1f}",
+            f"{seconds:.1f}",
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
     parser.add_argument("--model", required=True)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--short", action="store_true", help="passages of 3 to 15 words")
     arguments = parser.parse_args()
-    checkpoint = load_checkpoint(arguments.model)
+    reader = load_reader(arguments.model)
+    if arguments.short:
+        judge_short(reader, arguments.data, arguments.rows)
+        return
     references = json.loads(reference_path(arguments.model).read_text())
     examples = [Example(**record) for record in questions(arguments.data, list(references))]
     agreements = ["Same top 2", "Same top 5", "Within 5% gap"]
     print_row("Recipe", "Questions", "Mean distance", "Largest", *agreements, "Nodes", heading=True)
     for name in arguments.rows:
         precision, recipe = ROWS[name]
-        engine = Reader(checkpoint).engine(Answering(), Execution.pick({"precision": precision}))
+        engine = reader.engine(Answering(), Execution.pick({"precision": precision}))
         judged = [judge(engine, recipe, each, references[each.id]) for each in examples]
         groups = {"first": judged[:SEEN_QUESTIONS]}
         if fresh := judged[SEEN_QUESTIONS:]:

@@ -19,6 +19,8 @@ import layerscope
 import tiny
 from layerscope.model.fast.encoder import Encoder
 from layerscope.model.loading import Checkpoint, save_checkpoint
+from layerscope.report import figure_files
+from layerscope.report.output import Output
 from references import hooked_importances, total_variation
 
 ALL = sorted(MODEL_FOR_QUESTION_ANSWERING_MAPPING_NAMES)
@@ -73,7 +75,8 @@ def checkpoint(kind, **changes):
     tokenizer = tiny.tokenizer(_FAMILIES.get(kind, "wordpiece"))
     usual = transformers.AutoConfig.for_model(kind).to_dict()
     settings = {name: size for size, names in _SIZES.items() for name in names.split()}
-    settings |= {"vocab_size": len(tokenizer), "pad_token_id": 1, "pad_index": 1}
+    # Some architectures' tokenizer classes add a token of their own when they load.
+    settings |= {"vocab_size": len(tokenizer) + 8, "pad_token_id": 1, "pad_index": 1}
     settings |= {"bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
     settings = {name: value for name, value in settings.items() if name in usual}
     if kind == "xlnet":
@@ -159,6 +162,9 @@ def main(kinds):
     logging.disable(logging.WARNING)
     transformers.logging.set_verbosity_error()
     torch.set_num_threads(1)
+    # The pictures are slow to draw, and the same for any architecture.
+    Output.write_figures = lambda *_: None
+    figure_files.inline_svg = lambda _: ""
     working, refused, distances = defaultdict(list), defaultdict(list), []
     for kind in kinds or ALL:
         with tempfile.TemporaryDirectory() as folder:

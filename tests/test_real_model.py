@@ -82,3 +82,11 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
     assert layerscope.open_run(tmp_path / "run").summary["scores"]["f1"] > 50
+
+
+def test_a_very_short_passage_converges(distilbert):
+    result = layerscope.explain("Who came?", "Ada came at 9.", distilbert, precision="fp32")
+    measurement = result._view.measurement
+    hidden = own_hidden_states(distilbert, measurement.window)[2]
+    dense = captum_attribution(distilbert, 2, hidden, measurement.positions, 256)
+    assert total_variation(result.importance[2], importance_of(dense)) < 0.03

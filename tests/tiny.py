@@ -101,7 +101,10 @@ def config(kind="bert", blocks=3, **changes):
         sizes["embedding_size"] = 8
     vocabulary = len(tokenizer(FAMILY_OF[kind]))
     return transformers.AutoConfig.for_model(
-        kind, vocab_size=vocabulary, pad_token_id=1, max_position_embeddings=514, **sizes | changes
+        kind,
+        pad_token_id=1,
+        max_position_embeddings=514,
+        **sizes | {"vocab_size": vocabulary} | changes,
     )
 
 

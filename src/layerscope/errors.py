@@ -11,6 +11,16 @@ class RecordError(LayerscopeError):
     """One record is unusable; the others may be fine."""
 
 
+class OutOfMemoryError(LayerscopeError):
+    """One window alone does not fit. A command that has no --window gives another remedy."""
+
+    def __init__(self, remedy: str = "Lower --window, or change --device.") -> None:
+        super().__init__(remedy)
+
+    def __str__(self) -> str:
+        return f"Out of memory on a single window. {self.args[0]}"
+
+
 class DamagedFileError(LayerscopeError):
     """A stored file no longer holds what was written."""
 

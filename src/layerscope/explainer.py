@@ -20,7 +20,14 @@ from layerscope.options import given
 from layerscope.reading.dataset import Source
 from layerscope.records import Answer
 from layerscope.run import Explanation, Run
-from layerscope.settings import DEFAULT_MODEL, DEFAULT_RUN, Answering, Execution, named_recipe
+from layerscope.settings import (
+    DEFAULT_MODEL,
+    DEFAULT_RUN,
+    Answering,
+    Execution,
+    Language,
+    named_recipe,
+)
 
 
 class Explainer:
@@ -32,6 +39,7 @@ class Explainer:
     Args:
         model: A name on the hub, a folder, or a loaded model, which is left unchanged.
         tokenizer: Needed only if it cannot be loaded from where the model came.
+        revision: The model's branch, tag or commit on the hub.
         recipe: default, preview, report, draft or gold-logit.
         settings: The flags of `layerscope explain`, such as `precision="fp32"`.
     """
@@ -42,6 +50,7 @@ class Explainer:
         model: Any = DEFAULT_MODEL,
         tokenizer: Any = None,
         *,
+        revision: str | None = None,
         recipe: str = "default",
         **settings: Unpack[ExplainKeywords],
     ) -> None:
@@ -52,7 +61,7 @@ class Explainer:
             k: v for k, v in given(settings).items() if k not in RecipeKeywords.__annotations__
         }
         self._recipe = given(settings) | {"recipe": recipe}
-        self._loaded = load_reader(model, tokenizer)
+        self._loaded = load_reader(model, tokenizer, revision)
         self._loaded.engine(answering, execution)
 
     @shows_keywords
@@ -68,13 +77,22 @@ class Explainer:
         *,
         recipe: str | None = None,
         answer: str | None = None,
+        answer_start: int | None = None,
         show_window: int | None = None,
+        language: Language = "auto",
         **options: Unpack[ExplainKeywords],
     ) -> Explanation:
         """Answer a question, and attribute the answer at every layer. See `layerscope.explain`."""
         chosen = self._with_recipe(recipe, options)
         return explain(
-            question, context, self._reader, answer=answer, show_window=show_window, **chosen
+            question,
+            context,
+            self._reader,
+            answer=answer,
+            answer_start=answer_start,
+            show_window=show_window,
+            language=language,
+            **chosen,
         )
 
     @shows_keywords

@@ -23,7 +23,8 @@ class ReadingKeywords(TypedDict, total=False):
     match: Literal["exact", "forgiving"]
     faults: Literal["stop", "skip", "repair"]
     encoding: str | None
-    language: Literal["auto", "english", "other"]
+    language: settings.Language
+    sheet: str | None
     id_column: str | None
     question_column: str | None
     context_column: str | None
@@ -36,6 +37,9 @@ class AnsweringKeywords(TypedDict, total=False):
     overlap: int | None
     abstain: bool | None
     null_score: Literal["min", "max"]
+    max_answer_tokens: int
+    segment_ids: bool | None
+    control_tokens: Literal["text", "tokens"]
 
 
 class RecipeKeywords(TypedDict, total=False):
@@ -48,6 +52,7 @@ class RecipeKeywords(TypedDict, total=False):
     gap_floor: float | None
     min_nodes: int | None
     max_nodes: int | None
+    short_window: int | None
     baseline: str | None
     scope: Literal["tokens", "passage-words"] | None
 

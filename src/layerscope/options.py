@@ -18,10 +18,12 @@ def option(
     help: str,
     *,
     least: float | None = None,
+    most: float | None = None,
     among: Collection[str] | None = None,
 ) -> Any:
     """`among` is a table whose names are the choices."""
-    return field(default=default, metadata={"help": help, "least": least, "among": among})
+    metadata = {"help": help, "least": least, "most": most, "among": among}
+    return field(default=default, metadata=metadata)
 
 
 def flag(name: str) -> str:
@@ -81,15 +83,17 @@ def check_counts(least: int, **counts: int | None) -> None:
 
 
 def _checked(spec: Field[Any], value: Any) -> Any:
-    kind, least = value_type(spec), spec.metadata["least"]
+    kind, least, most = value_type(spec), spec.metadata["least"], spec.metadata["most"]
     wanted = _TYPE_NAMES.get(kind) or f"one of {', '.join(get_args(kind))}"
     try:
         # NumPy's scalars have `item`, which gives the plain value.
         plain = msgspec.convert(value.item() if hasattr(value, "item") else value, kind)
-    except ValueError:
+    except (ValueError, OverflowError):
         plain = math.nan
     if isinstance(plain, float) and not math.isfinite(plain):
         raise LayerscopeError(f"{flag(spec.name)} must be {wanted}, not {value!r}.")
     if least is not None and plain < least:
         raise LayerscopeError(f"{flag(spec.name)} must be at least {least:g}, not {value!r}.")
+    if most is not None and plain > most:
+        raise LayerscopeError(f"{flag(spec.name)} must be at most {most:,}, not {value!r}.")
     return plain

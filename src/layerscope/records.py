@@ -146,3 +146,5 @@ class Checked:
     rank: int
     check: str
     arrays: dict[str, Array]
+    # The run format of the release that measured it.
+    format_version: int

@@ -1,14 +1,15 @@
 """A stored run and its explanations, as Python objects. Needs no torch."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from layerscope.analysis.example_view import example_view
 from layerscope.analysis.features import WordView
+from layerscope.analysis.sample import language_of_run
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.keywords import AnalysisKeywords, shows_keywords
 from layerscope.records import Answer, Array, Measurement
@@ -18,8 +19,8 @@ from layerscope.report.gallery import TopWordsTable
 from layerscope.report.page import explanation_page, notebook_frame
 from layerscope.report.table_formats import to_frame
 from layerscope.results.examples import ExampleView
-from layerscope.settings import Analysis, Recipe
-from layerscope.store.files import jsonable, locked, read_json
+from layerscope.settings import Analysis
+from layerscope.store.files import holds_keys, jsonable, locked, read_json
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import read_manifest
 
@@ -34,24 +35,25 @@ class Explanation:
         id, question, context: As in the data.
         answer: The model's best span: `text`, `start`, `end`, `confidence` and `abstained`.
         explained: The passage's text that is explained; the answer's, except under gold-logit or
-            in another window.
+            in another window. Under the report recipe it is the likeliest start and end.
         window, windows: Which window is explained, counted from 1, and how many there are.
+            `answer.window` counts from 0.
         tokens, words: Those of the window, the question's first.
         importance, word_importance: [layer, token] and [layer, word]; each row sums to 1.
         signed: [layer, token]; a row sums to the rise of F, up to the gap.
         gap, nodes: Each layer's completeness gap and number of nodes.
         flagged: The layers whose gap exceeds the tolerance.
+        settings: The model, recipe, baseline, precision and all else that made it, by keyword.
     """
 
-    def __init__(self, measurement: Measurement, recipe: Recipe, model: str) -> None:
-        self._view = view = WordView(measurement, recipe, Analysis())
-        self._model = model
+    def __init__(self, view: WordView, settings: dict[str, Any]) -> None:
+        self._view, measurement = view, view.measurement
         example, attribution = measurement.example, measurement.attribution
         self.id: str = example.id
         self.question: str = example.question
         self.context: str = example.context
         self.answer: Answer = measurement.answer
-        self.explained: str = example.context[slice(*measurement.focus)]
+        self.explained: str = view.explained
         self.window: int = measurement.window.index + 1
         self.windows: int = measurement.window.count
         self.tokens: list[str] = list(measurement.tokens)
@@ -62,6 +64,7 @@ class Explanation:
         self.gap: Array = attribution.gap
         self.nodes: Array = attribution.nodes
         self.flagged: list[int] = view.flagged
+        self.settings: dict[str, Any] = settings | asdict(view.recipe)
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as plain values, as `layerscope explain --json` prints them."""
@@ -70,7 +73,7 @@ class Explanation:
 
     def to_html(self) -> str:
         """A self-contained page."""
-        return explanation_page(view_of(self), self._model, self._view.recipe.in_words)
+        return explanation_page(view_of(self), self.settings["model"], method_of(self))
 
     def _repr_html_(self) -> str:
         return notebook_frame(self.to_html())
@@ -84,6 +87,13 @@ def view_of(explanation: Explanation) -> ExampleView:
     return example_view(explanation._view)
 
 
+def method_of(explanation: Explanation) -> str:
+    """How it was made, in words."""
+    settings, recipe = explanation.settings, explanation._view.recipe
+    where = f" on {settings['device']}" if settings["device"] else ""
+    return f"recipe {settings['recipe']}: {recipe.in_words}, in {settings['precision']}{where}"
+
+
 class Run:
     """A run's folder. Iterating gives its explanations in the order of the sample."""
 
@@ -94,7 +104,7 @@ class Run:
         self._manifest = read_manifest(self.path)
 
     def __iter__(self) -> Iterator[Explanation]:
-        return map(self._explanation, self._measurements())
+        return self._explanations(self._measurements())
 
     def __len__(self) -> int:
         return len(self._ranks)
@@ -102,12 +112,16 @@ class Run:
     def __contains__(self, id: str) -> bool:
         return id in self._ranks
 
-    def __getitem__(self, key: str | int) -> Explanation:
-        """By id, or by position."""
-        rank = self._ranks[key] if isinstance(key, str) else list(self._ranks.values())[key]
-        shard = self._folder.read_shard(rank)
-        assert isinstance(shard, Measurement)
-        return self._explanation(shard)
+    @overload
+    def __getitem__(self, key: str | int) -> Explanation: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[Explanation]: ...
+    def __getitem__(self, key: str | int | slice) -> Explanation | list[Explanation]:
+        """By id, by position, or a list for a slice of positions."""
+        found = self._ranks[key] if isinstance(key, str) else list(self._ranks.values())[key]
+        shards = map(self._folder.read_shard, found if isinstance(found, list) else [found])
+        chosen = list(self._explanations(s for s in shards if isinstance(s, Measurement)))
+        return chosen if isinstance(key, slice) else chosen[0]
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -115,8 +129,10 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """The content of summary.json, which is rebuilt if it is missing."""
-        return read_json(self._derived(SUMMARY_NAME))
+        """The content of summary.json, which is rebuilt if it is missing or damaged."""
+        if not holds_keys(self.path / SUMMARY_NAME, ["analysis"]):
+            self._rebuild(present_analysis(self.path))
+        return read_json(self.path / SUMMARY_NAME)
 
     def tables(self) -> dict[str, "pandas.DataFrame"]:
         """Every table under `tables/`, by name."""
@@ -128,13 +144,13 @@ class Run:
     @shows_keywords
     def report(self, **options: Unpack[AnalysisKeywords]) -> Path:
         """Rebuild all that is derived, and return the page. Options as in `layerscope report`."""
-        analysis = Analysis.pick(options)
-        with locked(self.path):
-            self._built = build_report(self._folder, read_manifest(self.path), analysis)
+        self._rebuild(Analysis.pick(options))
         return self.path / PAGE_NAME
 
     def _repr_html_(self) -> str:
-        return notebook_frame(self._derived(PAGE_NAME).read_text(encoding="utf-8"))
+        if not (self.path / PAGE_NAME).exists():
+            self._rebuild(present_analysis(self.path))
+        return notebook_frame((self.path / PAGE_NAME).read_text(encoding="utf-8"))
 
     def __repr__(self) -> str:
         return (
@@ -151,13 +167,34 @@ class Run:
 
         return (shard for shard in self._folder.shards(refuse) if isinstance(shard, Measurement))
 
-    def _explanation(self, measurement: Measurement) -> Explanation:
-        return Explanation(measurement, self._manifest.recipe, self._manifest.model.name)
+    def _explanations(self, measurements: Iterable[Measurement]) -> Iterator[Explanation]:
+        manifest, model = self._manifest, self._manifest.model
+        settings = {
+            "model": model.name,
+            "tokenizer": model.tokenizer,
+            "revision": model.revision,
+            "device": manifest.device,
+            "precision": manifest.precision,
+            "recipe": manifest.recipe_name,
+            **asdict(manifest.answering),
+        }
+        for each in measurements:
+            yield Explanation(
+                WordView(each, manifest.recipe, self._analysis, self._language), settings
+            )
 
-    def _derived(self, name: str) -> Path:
-        if not (self.path / name).exists():
-            self.report()
-        return self.path / name
+    @cached_property
+    def _analysis(self) -> Analysis:
+        return present_analysis(self.path)
+
+    @cached_property
+    def _language(self) -> str:
+        return language_of_run(self._folder, self._manifest)
+
+    def _rebuild(self, analysis: Analysis) -> None:
+        with locked(self.path):
+            self._built = build_report(self._folder, read_manifest(self.path), analysis)
+        self._analysis = analysis
 
 
 def report_of(run: Run) -> Report:

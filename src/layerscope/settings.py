@@ -1,5 +1,6 @@
 """Every setting and its default. A field is both a Python keyword and a command-line flag."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 from layerscope.errors import LayerscopeError
 from layerscope.options import Options, flag, given, option
 
+log = logging.getLogger(__name__)
+
 DEFAULT_MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 DEFAULT_BASE_MODEL = "google-bert/bert-base-uncased"
 DEFAULT_RUN = "run"
@@ -15,6 +18,9 @@ DEFAULT_COMPARISON = "comparison"
 DEFAULT_PRUNING = "pruning"
 WINDOW = 384
 OVERLAP = 128
+# The adaptive rule's own work grows with the cube of its nodes.
+MOST_MIN_NODES = 1024
+MOST_SEED = 2**64 - 1
 
 
 class MethodEntry(NamedTuple):
@@ -39,6 +45,7 @@ CHECKS = {
     "faithfulness": "faithfulness:Faithfulness",
     "randomisation": "randomisation:Randomisation",
 }
+Language = Literal["auto", "english", "other", "ar", "de", "es", "hi", "ko", "vi", "zh"]
 BASELINES = ("zero", "mask", "pad", "unknown")
 
 
@@ -58,9 +65,12 @@ class Reading(Options):
         "stop", "What to do with faulty records. Repair skips those that it cannot mend."
     )
     encoding: str | None = option(None, "Text encoding, if not Unicode or Windows-1252.")
-    language: Literal["auto", "english", "other"] = option(
-        "auto", "The text's language. Parts of speech, stop words and question types need English."
+    language: Language = option(
+        "auto",
+        "The text's language, which sets the rules of scoring. "
+        "Parts of speech, stop words and question types need English.",
     )
+    sheet: str | None = option(None, "The sheet of a workbook, if several hold questions.")
     id_column: str | None = option(None, "The column of ids.")
     question_column: str | None = option(None, "The column of questions.")
     context_column: str | None = option(None, "The column of passages.")
@@ -73,10 +83,16 @@ class Answering(Options):
     """Windows and answers"""
 
     window: int | None = option(
-        None, f"Tokens in a window. Default: {WINDOW}, or the model's limit if lower.", least=8
+        None,
+        f"Tokens in a window. Default: {WINDOW}, or the model's limit if lower.",
+        least=8,
+        most=10**6,
     )
     overlap: int | None = option(
-        None, f"Tokens that windows share. Default: {OVERLAP}, at most a third of one.", least=0
+        None,
+        f"Tokens that windows share. Default: {OVERLAP}, at most a third of one.",
+        least=0,
+        most=10**6,
     )
     abstain: bool | None = option(
         None, "Allow 'no answer'. Default: when the data has unanswerable questions."
@@ -85,6 +101,15 @@ class Answering(Options):
         "min",
         "With min, the model abstains only if it would in every window. "
         "With max, as in the reproducibility study, one window is enough.",
+    )
+    max_answer_tokens: int = option(30, "The longest answer, in tokens.", least=1, most=10**6)
+    segment_ids: bool | None = option(
+        None,
+        "Tell the model which tokens are the passage's, by the tokenizer's segment ids. "
+        "Default: as `train` did for this model, or else if the model has several segments.",
+    )
+    control_tokens: Literal["text", "tokens"] = option(
+        "text", "Whether a [SEP], [MASK] or the like in your text is plain text, or that token."
     )
 
 
@@ -109,7 +134,7 @@ class Recipe(Options):
         "adaptive",
         "Adaptive adds nodes (points on the path) where needed; riemann spaces them evenly.",
     )
-    nodes: int = option(25, "How many nodes --rule riemann takes.", least=1)
+    nodes: int = option(25, "How many nodes --rule riemann takes.", least=1, most=10**5)
     tolerance: float = option(
         0.05,
         "The share by which a layer's scores may miss the change that they explain (the gap).",
@@ -120,9 +145,18 @@ class Recipe(Options):
         "A change smaller than this counts as this much when the gap is worked out.",
         least=1e-9,
     )
-    min_nodes: int = option(2, "The fewest nodes at which the adaptive rule stops.", least=2)
+    min_nodes: int = option(
+        2, "The fewest nodes at which the adaptive rule stops.", least=2, most=MOST_MIN_NODES
+    )
     max_nodes: int = option(
         128, "After so many nodes the adaptive rule gives up, and flags the layer.", least=2
+    )
+    short_window: int = option(
+        64,
+        "In a window of up to so many tokens, the adaptive rule also adds nodes until every "
+        "token's share has settled. With 0 it does what release 0.1.0 did.",
+        least=0,
+        most=10**6,
     )
     baseline: str = option(
         "zero",
@@ -181,12 +215,22 @@ def named_recipe(name: str, options: Mapping[str, Any]) -> Recipe:
     return recipe
 
 
+def warn_of_idle_settings(recipe: Recipe, options: Mapping[str, Any]) -> None:
+    idle = [flag(name) for name in ("min_nodes", "max_nodes") if options.get(name) is not None]
+    if idle and recipe.rule == "riemann":
+        log.warning(
+            "%s has no effect under --rule riemann, which takes %d nodes; --nodes changes that.",
+            " or ".join(idle),
+            recipe.nodes,
+        )
+
+
 @dataclass(frozen=True)
 class Sampling(Options):
     """Sample"""
 
     n: int = option(1000, "Questions to attribute. A larger number extends a run.", least=1)
-    seed: int = option(0, "Seed of the sample.", least=0)
+    seed: int = option(0, "Seed of the sample.", least=0, most=MOST_SEED)
     quantifier: int = option(
         0,
         "Add 'how many' and 'how much' questions until this many of them are attributed.",
@@ -217,7 +261,10 @@ class Execution(Options):
     )
     device: str = option("auto", "cpu, cuda, cuda:1 or mps. Auto takes CUDA if there is one.")
     batch_memory: int | None = option(
-        None, "Megabytes of activations in a batch. Default: suited to the device.", least=1
+        None,
+        "Megabytes of activations in a batch. Default: suited to the device.",
+        least=1,
+        most=10**9,
     )
 
 
@@ -226,9 +273,14 @@ class Spreading(Options):
     """Execution"""
 
     batch_questions: int | None = option(
-        None, "Questions attributed together. Default: one on a CPU, many on a GPU.", least=1
+        None,
+        "Questions attributed together. Default: one on a CPU, many on a GPU.",
+        least=1,
+        most=10**6,
     )
-    workers: int | None = option(None, "Worker processes. Default: one, or one a GPU.", least=1)
+    workers: int | None = option(
+        None, "Worker processes. Default: one, or one a GPU.", least=1, most=4096
+    )
     ray: str | None = option(None, "Spread the work with Ray: local, or a cluster's address.")
 
 
@@ -236,17 +288,22 @@ class Spreading(Options):
 class Analysis(Options):
     """Analysis (layerscope report can change these later)"""
 
-    top_words: int = option(5, "How many passage words count as a layer's top words.", least=1)
+    top_words: int = option(
+        5, "How many passage words count as a layer's top words.", least=1, most=10**4
+    )
     top_k: tuple[int, ...] = option(
         (2, 5, 10),
         "Also compare layers with only, and without, their top K tokens. K = 2 is always made. "
         "Repeatable.",
         least=1,
+        most=10**6,
     )
     unit: Literal["tokens", "words"] | None = option(
         None, "Whether layers are compared by tokens or by words. Default: as the recipe's scope."
     )
-    context_words: int = option(5, "Words on each side of the answer that are contextual.", least=0)
+    context_words: int = option(
+        5, "Words on each side of the answer that are contextual.", least=0, most=10**6
+    )
     count_twice: bool = option(False, "Count a query word near the answer as contextual too.")
     preset: Literal["default", "as-published"] = option(
         "default",
@@ -255,7 +312,9 @@ class Analysis(Options):
     tagger: Literal["pattern", "nltk"] = option(
         "pattern", "Which tagger finds parts of speech. NLTK's needs a download."
     )
-    resamples: int = option(1000, "How many resamples make each 95% interval.", least=100)
+    resamples: int = option(
+        1000, "How many resamples make each 95% interval.", least=100, most=10**5
+    )
     projection: tuple[Literal["pca", "tsne", "umap", "none"], ...] = option(
         ("tsne", "pca"),
         "How to picture hidden states: pca, tsne, umap (an extra) or none. Repeatable.",
@@ -292,15 +351,17 @@ class Checking(Options):
 class Training(Options):
     """Training"""
 
-    epochs: float = option(2, "Passes over the windows.", least=1e-3)
-    learning_rate: float = option(3e-5, "The learning rate at its peak.", least=0)
-    batch_size: int = option(6, "Windows in a step, for each process.", least=1)
+    epochs: float = option(2, "Passes over the windows.", least=1e-3, most=10**4)
+    learning_rate: float = option(3e-5, "The learning rate at its peak.", least=0, most=10**6)
+    batch_size: int = option(6, "Windows in a step, for each process.", least=1, most=10**6)
     warmup: float = option(0.1, "The share of steps over which the rate rises.", least=0)
     weight_decay: float = option(
-        0.01, "The weight decay, which biases and norms are spared.", least=0
+        0.01, "The weight decay, which biases and norms are spared.", least=0, most=10**6
     )
     save_steps: int = option(500, "The most steps between resume points.", least=1)
-    snapshots: int = option(0, "Models to keep along the way, evenly spaced from step 0.", least=0)
+    snapshots: int = option(
+        0, "Models to keep along the way, evenly spaced from step 0.", least=0, most=10**4
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -323,7 +384,7 @@ class Pruning(Options):
         None, "Questions to fit on. Default: 1000 for head, all for retrain.", least=1
     )
     most_cut: int = option(6, "The most blocks that retrain cuts.", least=1)
-    seed: tuple[int, ...] = option((0,), "A seed for retrain. Repeatable.", least=0)
+    seed: tuple[int, ...] = option((0,), "A seed for retrain. Repeatable.", least=0, most=MOST_SEED)
     save_to: str | None = option(None, "Save the smallest model within --max-loss here.")
     max_loss: float = option(1.0, "The F1 that the saved model may lose.", least=0)
 

@@ -153,7 +153,10 @@ def test_a_layer_that_runs_out_of_nodes_is_flagged(model):
     assert result.flagged == np.flatnonzero(np.abs(result.gap) > 1e-6).tolist() != []
 
 
-@pytest.mark.parametrize("recipe", [Recipe(rule="riemann", nodes=300), Recipe(tolerance=1e-6)])
+@pytest.mark.parametrize(
+    "recipe",
+    [Recipe(rule="riemann", nodes=300, short_window=0), Recipe(tolerance=1e-6, short_window=0)],
+)
 def test_the_gradients_held_do_not_grow_with_the_nodes(monkeypatch, recipe):
     engine = tiny.engine(tiny.checkpoint(), batch_memory=1)
     monkeypatch.setattr(integral, "KEPT_GRADIENTS", 1000)
@@ -295,3 +298,26 @@ def test_min_nodes_are_spread_over_the_path():
             rule.observe(node, node, 1)
         nodes = rule.propose()
     assert sorted(rule.values) == np.linspace(0, 1, 17).tolist()
+
+
+@pytest.mark.parametrize(("short_window", "settled"), [(0, False), (64, True)])
+def test_errors_that_cancel_in_the_gap_are_found_in_a_short_window(short_window, settled):
+    """Two tokens have narrow peaks of opposite sign, so F is a straight line."""
+
+    def gradient(a):
+        peak = 10 * math.exp(-(((a - 0.39) / 0.025) ** 2))
+        return torch.tensor([[20.0], [10.0], [3.0], [1 + 4 * peak], [1 - 4 * peak]])
+
+    running, nodes = (
+        integral.Integral(Recipe(short_window=short_window), torch.ones(5, 1)),
+        [0.0, 1.0],
+    )
+    while nodes:
+        for node in nodes:
+            running.rule.observe(node, 35 * node, running.take(node, gradient(node)).item())
+        if running.owes_doubts():
+            running.rule.doubts = running.doubts().tolist()
+        nodes = running.wanted()
+    dense = sum(gradient((step + 0.5) / 1000) for step in range(1000))
+    distance = total_variation(importance_of(running.attribution()), importance_of(dense))
+    assert (distance < 0.02) == settled

@@ -18,7 +18,9 @@ from layerscope.store.folder import RunFolder
 from references import Hooked, hooked_importances, importance_of, total_variation
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE = re.compile(r"In `(.+?)`, under `(\w+)`: `(.+?)`\n\n```python\n# (.+?)\n(.+?)```", re.DOTALL)
+EXAMPLE = re.compile(
+    r"In `([^`]+)`, under `(\w+)`: `([^`]+)`\n\n```python\n# (.+?)\n(.+?)```", re.DOTALL
+)
 PROGRAM = """
 import sys
 from layerscope.cli import app
@@ -53,7 +55,10 @@ def test_each_kind_of_extension_is_one_file_and_one_line(tmp_path):
     assert done.returncode == 0, done.stderr
 
     run = tmp_path / "run"
-    summary, page = json.loads((run / "summary.json").read_text()), (run / "report.html").read_text()
+    summary, page = (
+        json.loads((run / "summary.json").read_text()),
+        (run / "report.html").read_text(),
+    )
     assert summary["run"]["data"]["layout"] == "quiz"
     assert summary["checks"]["target"]["verdicts"] == ["inconclusive"] * 4
     assert "Target check, on 1 question" in done.stdout
@@ -97,7 +102,9 @@ def test_an_architecture_that_we_have_never_seen_needs_nothing():
     tokenizer = tiny.tokenizer("wordpiece")
     config = NovelConfig(vocab_size=len(tokenizer), hidden_size=16, num_hidden_layers=2)
     model = NovelForQuestionAnswering(config)
-    found = layerscope.explain("Who?", "The old man came.", model, tokenizer=tokenizer, recipe="report")
+    found = layerscope.explain(
+        "Who?", "The old man came.", model, tokenizer=tokenizer, recipe="report"
+    )
     measured = found._view.measurement
     expected = hooked_importances(model, measured.window, measured.positions, 25)
     np.testing.assert_array_less(total_variation(found.importance, expected), 0.002)

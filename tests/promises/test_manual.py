@@ -27,7 +27,7 @@ def commands(page):
 @pytest.fixture
 def stand_ins(cli, model, tmp_path, monkeypatch):
     # The pictures are slow to draw, and have tests of their own.
-    monkeypatch.setattr("layerscope.report.build.write_figures", lambda *_: [])
+    monkeypatch.setattr("layerscope.report.output.Output.write_figures", lambda *_: None)
     monkeypatch.setattr("layerscope.report.gallery.chosen_methods", lambda _: [])
     # A folder of the same name is taken before the hub.
     for name in (DEFAULT_MODEL, "deepset/roberta-base-squad2"):

@@ -68,7 +68,10 @@ def test_a_faulty_record_is_named_skipped_or_repaired(tmp_path, caplog, record, 
         ("a.json", b"[" * 100_000, "nested more than 64"),
         ("a.json.gz", gzip.compress(b"[1, 2]" * 99)[:-9], "gzip data is damaged"),
         ("a.parquet", b"PAR1 and no more", "damaged Parquet"),
-        ("a.xlsx", b"PK\x03\x04", "Save the sheet as CSV"),
+        ("a.xlsx", b"PK\x03\x04", "a damaged workbook"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "Save it as a plain .xlsx"),
+        ("a.arrow", b"ARROW1 and no more", "damaged Arrow"),
+        ("a.json", b'{"question": ["a", "b"], "context": ["c"]}', "do not make a table"),
         ("a.csv", b'question,context\nWho?,"Ada\nWho?,Bob\n', "line 2: broken quoting"),
         ("a.csv", b"question,context\nWho?,Ada\nWho?,Ada, Bob\n", "line 3: 3 cells under 2"),
         ("a.csv", b"question,context,Context\nWho?,a,b\n", "two columns are named"),
@@ -90,7 +93,7 @@ def test_a_broken_line_costs_only_itself(tmp_path):
 def test_another_encoding_can_be_named(tmp_path, caplog):
     (tmp_path / "a.csv").write_text("question,context\nКто?,Привет\n", "cp1251")
     read_dataset(tmp_path / "a.csv", Reading())
-    assert "If 'Êòî?,Ïðèâåò' is garbled, give --encoding" in caplog.text
+    assert "Is 'Êòî?,Ïðèâåò' garbled? Save it as UTF-8, or give --encoding" in caplog.text
     assert (
         read_dataset(tmp_path / "a.csv", Reading(encoding="cp1251")).examples[0].context == "Привет"
     )
@@ -136,4 +139,4 @@ def test_no_record_can_crash_the_reader_or_cost_a_good_one(changes):
 @given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1), st.booleans())
 def test_any_unicode_text_is_decoded_as_it_was_written(text, wide):
     text = f"Who? {text}"
-    assert decode(text.encode("utf-16" if wide else "utf-8"), Path("a.txt")) == text
+    assert decode(text.encode("utf-16" if wide else "utf-8"), Path("a.txt"), None, "") == text

@@ -11,7 +11,8 @@ import pytest
 
 import layerscope
 import planted
-from layerscope.report.figure_files import figure_files, inline_svg
+from layerscope.report.figure_files import figures_as_files, inline_svg
+from layerscope.report.fonts import fonts_for
 from layerscope.report.table_formats import to_csv, to_latex
 from layerscope.results.charts import curves_by_layer, without_interval
 from layerscope.results.tables import Table
@@ -60,7 +61,7 @@ def test_every_latex_table_compiles(full_run, tmp_path):
 
 def test_a_charts_label_is_never_mathematics_or_markup():
     chart = curves_by_layer("c", "t", "y", {r"$\undefined{$ <b>": without_interval([0, 1])})
-    assert figure_files(chart)["png"].startswith(b"\x89PNG")
+    assert dict(figures_as_files([chart]))["c.png"].startswith(b"\x89PNG")
     assert r"$\undefined{$ &lt;b&gt;</text>" in inline_svg(chart)
 
 
@@ -153,3 +154,25 @@ def test_compare_pairs_shared_questions_on_relative_depth(cli, tmp_path):
     assert paired["c"]["shared_answers"] == 0
     assert (tmp_path / "comparison" / "figures" / "answer_paired.pdf").exists()
     assert "holds other files" in cli("compare", "a", "b", "--out", "c").err
+
+
+def test_a_csv_has_the_mark_that_excel_needs():
+    assert to_csv(TABLE).encode().startswith(b"\xef\xbb\xbf")
+
+
+def test_a_pdf_embeds_truetype(full_run):
+    content = (full_run.path / "figures" / "semantic.pdf").read_bytes()
+    assert b"/FontFile2" in content and b"/Type3" not in content
+
+
+def test_a_figure_takes_any_font_that_has_the_glyphs_and_else_warns(caplog):
+    # matplotlib's own STIX fonts have the first of these, and no font has the second.
+    held, lacking = "\u29bb", "\U000323af"
+    families, missing = fonts_for(f"a{held}{lacking}")
+    assert (len(families), missing) == (2, {lacking})
+    dict(
+        figures_as_files(
+            [curves_by_layer("c", held + lacking, "y", {"a": without_interval([0, 1])})]
+        )
+    )
+    assert f"No installed font has {lacking}," in caplog.text

@@ -29,10 +29,10 @@ def example_view(view: WordView, points: dict[str, Array] | None = None) -> Exam
         importance=view.importance[1].astype(np.float32),
         top=view.top_words,
         answer=answer.text,
-        explained=example.context[slice(*measurement.focus)],
+        explained=view.explained,
         confidence=answer.confidence,
         gold=None if example.gold is None else list(dict.fromkeys(example.gold)),
-        outcome=_outcome(measurement),
+        outcome=_outcome(measurement, view.language),
         question_type=question_type(example.question) if english else None,
         quantifier=english and is_quantifier(example.question),
         window=measurement.window.index + 1,
@@ -53,13 +53,19 @@ def _words(text: str, spans: Array, kinds: Sequence[Any]) -> list[Word]:
     return words
 
 
-def _outcome(measurement: Measurement) -> Literal["right", "wrong", "abstained", "unlabelled"]:
+def _outcome(
+    measurement: Measurement, language: str
+) -> Literal["right", "wrong", "abstained", "unlabelled"]:
     if measurement.answer.abstained:
         return "abstained"
     gold = measurement.example.gold
     if gold is None:
         return "unlabelled"
-    return "right" if gold and score(measurement.answer.text, gold, version_2=False)[0] else "wrong"
+    return (
+        "right"
+        if gold and score(measurement.answer.text, gold, version_2=False, language=language)[0]
+        else "wrong"
+    )
 
 
 def _projection(measurement: Measurement, points: dict[str, Array]) -> Projection:

@@ -14,10 +14,12 @@ from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
 from layerscope.qa.sampling import passage_key, stable_hash
 from layerscope.qa.scoring import score
 from layerscope.qa.window_words import word_texts
+from layerscope.qa.windows import characters, filled_tokens
 from layerscope.records import Array, Measurement, Prediction
 from layerscope.settings import Analysis, Recipe
 from layerscope.text.english import is_quantifier, question_type
 from layerscope.text.tagging import tag_alone, tag_words
+from layerscope.text.words import lacks_word_spaces
 
 # One value or array an example, under the same names for every example.
 Features = dict[str, Any]
@@ -31,6 +33,8 @@ class WordView:
     measurement: Measurement
     recipe: Recipe
     analysis: Analysis
+    # The ISO 639 code by whose rules the answer is scored.
+    language: str = "en"
 
     @cached_property
     def texts(self) -> list[str]:
@@ -49,6 +53,23 @@ class WordView:
     @property
     def passage_importance(self) -> Array:
         return self.importance[1][:, self.first :]
+
+    @cached_property
+    def has_words(self) -> bool:
+        """False for a script without spaces, of which we know only the characters."""
+        return not lacks_word_spaces(self.texts[self.first :])
+
+    @cached_property
+    def explained(self) -> str:
+        """The text of the tokens whose probabilities or logits are explained."""
+        measured, window = self.measurement, self.measurement.window
+        context, (start, end) = measured.example.context, measured.positions
+        if self.recipe.positions != "argmax":
+            return context[slice(*measured.focus)]
+        if start <= end and {start, end} <= set(filled_tokens(window)):
+            return context[slice(*characters(window, start, end))]
+        # The likeliest start and end make no span, so each is named.
+        return f"start {measured.tokens[start]}, end {measured.tokens[end]}"
 
     @property
     def as_published(self) -> bool:
@@ -75,6 +96,8 @@ class WordView:
         words = self.measurement.words
         question, passage = self.texts[: self.first], self.texts[self.first :]
         answer = word_classes.overlapping(words.spans[self.first :], self.measurement.focus)
+        if not self.has_words:
+            return dict.fromkeys(SEMANTIC, np.zeros_like(answer)) | {"answer": answer}
         if self.as_published:
             query = word_classes.query_words_as_published(question, passage)
             answer &= not self.abstained
@@ -112,6 +135,7 @@ def word_features(view: WordView) -> Features:
         "question_key": f"{stable_hash(question):016x}",
         "general": measurement.stratum == "general",
         "abstained": view.abstained,
+        "has_words": view.has_words,
         "quantifier": is_quantifier(question),
         "question_type": question_type(question),
         "semantic": 100 * (top @ semantic) / count,
@@ -121,6 +145,9 @@ def word_features(view: WordView) -> Features:
         "gap": measurement.attribution.gap,
         "nodes": measurement.attribution.nodes,
     }
+    if not view.has_words:
+        for name in ("semantic", "semantic_chance", "semantic_mass", "distances"):
+            features[name] = np.full(features[name].shape, np.nan)
     if not measurement.words.tags:
         return features
     in_context = view.speech(alone=False)
@@ -151,10 +178,10 @@ def divergence_features(view: WordView, seed: int) -> Features:
     }
 
 
-def prediction_features(prediction: Prediction, version_2: bool) -> Features:
+def prediction_features(prediction: Prediction, version_2: bool, language: str) -> Features:
     answer, em, f1 = prediction.answer, np.nan, np.nan
     if prediction.gold is not None:
-        em, f1 = score(answer.prediction, prediction.gold, version_2=version_2)
+        em, f1 = score(answer.prediction, prediction.gold, version_2=version_2, language=language)
     return {
         "rank": prediction.rank,
         "id": prediction.id,

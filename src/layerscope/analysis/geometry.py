@@ -1,29 +1,13 @@
 """How far apart classes of tokens lie in the hidden states. Measured while the states exist."""
 
 import numpy as np
-import regex
 
 from layerscope.analysis.word_classes import overlapping, query_words
 from layerscope.qa.window_words import word_texts
 from layerscope.records import TOKEN_CATEGORIES, Array, Example, Span, Window, Words
+from layerscope.text.sentences import sentence_around
 from layerscope.text.tagging import numerical
 from layerscope.text.words import is_punctuation, token_shares
-
-# A full stop ends a sentence unless it follows an initial or a title, or lower case comes next.
-_SENTENCE_END = regex.compile(
-    r"""(?<!\b(?:\p{Lu}|Mr|Mrs|Ms|Dr|St|Prof))\.["'”’)\]]*(?=\s+[^\s\p{Ll}])"""
-    r"""|[!?؟।]["'”’)\]]*(?=\s)|[。！？]|\n\s*\n"""
-)
-
-
-def sentence_around(context: str, span: Span) -> Span:
-    start = 0
-    for found in _SENTENCE_END.finditer(context):
-        if found.end() <= span.start:
-            start = found.end()
-        elif found.end() >= span.end:
-            return Span(start, found.end())
-    return Span(start, len(context))
 
 
 def token_categories(example: Example, window: Window, words: Words, focus: Span) -> Array:

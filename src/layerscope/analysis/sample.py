@@ -1,6 +1,7 @@
 """One pass over a stored run, giving the columns that all analyses work from."""
 
 import copy
+import itertools
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from layerscope.settings import Analysis
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import Manifest
 from layerscope.store.pruning import PruningResult
+from layerscope.text.language import excerpt, language_of
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +69,7 @@ class Columns:
 class Sample:
     manifest: Manifest
     analysis: Analysis
+    language: str
     attributed: Columns
     # The same questions with a wrong span explained, if the study measured any.
     controls: Columns | None
@@ -91,6 +94,15 @@ def resolved(analysis: Analysis, manifest: Manifest) -> Analysis:
     )
 
 
+def language_of_run(folder: RunFolder, manifest: Manifest) -> str:
+    """Format 1 says only whether the data is English, so there the stored text is asked."""
+    if manifest.data.language or manifest.data.english:
+        return manifest.data.language or "en"
+    stored = (each for each in folder.shards(lambda _: None) if isinstance(each, Measurement))
+    examples = [each.example for each in itertools.islice(stored, 50)]
+    return language_of([excerpt(each.question, each.context) for each in examples], "other")
+
+
 def read_sample(
     folder: RunFolder,
     manifest: Manifest,
@@ -100,6 +112,7 @@ def read_sample(
     """`visit` sees each example on the way, and may add features to the common ones."""
     analysis, sampling = resolved(analysis, manifest), manifest.sampling
     damaged: list[str] = []
+    language = language_of_run(folder, manifest)
 
     def on_damage(error: DamagedFileError) -> None:
         log.warning("%s and is left out. The command that made it redoes it.", error)
@@ -115,7 +128,7 @@ def read_sample(
         if isinstance(shard, Skipped):
             skipped.append(shard)
             continue
-        view = WordView(shard, manifest.recipe, analysis)
+        view = WordView(shard, manifest.recipe, analysis, language)
         rows.append(word_features(view) | divergence_features(view, sampling.seed) | visit(view))
         predictions[shard.rank] = prediction_of(
             shard.example, shard.rank, shard.answer, shard.numerical_words
@@ -134,12 +147,14 @@ def read_sample(
     ]
     general.update(rank for rank in predictions if rank < sampling.predictions)
     answered = [
-        prediction_features(each, manifest.data.has_unanswerable) | {"general": rank in general}
+        prediction_features(each, manifest.data.has_unanswerable, language)
+        | {"general": rank in general}
         for rank, each in sorted(predictions.items())
     ]
     return Sample(
         manifest,
         analysis,
+        language,
         Columns(rows, analysis, sampling.seed),
         Columns(controls, analysis, sampling.seed) if controls else None,
         Columns(answered, analysis, sampling.seed),

@@ -13,7 +13,7 @@ from layerscope.records import Array
 from layerscope.results.charts import Chart, curves_by_layer
 from layerscope.results.estimate import Estimate
 from layerscope.results.tables import Table, table_by_layer
-from layerscope.settings import Recipe
+from layerscope.settings import MOST_MIN_NODES, Recipe
 
 _TITLE = "The run against a denser integration"
 
@@ -36,7 +36,7 @@ class Convergence(Check):
             method="integrated-gradients",
             rule="adaptive",
             tolerance=trial.recipe.tenth_of("tolerance"),
-            min_nodes=twice,
+            min_nodes=min(twice, MOST_MIN_NODES),
             max_nodes=max(2 * twice, 2 * Recipe().max_nodes),
         )
         found = trial.attribute(denser)

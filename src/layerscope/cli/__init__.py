@@ -70,3 +70,6 @@ def main() -> None:
     except (LayerscopeError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)
+    except MemoryError:
+        print("Error: Out of memory. Try less data, or smaller sizes.", file=sys.stderr)
+        sys.exit(1)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import layerscope
-from layerscope.cli.flags import Data, Json, Model, Seed, given, with_flags
+from layerscope.cli.flags import Data, Json, Model, Revision, Seed, Tokenizer, given, with_flags
 from layerscope.keywords import PredictKeywords, ReadingKeywords
 from layerscope.results.wording import count, printable
 from layerscope.settings import DEFAULT_MODEL
@@ -26,11 +26,22 @@ def predict(
     out: Annotated[Path | None, typer.Option(help="Write {id: answer} to this JSON file.")] = None,
     n: Annotated[int | None, typer.Option("-n", min=1, help="Answer a sample, not all.")] = None,
     seed: Seed = 0,
+    tokenizer: Tokenizer = None,
+    revision: Revision = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Answer the questions, and print the official exact match and F1."""
-    found = layerscope.predict(data, model, out=out, n=n, seed=seed, **given(options))
+    found = layerscope.predict(
+        data,
+        model,
+        out=out,
+        n=n,
+        seed=seed,
+        tokenizer=tokenizer,
+        revision=revision,
+        **given(options),
+    )
     if as_json:
         print(json.dumps({"em": None, "f1": None} | found.scores))
     else:

@@ -18,11 +18,17 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A JSON, JSON Lines, Parquet, CSV or TSV file, or squad, squad_v2 or duorc.",
+        help="A JSON, CSV, TSV, Excel, Parquet or Arrow file, or squad, squad_v2 or duorc.",
     ),
 ]
 Model = Annotated[str, typer.Option(help="A name on the Hugging Face hub, or a folder.")]
 RecipeName = Annotated[str, typer.Option("--recipe", help=f"One of {', '.join(RECIPES)}.")]
+Tokenizer = Annotated[
+    str | None, typer.Option(help="A name or folder with the tokenizer, if it is not the model's.")
+]
+Revision = Annotated[
+    str | None, typer.Option(help="The model's branch, tag or commit on the hub. Default: main.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the sample.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -66,6 +72,8 @@ def _parameter(group: type[Options], spec: Field[Any]) -> inspect.Parameter:
     help = spec.metadata["help"]
     if group is not Recipe and kind is not bool and default not in (None, ""):
         help += f" Default: {default}."
+    if (most := spec.metadata["most"]) is not None:
+        help += f" At most {most:,}."
     option = typer.Option(name, help=help, show_default=False, rich_help_panel=group.__doc__)
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import layerscope
-from layerscope.cli.flags import Json, Model, RecipeName, given, with_flags
+from layerscope.cli.flags import Json, Model, RecipeName, Revision, Tokenizer, given, with_flags
 from layerscope.errors import LayerscopeError
 from layerscope.keywords import (
     AnalysisKeywords,
@@ -20,6 +20,7 @@ from layerscope.settings import (
     DEFAULT_COMPARISON,
     DEFAULT_MODEL,
     DEFAULT_RUN,
+    Language,
 )
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
@@ -33,13 +34,23 @@ def study(
     out: Annotated[Path, typer.Option(help="The run's folder. A stopped run resumes.")] = Path(
         DEFAULT_RUN
     ),
+    tokenizer: Tokenizer = None,
+    revision: Revision = None,
     recipe: RecipeName = "default",
     **options: Any,
 ) -> None:
     """Attribute a sample of questions at every layer, and write the report."""
     from layerscope.cli.terminal import print_summary
 
-    run = layerscope.study(data, model, out=out, recipe=recipe, **given(options))
+    run = layerscope.study(
+        data,
+        model,
+        out=out,
+        recipe=recipe,
+        tokenizer=tokenizer,
+        revision=revision,
+        **given(options),
+    )
     print_summary(run)
 
 
@@ -49,8 +60,15 @@ def explain(
     context: Annotated[str | None, typer.Option(help="The passage.")] = None,
     context_file: Annotated[Path | None, typer.Option(help="A text file with the passage.")] = None,
     model: Model = DEFAULT_MODEL,
+    tokenizer: Tokenizer = None,
+    revision: Revision = None,
     recipe: RecipeName = "default",
     answer: Annotated[str | None, typer.Option(help="The gold answer, for gold-logit.")] = None,
+    answer_start: Annotated[
+        int | None,
+        typer.Option(min=0, help="The gold answer's offset, if it occurs more than once."),
+    ] = None,
+    language: Annotated[Language, typer.Option(help="The text's language.")] = "auto",
     show_window: Annotated[
         int | None, typer.Option(min=1, help="Explain this window of a long passage, from 1.")
     ] = None,
@@ -60,13 +78,16 @@ def explain(
 ) -> None:
     """Answer one question, and show the passage coloured by layer."""
     from layerscope.cli.terminal import print_explanation
+    from layerscope.commands.outputs import output_file
     from layerscope.reading.text_files import decode, read_bytes
     from layerscope.store.files import write_file
 
     if (context is None) == (context_file is None):
         raise LayerscopeError("Give the passage with either --context or --context-file.")
+    if html:
+        output_file(html, "--html", passage=context_file, model=model, tokenizer=tokenizer)
     if context_file is not None:
-        context = decode(read_bytes(context_file), context_file)
+        context = decode(read_bytes(context_file), context_file, None, "Save it as UTF-8.")
     assert context is not None
     explanation = layerscope.explain(
         question,
@@ -74,7 +95,11 @@ def explain(
         model,
         recipe=recipe,
         answer=answer,
+        answer_start=answer_start,
         show_window=show_window,
+        language=language,
+        tokenizer=tokenizer,
+        revision=revision,
         **given(options),
     )
     if as_json:
@@ -91,12 +116,25 @@ def check(
     model: Annotated[
         str | None, typer.Option(help="The model, if it is no longer where the run says.")
     ] = None,
+    tokenizer: Tokenizer = None,
+    revision: Revision = None,
+    max_answer_tokens: Annotated[
+        int | None, typer.Option(help="If given, it must be the run's, which the checks use.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Test how far a run's attributions can be believed, and add that to its report."""
     from layerscope.cli.terminal import print_checks
 
-    print_checks(layerscope.check(run, model, **given(options))._section, run)
+    results = layerscope.check(
+        run,
+        model,
+        max_answer_tokens=max_answer_tokens,
+        tokenizer=tokenizer,
+        revision=revision,
+        **given(options),
+    )
+    print_checks(results._section, run)
 
 
 @with_flags(AnalysisKeywords)

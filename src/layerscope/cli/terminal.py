@@ -20,7 +20,7 @@ from layerscope.results.blocks import VerdictColumn
 from layerscope.results.examples import ExampleView
 from layerscope.results.tables import Table
 from layerscope.results.wording import count, effect, number, one_line, printable
-from layerscope.run import Explanation, Run, report_of, view_of
+from layerscope.run import Explanation, Run, method_of, report_of, view_of
 
 _VERDICT_STYLES = {
     "supported": "blue",
@@ -129,6 +129,9 @@ def print_explanation(explanation: Explanation) -> None:
     opening = "No answer. Best span: " if answer.abstained else "Answer: "
     facts = f" (confidence {answer.confidence:.2f}, characters {answer.start} to {answer.end})"
     console.print(Text.assemble(opening, (one_line(answer.text), "bold"), facts))
+    console.print(
+        Text(one_line(f"{explanation.settings['model']}, {method_of(explanation)}"), "dim")
+    )
     if explanation.windows > 1:
         console.print(
             f"Showing window {explanation.window} of {explanation.windows}; the answer is in "

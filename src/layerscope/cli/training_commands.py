@@ -7,7 +7,7 @@ import typer
 
 import layerscope
 from layerscope.cli.data_commands import print_scores
-from layerscope.cli.flags import Data, given, with_flags
+from layerscope.cli.flags import Data, Revision, Tokenizer, given, with_flags
 from layerscope.keywords import PruneKeywords, TrainKeywords
 from layerscope.results.wording import count, printable, with_interval
 from layerscope.settings import DEFAULT_BASE_MODEL, DEFAULT_PRUNING
@@ -27,6 +27,8 @@ def train(
     keep_layers: Annotated[
         int | None, typer.Option(help="First drop all blocks above these.")
     ] = None,
+    tokenizer: Tokenizer = None,
+    revision: Revision = None,
     **options: Any,
 ) -> None:
     """Fine-tune an encoder for question answering, by default as the papers did."""
@@ -39,6 +41,8 @@ def train(
         dev_n=dev_n,
         seed=seed,
         keep_layers=keep_layers,
+        tokenizer=tokenizer,
+        revision=revision,
         **given(options),
     )
     if trained:
@@ -56,12 +60,16 @@ def prune(
     out: Annotated[Path, typer.Option(help="The folder to write, without --run.")] = Path(
         DEFAULT_PRUNING
     ),
+    tokenizer: Tokenizer = None,
+    revision: Revision = None,
     **options: Any,
 ) -> None:
     """Measure what each block is worth in F1 on DATA, and name the layers' roles."""
     from layerscope.cli.terminal import print_page, print_worth
 
-    result = layerscope.prune(data, model, run=run, out=out, **given(options))
+    result = layerscope.prune(
+        data, model, run=run, out=out, tokenizer=tokenizer, revision=revision, **given(options)
+    )
     print_worth(result._worth)
     if saved := result.saved:
         blocks, loss = count(saved.blocks, "block"), with_interval(saved.loss, 2)

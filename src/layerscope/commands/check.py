@@ -3,18 +3,21 @@
 import itertools
 import logging
 import os
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Unpack
 
 from layerscope.analysis.features import WordView
 from layerscope.checks.section import Checks, check_named
+from layerscope.commands.older_runs import as_first_release_ran, misplaced_pads, refuse_mixing
 from layerscope.commands.preflight import model_of_run
-from layerscope.commands.progress import announce, showing_progress, track
+from layerscope.commands.progress import announce, announce_device, showing_progress, track
 from layerscope.commands.study.plan import set_aside
-from layerscope.errors import DamagedFileError, LayerscopeError, RecordError
+from layerscope.errors import DamagedFileError, LayerscopeError, OutOfMemoryError, RecordError
 from layerscope.keywords import CheckKeywords, shows_keywords
 from layerscope.methods.trial import ModelTrial
+from layerscope.model.reader import Reader
 from layerscope.records import Checked, Measurement
 from layerscope.report.build import build_report, present_analysis
 from layerscope.results.estimate import Estimate
@@ -22,7 +25,7 @@ from layerscope.run import Run
 from layerscope.settings import CHECKS, Analysis, Checking, Execution
 from layerscope.store.files import locked
 from layerscope.store.folder import RunFolder
-from layerscope.store.manifest import Manifest, read_manifest
+from layerscope.store.manifest import FORMAT_VERSION, Manifest, read_manifest
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +52,8 @@ def check(
     model: Any = None,
     *,
     tokenizer: Any = None,
+    revision: str | None = None,
+    max_answer_tokens: int | None = None,
     progress: bool = True,
     **options: Unpack[CheckKeywords],
 ) -> CheckResults:
@@ -58,7 +63,8 @@ def check(
 
     Args:
         run: A run, or its folder.
-        model, tokenizer: The run's model, if it is no longer where the run says.
+        model, tokenizer, revision: The run's model, if it is no longer where the run says.
+        max_answer_tokens: If given, it must be the run's.
         options: The other flags of `layerscope check`.
     """
     checking, execution = Checking.pick(options), Execution.pick(options)
@@ -66,23 +72,19 @@ def check(
     manifest, folder = read_manifest(path), RunFolder(path)
     if execution.precision not in ("auto", manifest.precision):
         raise LayerscopeError(f"{path} was measured in {manifest.precision}, and is checked in it.")
+    if max_answer_tokens not in (None, longest := manifest.answering.max_answer_tokens):
+        raise LayerscopeError(
+            f"{path} has --max-answer-tokens {longest}, and is checked with that."
+        )
     with locked(path), showing_progress(progress):
-        done = {(each.rank, each.check) for each in folder.checks(set_aside)}
+        done = {(each.rank, each.check): each for each in folder.checks(set_aside)}
         sample = _sample(folder, manifest, checking.n)
         wanted = list(itertools.product(sample, checking.only or CHECKS))
         if todo := [(each, name) for each, name in wanted if (each.rank, name) not in done]:
-            reader, seed = model_of_run(manifest, model, tokenizer), manifest.sampling.seed
-            execution = replace(execution, precision=manifest.precision)  # type: ignore[arg-type]
-            engine = reader.engine(manifest.answering, execution)
-            with track("Checking", len(wanted), len(wanted) - len(todo)) as advance:
-                for measured, name in todo:
-                    trial = ModelTrial(engine, measured, manifest.recipe, seed, reader.baselines)
-                    try:
-                        arrays = check_named(name).measure(trial)
-                        folder.write_check(Checked(measured.rank, name, arrays))
-                    except RecordError as error:
-                        log.warning("No %s check of id %r: %s.", name, measured.example.id, error)
-                    advance(1)
+            reader = model_of_run(manifest, model, tokenizer, revision)
+            if any(name == "baseline" for _, name in todo):
+                todo += _with_wrong_pads(folder, reader, done.values())
+            _measure(folder, manifest, reader, execution, todo, max(len(wanted), len(todo)))
         announce("Writing the report")
         report = build_report(folder, manifest, present_analysis(path))
     if Checks not in report:
@@ -91,6 +93,51 @@ def check(
     verdicts = {name: each.verdicts for name, each in section.checks.items()}
     statistics = {name: each.statistic for name, each in section.checks.items()}
     return CheckResults(path, verdicts, statistics, section)
+
+
+def _with_wrong_pads(
+    folder: RunFolder, reader: Reader, done: Iterable[Checked]
+) -> list[tuple[Measurement, str]]:
+    """The baseline checks that must be redone before corrected ones may stand beside them."""
+    old = [each for each in done if each.check == "baseline" and each.format_version == 1]
+    if not old or not misplaced_pads(reader):
+        return []
+    log.warning(
+        "Release 0.1.0 gave this model's pads wrong positions, so its baseline checks are redone."
+    )
+    shards = (folder.read_shard(each.rank) for each in old)
+    return [(shard, "baseline") for shard in shards if isinstance(shard, Measurement)]
+
+
+def _measure(
+    folder: RunFolder,
+    manifest: Manifest,
+    reader: Reader,
+    execution: Execution,
+    todo: list[tuple[Measurement, str]],
+    total: int,
+) -> None:
+    if manifest.format_version == 1:
+        manifest = as_first_release_ran(manifest, reader)
+    refuse_mixing(folder, manifest, reader)
+    execution = Execution.pick(vars(execution) | {"precision": manifest.precision})
+    engine, seed = reader.engine(manifest.answering, execution), manifest.sampling.seed
+    announce_device(engine.device, engine.precision)
+    if any(name == "baseline" for _, name in todo):
+        for name in {"zero", "mask", "pad"} - {*reader.baselines, manifest.recipe.baseline}:
+            why = "no integral converges from it" if name == "zero" else "there is no such token"
+            log.warning("The baseline check leaves out the %s baseline, since %s.", name, why)
+    with track("Checking", total, total - len(todo)) as advance:
+        for measured, name in todo:
+            trial = ModelTrial(engine, measured, manifest.recipe, seed, reader.baselines)
+            try:
+                arrays = check_named(name).measure(trial)
+                folder.write_check(Checked(measured.rank, name, arrays, FORMAT_VERSION))
+            except RecordError as error:
+                log.warning("No %s check of id %r: %s.", name, measured.example.id, error)
+            except OutOfMemoryError:
+                raise OutOfMemoryError("Free some memory, or change --device.") from None
+            advance(1)
 
 
 def _sample(folder: RunFolder, manifest: Manifest, n: int) -> list[Measurement]:
@@ -106,6 +153,6 @@ def _sample(folder: RunFolder, manifest: Manifest, n: int) -> list[Measurement]:
         and each.rank < manifest.sampling.n
         and not WordView(each, manifest.recipe, Analysis()).abstained
     )
-    if not (sample := list(itertools.islice(averaged, n))):
+    if not (sample := list(itertools.islice(averaged, min(n, manifest.sampling.n)))):
         raise LayerscopeError(f"{folder.path} holds no answered question to check.")
     return sample

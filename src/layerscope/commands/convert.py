@@ -41,7 +41,7 @@ def convert(
     data: Source, out: str | os.PathLike[str], **options: Unpack[ReadingKeywords]
 ) -> Conversion:
     """Write `data`, which is as for `study`, to the file `out` as SQuAD JSON."""
-    path = output_file(out, data)
+    path = output_file(out, "--out", data=data)
     dataset = read_dataset(data, Reading.pick(options))
     write_file(path, json.dumps(squad_document(dataset.examples), ensure_ascii=False) + "\n")
     return Conversion(

@@ -1,22 +1,31 @@
 """Answers for a data set, and their official scores."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, Unpack
 
 from layerscope.commands.outputs import output_file
-from layerscope.commands.preflight import answering_for, usable_sample
-from layerscope.commands.progress import showing_progress, track
+from layerscope.commands.preflight import answering_for, usable_sample, warn_of_long_answers
+from layerscope.commands.progress import announce_device, showing_progress, track
 from layerscope.keywords import PredictKeywords, shows_keywords
 from layerscope.model.engine import Engine
 from layerscope.model.reader import load_reader
 from layerscope.options import check_counts
-from layerscope.qa.scoring import changed_by_null_rule, official_scores
+from layerscope.qa.scoring import (
+    adversarial_scores,
+    changed_by_null_rule,
+    is_adversarial_twin,
+    official_scores,
+    rule_name,
+)
 from layerscope.reading.dataset import Dataset, Source, read_dataset
 from layerscope.records import Answer, Example
 from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Reading
 from layerscope.store.files import write_json
+
+log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 # This is a few seconds of work on a CPU: little to lose, and enough to fill its batches.
@@ -52,6 +61,7 @@ def predict(
     *,
     out: str | os.PathLike[str] | None = None,
     tokenizer: Any = None,
+    revision: str | None = None,
     n: int | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -60,7 +70,7 @@ def predict(
     """Answer the questions of a data set, and score the answers.
 
     Args:
-        data, model, tokenizer, progress: As for `study`.
+        data, model, tokenizer, revision, progress: As for `study`.
         out: A JSON file to write the answers to, as {id: text}.
         n, seed: Answer only a seeded sample of so many questions.
         options: The other flags of `layerscope predict`.
@@ -72,9 +82,15 @@ def predict(
         Answering.pick(options),
         Execution.pick(options),
     )
-    path = None if out is None else output_file(out, data)
+    path = (
+        None
+        if out is None
+        else output_file(out, "--out", data=data, model=model, tokenizer=tokenizer)
+    )
     dataset = read_dataset(data, reading)
-    engine = load_reader(model, tokenizer).engine(answering_for(dataset, answering), execution)
+    engine = load_reader(model, tokenizer, revision).engine(
+        answering_for(dataset, answering), execution
+    )
     with showing_progress(progress):
         found, scores = answer_and_score(
             engine, usable_sample(dataset, reading, engine.windower, n, seed)
@@ -86,12 +102,25 @@ def predict(
 
 
 def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, Answer], dict[str, Any]]:
+    announce_device(engine.device, engine.precision)
+    warn_of_long_answers(dataset.examples, engine.windower, engine.answering.max_answer_tokens)
     answers = {}
     for batch in tracked_batches("Answering", engine, dataset):
         answers.update({e.id: r[2] for e, r in zip(batch, engine.read(batch), strict=True)})
+    answered, version_2 = [(e, answers[e.id]) for e in dataset.examples], dataset.has_unanswerable
     scores: dict[str, Any] = official_scores(
-        [(e, answers[e.id]) for e in dataset.examples], version_2=dataset.has_unanswerable
+        answered, version_2=version_2, language=dataset.language
     )
+    if scores:
+        scores["rule"] = rule_name(dataset.language, version_2)
+    if scores and any(map(is_adversarial_twin, answers)):
+        if len(answers) == dataset.total:
+            scores |= adversarial_scores(answered)
+        else:
+            log.warning(
+                "These scores average originals and their adversarial twins alike. The official "
+                "ones take each question's worst twin, and need the whole file."
+            )
     scores["questions"] = len(answers)
     if engine.answering.abstain:
         scores["abstained"] = sum(answer.abstained for answer in answers.values())

@@ -1,11 +1,13 @@
 """What is settled before the model runs, so that no record can cost a long run."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.model.reader import Reader, load_reader
+from layerscope.model.segments import segment_ids_of_first_release
 from layerscope.options import defaults
 from layerscope.qa.labels import require_gold
 from layerscope.qa.sampling import shuffled
@@ -16,11 +18,19 @@ from layerscope.records import Example
 from layerscope.settings import Answering, Reading, Training
 from layerscope.store.manifest import Manifest
 
+log = logging.getLogger(__name__)
 
-def model_of_run(manifest: Manifest, model: Any, tokenizer: Any) -> Reader:
+
+def model_of_run(manifest: Manifest, model: Any, tokenizer: Any, revision: str | None) -> Reader:
     """The model that the run names, or the one given, if it is the same."""
     try:
-        reader = load_reader(manifest.model.name if model is None else model, tokenizer)
+        named = manifest.model
+        if model is None:
+            reader = load_reader(
+                named.name, tokenizer or named.tokenizer, revision or named.revision
+            )
+        else:
+            reader = load_reader(model, tokenizer or named.tokenizer, revision)
     except LayerscopeError as error:
         hint = " --model says where the run's model is now." if model is None else ""
         raise LayerscopeError(f"{error}{hint}") from None
@@ -49,6 +59,20 @@ def unfit_examples(
     return unfit
 
 
+def warn_of_long_answers(examples: Iterable[Example], windower: Windower, longest: int) -> None:
+    by_passage = sorted(examples, key=lambda example: hash(example.context))
+    lengths = [windower.answer_tokens(example) for example in by_passage if example.gold_spans]
+    if too_long := sum(length > longest for length in lengths):
+        log.warning(
+            "The gold answers of %d of %d questions exceed %d tokens, so the model cannot give "
+            "them. The longest has %d; --max-answer-tokens lifts the limit.",
+            too_long,
+            len(lengths),
+            longest,
+            max(lengths),
+        )
+
+
 def usable_sample(
     dataset: Dataset, reading: Reading, windower: Windower, n: int | None, seed: int = 0
 ) -> Dataset:
@@ -66,6 +90,9 @@ def labelled_sample(source: Source, reading: Reading, windower: Windower, n: int
     return usable_sample(dataset, reading, windower, n)
 
 
-def assumed_of_older_folders(wanted: dict[str, Any]) -> dict[str, Any]:
+def assumed_of_older_folders(wanted: dict[str, Any], reader: Reader) -> dict[str, Any]:
     """What to take for a setting that a training or a pruning was stored without."""
-    return defaults(Answering, Training) | {"model fingerprint 2": wanted["model fingerprint 2"]}
+    return defaults(Answering, Training) | {
+        "model fingerprint 2": wanted["model fingerprint 2"],
+        "segment_ids": segment_ids_of_first_release(reader.checkpoint),
+    }

@@ -31,6 +31,10 @@ def announce(step: str) -> None:
         log.info("%s", step)
 
 
+def announce_device(device: str, precision: str) -> None:
+    announce(f"Running on {device} in {precision}.")
+
+
 @contextmanager
 def track(stage: str, total: int, done: int = 0) -> Iterator[Advance]:
     console = Console(stderr=True)

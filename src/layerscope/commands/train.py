@@ -11,18 +11,20 @@ from typing import Any, Unpack
 from safetensors import SafetensorError
 from transformers import set_seed
 
+from layerscope.commands.outputs import refuse_overwriting
 from layerscope.commands.predict import answer_and_score
 from layerscope.commands.preflight import answering_for, assumed_of_older_folders, labelled_sample
-from layerscope.commands.progress import showing_progress, track
+from layerscope.commands.progress import announce_device, showing_progress, track
 from layerscope.errors import LayerscopeError, first_line
 from layerscope.keywords import TrainKeywords, shows_keywords
 from layerscope.model.anatomy import keep_blocks
 from layerscope.model.devices import find_device
 from layerscope.model.kernels import choose_kernel
-from layerscope.model.loading import load_to_change, save_checkpoint
+from layerscope.model.loading import Checkpoint, load_checkpoint, load_to_change, save_checkpoint
 from layerscope.model.reader import Reader, load_reader
+from layerscope.model.segments import record_segment_ids
 from layerscope.options import check_counts
-from layerscope.qa.labels import labelled_windows
+from layerscope.qa.labels import follows_blank, labelled_windows
 from layerscope.reading.dataset import Dataset, Source
 from layerscope.settings import DEFAULT_BASE_MODEL, Answering, Execution, Reading, Training
 from layerscope.store.files import (
@@ -33,7 +35,13 @@ from layerscope.store.files import (
     write_json,
 )
 from layerscope.store.manifest import library_versions
-from layerscope.training.fine_tuning import Folders, fine_tune, is_first_process, process_count
+from layerscope.training.fine_tuning import (
+    AFTER_DIVERGING,
+    Folders,
+    fine_tune,
+    is_first_process,
+    process_count,
+)
 
 RECORD_NAME = "training.json"
 
@@ -63,6 +71,7 @@ def train(
     *,
     out: str | os.PathLike[str],
     tokenizer: Any = None,
+    revision: str | None = None,
     dev: Source | None = None,
     n: int | None = None,
     dev_n: int | None = None,
@@ -76,7 +85,7 @@ def train(
     Under a launcher of several processes, all but the first return None.
 
     Args:
-        data, model, tokenizer, progress: As for `study`. The model needs no span head yet.
+        data, model, tokenizer, revision, progress: As for `study`. No span head is needed yet.
         dev: Data to score the result on.
         n, dev_n: Train on, and score on, only a sample of so many questions.
         seed: The seed of the new head, the order and dropout.
@@ -87,8 +96,9 @@ def train(
     check_counts(0, seed=seed)
     reading, answering = Reading.pick(options), Answering.pick(options)
     training, execution, folder = Training.pick(options), Execution.pick(options), Path(out)
-    refuse_foreign_folder(folder, RECORD_NAME)
-    reader = starting_point(model, tokenizer, seed, keep_layers)
+    refuse_overwriting(folder, "--out", model=model, tokenizer=tokenizer)
+    refuse_foreign_folder(folder, RECORD_NAME, ["settings", "windows", "finished"], "--out")
+    reader = starting_point(model, tokenizer, revision, seed, keep_layers)
     windower = reader.windower(answering)
     dataset = labelled_sample(data, replace(reading, split=reading.split or "train"), windower, n)
     # It is read now, so that a faulty file cannot cost the training.
@@ -110,10 +120,12 @@ def train(
     return TrainedModel(folder, len(dataset.examples), record["windows"], losses, scores)
 
 
-def starting_point(model: Any, tokenizer: Any, seed: int, keep_layers: int | None) -> Reader:
+def starting_point(
+    model: Any, tokenizer: Any, revision: str | None, seed: int, keep_layers: int | None
+) -> Reader:
     # The seed comes first, since a new span head is drawn at random while the model loads.
     set_seed(int(seed) % 2**32)
-    checkpoint = load_to_change(model, tokenizer)
+    checkpoint = load_to_change(model, tokenizer, revision)
     if keep_layers is not None:
         keep_blocks(checkpoint.model, int(keep_layers))
     return Reader(checkpoint)
@@ -132,7 +144,8 @@ class TrainingJob:
 def train_into(out: Path, reader: Reader, job: TrainingJob) -> None:
     """Carries on where an earlier call stopped, and does nothing if that one finished."""
     checkpoint, windower = reader.checkpoint, reader.windower(job.answering)
-    config = checkpoint.model.config
+    config, answering = checkpoint.model.config, reader.settled(job.answering)
+    record_segment_ids(checkpoint, answering.segment_ids)
     path, first = out / RECORD_NAME, is_first_process()
     with locked(out) if first else nullcontext():
         earlier = read_json(path) if path.exists() else {}
@@ -147,18 +160,35 @@ def train_into(out: Path, reader: Reader, job: TrainingJob) -> None:
             "blocks": config.num_hidden_layers,
             "window": windower.length,
             "overlap": windower.overlap,
+            "segment_ids": answering.segment_ids,
+            "control_tokens": answering.control_tokens,
             "seed": job.seed,
             "precision": kernel.precision,
             "processes": process_count(),
         }
         del settings["save_steps"]
         if earlier and first:
-            refuse_changes(out, earlier["settings"], settings, assumed_of_older_folders(settings))
+            refuse_changes(
+                out, earlier["settings"], settings, assumed_of_older_folders(settings, reader)
+            )
         if earlier.get("finished"):
+            _require_weights(out)
             return
         windows = labelled_windows(job.dataset.examples, windower)
+        if (
+            earlier
+            and "segment_ids" not in earlier["settings"]
+            and any(map(follows_blank, windows))
+        ):
+            raise LayerscopeError(
+                f"{out} was begun by release 0.1.0, which put some labels on a blank token. "
+                "That has been corrected, so train again into a new --out."
+            )
+        announce_device(str(kernel.device), kernel.precision)
         record = {
-            "model": checkpoint.name,
+            **checkpoint.origin(),
+            "device": str(kernel.device),
+            "max_answer_tokens": answering.max_answer_tokens,
             "data": job.dataset.name,
             "windows": len(windows),
             "settings": settings,
@@ -178,6 +208,7 @@ def train_into(out: Path, reader: Reader, job: TrainingJob) -> None:
                 folders,
                 partial(track, "Training"),
             )
+            _refuse_diverged(checkpoint)
             if first:
                 save_checkpoint(checkpoint, out)
         # torch and safetensors report a full disk with errors of their own.
@@ -189,3 +220,24 @@ def train_into(out: Path, reader: Reader, job: TrainingJob) -> None:
         if first:
             write_json(path, record | {"finished": True, "losses": losses})
             shutil.rmtree(folders.resume, ignore_errors=True)
+
+
+def _require_weights(out: Path) -> None:
+    try:
+        load_checkpoint(out, new_head=True)
+    except LayerscopeError as error:
+        raise LayerscopeError(
+            f"{out} was trained to the end, but no longer loads. Delete the folder, or choose a "
+            f"new --out, to train again. {error}"
+        ) from None
+
+
+def _refuse_diverged(checkpoint: Checkpoint) -> None:
+    """The loss is seen before each step, so it cannot tell what the last steps did."""
+    try:
+        if all(weight.isfinite().all() for weight in checkpoint.model.parameters()):
+            Reader(checkpoint)
+            return
+    except LayerscopeError as error:
+        raise LayerscopeError(f"{error} {AFTER_DIVERGING}") from None
+    raise LayerscopeError(f"The training diverged: its weights are not finite. {AFTER_DIVERGING}")

@@ -109,8 +109,7 @@ def _whole_pass(
 
 def _attribution(paths: Sequence[Path], scores: Sequence[Scores], recipe: Recipe) -> Attribution:
     """Of one target, from its layers' scores."""
-    length = len(paths[0].row.target.window.token_ids)
-    products = torch.stack([each.products[:length] for each in scores])
+    products = torch.stack([each.products[: paths[0].tokens] for each in scores])
     signed, norms = torch.stack([products.sum(dim=-1), products.norm(dim=-1)]).cpu().numpy()
     ends = torch.stack([end.value for p in paths for end in (p.at_baseline, p.at_hidden)])
     rise = np.diff(np.reshape(ends.tolist(), (-1, 2)))[:, 0]

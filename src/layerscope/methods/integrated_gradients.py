@@ -37,23 +37,34 @@ def attribute(paths: Sequence[Path], slopes: Slopes, recipe: Recipe) -> list[Sco
 def _integrate(
     paths: Sequence[Path], slopes: Slopes, recipe: Recipe, most_nodes: float
 ) -> Integrals:
-    integrals = {path: Integral(recipe, path.difference) for path in paths}
+    integrals = {path: Integral(recipe, path.difference[: path.tokens]) for path in paths}
     for alpha in (1.0, 0.0):
         ends = [path.at_hidden if alpha else path.at_baseline for path in paths]
         values, gradients = zip(*ends, strict=True)
         _record(integrals, [(path, alpha) for path in paths], torch.stack(values), gradients)
     while True:
         if owing := [integrals[path] for path in paths if integrals[path].owes_leads()]:
-            # One wait for the device serves them all.
-            table = pad_sequence([each.leads() for each in owing], batch_first=True).tolist()
-            for integral, leads in zip(owing, table, strict=True):
-                integral.rule.leads = leads[: len(integral.rule.values)]
+            for integral, leads in zip(
+                owing, _fetched([each.leads() for each in owing]), strict=True
+            ):
+                integral.rule.leads = leads
+        if owing := [integrals[path] for path in paths if integrals[path].owes_doubts()]:
+            for integral, doubts in zip(
+                owing, _fetched([each.doubts() for each in owing]), strict=True
+            ):
+                integral.rule.doubts = doubts
         paths = [path for path in paths if not integrals[path].unsettled_after(most_nodes)]
         points = [(path, alpha) for path in paths for alpha in integrals[path].wanted()]
         if not points:
             return integrals
         for batch in slopes.at(points):
             _record(integrals, *batch)
+
+
+def _fetched(rows: list[Tensor]) -> list[list[float]]:
+    """One wait for the device serves them all."""
+    table = pad_sequence(rows, batch_first=True).tolist()
+    return [padded[: len(row)] for padded, row in zip(table, rows, strict=True)]
 
 
 def _record(

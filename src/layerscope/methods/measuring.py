@@ -104,7 +104,7 @@ class Measurer:
             return _gold_target(question.example, [window, *others])
         if not len(filled_tokens(window)):
             raise _NothingToExplain("the window holds only blanks")
-        _, start, end = best_span(window, logits[index])
+        _, start, end = best_span(window, logits[index], self.engine.answering.max_answer_tokens)
         focus = characters(window, start, end)
         if self.recipe.positions == "argmax":
             start, end = logits[index].argmax(axis=0).tolist()

@@ -33,6 +33,11 @@ class Path:
     def __post_init__(self) -> None:
         self.difference = self.hidden if self.baseline is None else self.hidden - self.baseline
 
+    @property
+    def tokens(self) -> int:
+        """How many of the states are the window's own, and not padding."""
+        return len(self.row.target.window.token_ids)
+
     def point(self, alpha: float) -> Tensor:
         step = alpha * self.difference
         return step if self.baseline is None else self.baseline + step

@@ -19,6 +19,11 @@ _INTERVAL_SLACK = 2
 _LEAD_SAFETY = 2
 # A true tie would be chased for ever.
 MOST_NODES_FOR_LEAD = 24
+# Among few tokens, F has a bump near zero that rises and falls between the usual first nodes.
+_NODE_FOR_SHORT_WINDOWS = 1 / 16
+# The most importance that may be in doubt, in total variation.
+_MOST_DOUBT = 0.05
+MOST_NODES_FOR_SHARES = 64
 
 
 class Rule:
@@ -30,6 +35,8 @@ class Rule:
         self.slopes: dict[float, float] = {}
         # By node, in order: the integrand of the second token's lead over the third.
         self.leads: list[float] = []
+        # By interval: how much importance could move to other tokens if it were halved.
+        self.doubts: list[float] = []
 
     def observe(self, alpha: float, value: float, slope: float) -> None:
         if not math.isfinite(value + slope):
@@ -53,6 +60,10 @@ class Rule:
         """Whether `leads` must be brought up to date before the next proposal."""
         return False
 
+    def wants_doubts(self) -> bool:
+        """The same for `doubts`."""
+        return False
+
     def weights(self) -> dict[float, float]:
         raise NotImplementedError
 
@@ -67,14 +78,21 @@ class AdaptiveRule(Rule):
     """Halves the worst interval until the gap is closed and the top two tokens look settled.
 
     An interval's error is known: the integral of the slope over it must be F(right) - F(left).
+    But tokens' errors of opposite sign cancel in that. In a short window they are large, so there
+    the rule also goes on until every token's share looks settled.
     """
+
+    def __init__(self, recipe: Recipe, *, short: bool = False) -> None:
+        super().__init__(recipe)
+        self._short = short
 
     def propose(self) -> list[float]:
         room = max(0, self.recipe.max_nodes - len(self.values))
         if len(self.values) == 2 or not room:
-            return list(_FIRST_NODES[:room])
+            return [*_FIRST_NODES, *[_NODE_FOR_SHORT_WINDOWS] * self._short][:room]
         nodes = tuple(sorted(self.values))
-        for find in (self._worst_for_gap, self._widest_if_too_few, self._worst_for_lead):
+        reasons = (self._worst_for_gap, self._widest_if_too_few, self._worst_for_lead)
+        for find in (*reasons, self._worst_for_shares):
             if (worst := find(nodes)) is not None:
                 return [(nodes[worst] + nodes[worst + 1]) / 2]
         return []
@@ -82,6 +100,10 @@ class AdaptiveRule(Rule):
     def wants_leads(self) -> bool:
         most = min(self.recipe.max_nodes, MOST_NODES_FOR_LEAD)
         return len(self.leads) < len(self.values) < most and not self.propose()
+
+    def wants_doubts(self) -> bool:
+        most = min(self.recipe.max_nodes, MOST_NODES_FOR_SHARES)
+        return self._short and len(self.doubts) + 1 < len(self.values) < most and not self.propose()
 
     def weights(self) -> dict[float, float]:
         nodes = tuple(sorted(self.values))
@@ -109,6 +131,12 @@ class AdaptiveRule(Rule):
         doubts = np.abs(trapezoid - spline) * (np.diff(nodes) > NARROWEST)
         lead = abs(trapezoid.sum() + spline.sum()) / 2
         return int(doubts.argmax()) if _LEAD_SAFETY * np.linalg.norm(doubts) > lead else None
+
+    def _worst_for_shares(self, nodes: tuple[float, ...]) -> int | None:
+        if len(self.doubts) + 1 < len(nodes):
+            return None
+        doubts = np.array(self.doubts) * (np.diff(nodes) > NARROWEST)
+        return int(doubts.argmax()) if np.linalg.norm(doubts) > _MOST_DOUBT else None
 
 
 @lru_cache(maxsize=1024)

@@ -49,14 +49,20 @@ def span_layer(model: Any) -> nn.Linear | None:
     return found[-1] if found else None
 
 
-def longest_input(model: Any) -> int:
+def positions_after_padding(model: Any) -> Any:
+    """The table of positions, if it numbers them from after the padding id, as RoBERTa's does."""
     for name, module in model.named_modules():
-        # RoBERTa and its kin number their positions from after the padding id.
         if (
             name.endswith("position_embeddings")
             and getattr(module, "padding_idx", None) is not None
         ):
-            return len(module.weight) - module.padding_idx - 1
+            return module
+    return None
+
+
+def longest_input(model: Any) -> int:
+    if table := positions_after_padding(model):
+        return len(table.weight) - table.padding_idx - 1
     limits = (getattr(model.config, name, 0) for name in ("max_position_embeddings", "max_seq_len"))
     return next((int(limit) for limit in limits if limit and limit > 0), sys.maxsize)
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import torch
 
-from layerscope.errors import LayerscopeError
+from layerscope.errors import OutOfMemoryError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -52,9 +52,7 @@ class Batcher:
                 if not _is_out_of_memory(error):
                     raise
                 if len(batch) == 1:
-                    raise LayerscopeError(
-                        "Out of memory on a single window. Lower --window, or change --device."
-                    ) from None
+                    raise OutOfMemoryError from None
                 self.budget = len(batch) * tokens * token_bytes // 2
                 continue
             yield batch, result
@@ -63,5 +61,5 @@ class Batcher:
 
 def _is_out_of_memory(error: RuntimeError) -> bool:
     # Only CUDA has an error class for it.
-    wordings = ("out of memory", "can't allocate memory")
+    wordings = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, torch.OutOfMemoryError) or any(w in str(error) for w in wordings)

@@ -42,6 +42,10 @@ class Engine:
     def precision(self) -> str:
         return self.backbone.kernel.precision
 
+    @property
+    def device(self) -> str:
+        return str(self.backbone.device)
+
     def sharing_batches(self, windows: Sequence[Window]) -> list[list[int]]:
         """The windows' indices, in groups that the backbone can run together."""
         groups: dict[int, list[int]] = {}

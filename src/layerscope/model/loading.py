@@ -3,28 +3,31 @@
 import copy
 import logging
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub.utils
 import torch
 import transformers
 from transformers import (
     MODEL_FOR_QUESTION_ANSWERING_MAPPING,
     AutoConfig,
     AutoModelForQuestionAnswering,
-    AutoTokenizer,
 )
+from transformers.utils.peft_utils import find_adapter_config_file
 
-from layerscope.errors import LayerscopeError, first_line
+from layerscope.errors import LayerscopeError
 from layerscope.model.anatomy import head_parts, span_layer
+from layerscope.model.fetching import fetching, quiet_transformers
 from layerscope.model.fingerprints import Fingerprints, fingerprints
+from layerscope.model.tokenizer import check_tokenizer, load_tokenizer
 
 log = logging.getLogger(__name__)
+
+_MERGE_THE_ADAPTER = (
+    "Merge it into its model first, with the peft library: AutoPeftModelForQuestionAnswering"
+    ".from_pretrained(FOLDER).merge_and_unload().save_pretrained(NEW_FOLDER)"
+)
 
 
 @dataclass(frozen=True)
@@ -32,64 +35,95 @@ class Checkpoint:
     name: str
     model: Any
     tokenizer: Any
+    # As the user gave them, if they did.
+    tokenizer_name: str | None = None
+    revision: str | None = None
 
     def fingerprints(self, *, with_head: bool = True) -> Fingerprints:
         return fingerprints(self.model, self.tokenizer, with_head=with_head)
 
+    def origin(self) -> dict[str, str | None]:
+        return {"model": self.name, "tokenizer": self.tokenizer_name, "revision": self.revision}
 
-def load_checkpoint(model: Any, tokenizer: Any = None, *, new_head: bool = False) -> Checkpoint:
+
+def load_checkpoint(
+    model: Any, tokenizer: Any = None, revision: str | None = None, *, new_head: bool = False
+) -> Checkpoint:
     """`new_head` accepts an encoder whose span head has yet to be trained."""
-    if isinstance(model, (str, os.PathLike)):
+    named = isinstance(model, (str, os.PathLike))
+    if revision is not None and (not named or Path(model).is_dir()):
+        raise LayerscopeError("--revision is for a model that is named on the hub.")
+    if named:
         name = os.fspath(model)
-        model = _load_model(name, new_head)
+        model = _load_model(name, revision, new_head)
     elif isinstance(model, transformers.PreTrainedModel):
         name = model.name_or_path
         _check_loaded(model, new_head)
     else:
+        hint = " Its merge_and_unload() gives one." if hasattr(model, "merge_and_unload") else ""
         raise LayerscopeError(
-            f"Give a name, a folder or a transformers model, not a {type(model).__name__}."
+            f"Give a name, a folder or a transformers model, not a {type(model).__name__}.{hint}"
         )
     if tokenizer is None and not name:
         raise LayerscopeError("This model was not loaded by name, so pass its tokenizer= too.")
-    if tokenizer is None or isinstance(tokenizer, (str, os.PathLike)):
-        source = os.fspath(tokenizer or name)
-        with _loading(source):
-            tokenizer = AutoTokenizer.from_pretrained(source)
+    tokenizer_name = os.fspath(tokenizer) if isinstance(tokenizer, (str, os.PathLike)) else None
+    if tokenizer is None or tokenizer_name is not None:
+        source = tokenizer_name or name
+        tokenizer = load_tokenizer(source, revision if source == name else None)
     name = name or type(model).__name__
-    _check_tokenizer(name, tokenizer, model)
+    check_tokenizer(name, tokenizer, model)
     if not new_head and _has_zero_bias(model):
         log.warning("%s: the span head's bias is exactly zero. Was it ever trained?", name)
-    return Checkpoint(name, model, tokenizer)
+    return Checkpoint(name, model, tokenizer, tokenizer_name, revision)
 
 
-def load_to_change(model: Any, tokenizer: Any = None) -> Checkpoint:
+def load_to_change(model: Any, tokenizer: Any, revision: str | None) -> Checkpoint:
     """A checkpoint that may be trained or cut. A caller's own model is copied first."""
     own = copy.deepcopy(model).float() if isinstance(model, transformers.PreTrainedModel) else model
-    return load_checkpoint(own, tokenizer, new_head=True)
+    return load_checkpoint(own, tokenizer, revision, new_head=True)
 
 
-def _load_model(name: str, new_head: bool) -> Any:
-    path = Path(name)
-    if path.is_dir() and not (path / "config.json").is_file():
-        raise LayerscopeError(f"{name}: not a model's folder, since it has no config.json.")
-    if not path.is_dir() and (path.exists() or path.is_absolute() or name.startswith(".")):
-        raise LayerscopeError(f"{name}: no such model folder.")
-    with _loading(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+def _load_model(name: str, revision: str | None, new_head: bool) -> Any:
+    _check_folder(name)
+    with fetching("model", name):
+        if find_adapter_config_file(name, revision=revision):
+            raise LayerscopeError(
+                f"it holds an adapter, which is not applied. {_MERGE_THE_ADAPTER}"
+            )
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
         if type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
             raise _unsupported(config, "transformers has no span reader for it")
         _check_configuration(config)
         model, info = AutoModelForQuestionAnswering.from_pretrained(
-            name, config=config, dtype=torch.float32, output_loading_info=True
+            name, config=config, revision=revision, dtype=torch.float32, output_loading_info=True
         )
     # A pooler has no part in the answer.
     missing = sorted(key for key in info["missing_keys"] if ".pooler." not in key)
+    if any(part in key for key in info["unexpected_keys"] for part in (".lora_", ".adapters.")):
+        raise LayerscopeError(
+            f"{name}: its weights hold an adapter that was never merged. {_MERGE_THE_ADAPTER}"
+        )
     head = tuple(f"{part}." for part in head_parts(model))
     if in_encoder := [key for key in missing if not key.startswith(head)]:
         raise LayerscopeError(f"{name} lacks {len(in_encoder)} weights, such as {in_encoder[0]}.")
     if missing and not new_head:
         raise _untrained(name)
     return model
+
+
+def _check_folder(name: str) -> None:
+    path = Path(name)
+    if not path.is_dir():
+        if path.exists() or path.is_absolute() or name.startswith("."):
+            raise LayerscopeError(f"{name}: no such model folder.")
+    elif not any((path / each).is_file() for each in ("config.json", "adapter_config.json")):
+        if (path / "language_model_config.json").is_file():
+            raise LayerscopeError(
+                f"{name} is in FARM's format. Convert it with Haystack 1: "
+                "FARMReader(FOLDER).inferencer.model.convert_to_transformers()[0]"
+                ".save_pretrained(NEW_FOLDER), and copy the tokenizer's files there."
+            )
+        raise LayerscopeError(f"{name}: not a model's folder, since it has no config.json.")
 
 
 def _check_configuration(config: Any) -> None:
@@ -136,52 +170,6 @@ def _untrained(name: str) -> LayerscopeError:
         f"{name} has no trained span head, so its answers would be noise. "
         "Choose a question-answering checkpoint, or fine-tune this one with `layerscope train`."
     )
-
-
-def _check_tokenizer(name: str, tokenizer: Any, model: Any) -> None:
-    if not getattr(tokenizer, "is_fast", False):
-        raise LayerscopeError(f"{name}: the tokenizer gives no character offsets; use a fast one.")
-    # Without vocabulary files transformers builds a tokenizer of special tokens alone.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise LayerscopeError(f"{name}: the tokenizer's files are missing.")
-    if len(tokenizer) > getattr(model.config, "vocab_size", len(tokenizer)):
-        raise LayerscopeError(
-            f"{name}: the tokenizer has {len(tokenizer):,} tokens, "
-            f"and the model only {model.config.vocab_size:,}."
-        )
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Its load reports and bars repeat what we check and say ourselves."""
-    settings = transformers.utils.logging
-    verbosity, bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
-    settings.set_verbosity_error()
-    settings.disable_progress_bar()
-    # That also hides the hub's download bars, which a first-time user needs.
-    if bars and sys.stderr.isatty():
-        huggingface_hub.utils.enable_progress_bars()
-    try:
-        yield
-    finally:
-        settings.set_verbosity(verbosity)
-        if bars:
-            settings.enable_progress_bar()
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        with quiet_transformers():
-            yield
-    except LayerscopeError as error:
-        raise LayerscopeError(f"{name}: {error}") from None
-    # The hub client, safetensors and tokenizers each raise errors of their own.
-    except Exception as error:
-        hint = "" if Path(name).is_dir() else " Check its name and the network, or give a folder."
-        raise LayerscopeError(
-            f"Could not load the model {name!r}: {first_line(error).rstrip('.')}.{hint}"
-        ) from error
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:

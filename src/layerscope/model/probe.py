@@ -15,9 +15,10 @@ from layerscope.model.anatomy import Unfit, frozen_copy, own_logits
 from layerscope.model.backbone import Backbone
 from layerscope.model.fast.architectures import is_plain_encoder
 from layerscope.model.fast.encoder import Encoder
+from layerscope.model.fetching import quiet_transformers
 from layerscope.model.generic import GenericBackbone
 from layerscope.model.kernels import Kernel
-from layerscope.model.loading import Checkpoint, quiet_transformers
+from layerscope.model.loading import Checkpoint
 from layerscope.qa.windows import Windower
 from layerscope.records import Array, Example, Window
 
@@ -26,7 +27,7 @@ _EXACT = Kernel(_CPU, "fp32")
 _EXAMPLE = Example("probe", "Who came?", "Ada came at 9.")
 # Of the largest logit. Sums in another order differ by a hundredth of this.
 _TOLERANCE = 1e-3
-_SLOPE_TOLERANCE = 0.05
+_SLOPE_TOLERANCE = 0.01
 _SLOPE_STEPS = (1e-2, 1e-3, 1e-4)
 # A path is singular if the logits make half of their change within this first part of it.
 _NEAR_ZERO = 2.0**-8

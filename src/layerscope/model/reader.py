@@ -16,18 +16,26 @@ from layerscope.model.backbone import Backbone
 from layerscope.model.batching import Batcher
 from layerscope.model.devices import find_device
 from layerscope.model.engine import Engine
+from layerscope.model.fetching import quiet_transformers
 from layerscope.model.fingerprints import Fingerprints
 from layerscope.model.kernels import Kernel, choose_kernel
 from layerscope.model.loading import (
     Checkpoint,
     load_checkpoint,
-    quiet_transformers,
     save_checkpoint,
 )
 from layerscope.model.probe import probe, same_logits
+from layerscope.model.segments import record_segment_ids, segment_ids_by_default
 from layerscope.qa.windows import Windower
 from layerscope.records import Array
-from layerscope.settings import Answering, Execution, Recipe, named_recipe
+from layerscope.settings import (
+    METHODS,
+    Answering,
+    Execution,
+    Recipe,
+    named_recipe,
+    warn_of_idle_settings,
+)
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +44,9 @@ class Reader:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint, self.name = checkpoint, checkpoint.name
         limit = longest_input(checkpoint.model)
-        typed = "token_type_ids" in checkpoint.tokenizer.model_input_names
-        typed &= has_segments(checkpoint.model) is not False
-        self._windower = Windower(checkpoint.tokenizer, Answering(overlap=0), limit, typed)
+        self._segment_ids = segment_ids_by_default(checkpoint)
+        usual = Answering(overlap=0, segment_ids=self._segment_ids)
+        self._windower = Windower(checkpoint.tokenizer, usual, limit)
         self._backbones: dict[Kernel, Backbone] = {}
         self._said_baseline = False
         self._probed = probe(checkpoint, self._windower)
@@ -58,12 +66,17 @@ class Reader:
         return self if unchanged else Reader(self.checkpoint)
 
     def windower(self, answering: Answering) -> Windower:
-        return self._windower.resized(answering)
+        return self._windower.with_settings(self.settled(answering))
 
     def settled(self, answering: Answering) -> Answering:
         """The settings, with the defaults that depend on the model filled in."""
-        windower = self.windower(answering)
-        return replace(answering, window=windower.length, overlap=windower.overlap)
+        if answering.segment_ids and has_segments(self.checkpoint.model) is False:
+            raise LayerscopeError(f"{self.name} has only one segment, so no --segment-ids.")
+        sized = self._windower.with_settings(answering)
+        segment_ids = self._segment_ids if answering.segment_ids is None else answering.segment_ids
+        return replace(
+            answering, window=sized.length, overlap=sized.overlap, segment_ids=segment_ids
+        )
 
     def engine(self, answering: Answering, execution: Execution) -> Engine:
         device = find_device(execution.device)
@@ -89,6 +102,7 @@ class Reader:
     def recipe(self, name: str, options: Mapping[str, Any], *, quietly: bool = False) -> Recipe:
         """A named recipe. An adaptive one starts from a baseline that converges for this model."""
         recipe = named_recipe(name, options)
+        warn_of_idle_settings(recipe, options)
         if not self._probed.singular_at_zero or options.get("baseline") is not None:
             return recipe
         if recipe.rule == "adaptive":
@@ -105,13 +119,18 @@ class Reader:
             )
         return recipe
 
+    def recipe_name(self, name: str, chosen: Recipe) -> str:
+        if chosen.method != Recipe().method:
+            return f"{name}, by {METHODS[chosen.method].label}"
+        return name if chosen == self.recipe(name, {}, quietly=True) else f"{name}, modified"
+
     def packed(self) -> "PackedReader":
         with tempfile.TemporaryDirectory() as folder:
             save_checkpoint(self.checkpoint, Path(folder))
             files = {
                 path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()
             }
-        return PackedReader(self.name, files, self._probed.logits)
+        return PackedReader(self.name, files, self._segment_ids, self._probed.logits)
 
     def _weight_versions(self) -> list[tuple[int, int]]:
         weights = self.checkpoint.model.parameters()
@@ -124,6 +143,7 @@ class PackedReader:
 
     name: str
     files: dict[str, bytes]
+    segment_ids: bool
     probe_logits: Array
 
     def unpack(self) -> Reader:
@@ -131,7 +151,9 @@ class PackedReader:
             for name, content in self.files.items():
                 Path(folder, name).write_bytes(content)
             # The sender has checked the head.
-            reader = Reader(replace(load_checkpoint(folder, new_head=True), name=self.name))
+            checkpoint = replace(load_checkpoint(folder, new_head=True), name=self.name)
+        record_segment_ids(checkpoint, self.segment_ids)
+        reader = Reader(checkpoint)
         if not same_logits(reader._probed.logits, self.probe_logits):
             raise LayerscopeError(
                 f"{self.name} computes something else once it is saved and loaded again, so it "
@@ -140,8 +162,10 @@ class PackedReader:
         return reader
 
 
-def load_reader(model: Any, tokenizer: Any = None, *, new_head: bool = False) -> Reader:
+def load_reader(
+    model: Any, tokenizer: Any = None, revision: str | None = None, *, new_head: bool = False
+) -> Reader:
     """From a name, a folder or a transformers model. A reader is handed back as it is."""
     if isinstance(model, Reader):
         return model
-    return Reader(load_checkpoint(model, tokenizer, new_head=new_head))
+    return Reader(load_checkpoint(model, tokenizer, revision, new_head=new_head))

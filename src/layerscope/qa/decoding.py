@@ -11,7 +11,6 @@ from layerscope.records import Answer, Array, Example, Prediction, Window
 from layerscope.settings import Answering
 
 BEST_POSITIONS = 20
-MAX_ANSWER_TOKENS = 30
 
 
 def decode(
@@ -20,7 +19,10 @@ def decode(
     """`logits` holds a [token, 2] array for each window."""
     if not all(np.isfinite(each).all() for each in logits):
         raise RecordError("the model's logits are not finite")
-    spans = [best_span(window, each) for window, each in zip(windows, logits, strict=True)]
+    spans = [
+        best_span(window, each, answering.max_answer_tokens)
+        for window, each in zip(windows, logits, strict=True)
+    ]
     best = max(range(len(spans)), key=lambda index: spans[index][0])
     score, first, last = spans[best]
     if score == -np.inf:
@@ -59,7 +61,7 @@ def prediction_of(example: Example, rank: int, answer: Answer, numerical_words: 
     )
 
 
-def best_span(window: Window, logits: Array) -> tuple[float, int, int]:
+def best_span(window: Window, logits: Array, longest: int) -> tuple[float, int, int]:
     """The score, first token and last token of a window's best candidate."""
     filled = filled_tokens(window)
     if not len(filled):
@@ -68,7 +70,7 @@ def best_span(window: Window, logits: Array) -> tuple[float, int, int]:
     ranked = np.argsort(-passage, axis=0, kind="stable")[:BEST_POSITIONS]
     starts, ends = np.sort(ranked + window.passage.start, axis=0).T
     holds_text = np.searchsorted(filled, starts)[:, None] < np.searchsorted(filled, ends, "right")
-    valid = holds_text & (ends - starts[:, None] < MAX_ANSWER_TOKENS)
+    valid = holds_text & (ends - starts[:, None] < longest)
     if not valid.any():
         token = int(filled[logits[filled].sum(axis=1).argmax()])
         return float(logits[token].sum()), token, token

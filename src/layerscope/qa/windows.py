@@ -5,6 +5,7 @@ releases and aborts the process when the overlap exceeds the room.
 """
 
 import copy
+import json
 import unicodedata
 from functools import lru_cache
 from typing import Any
@@ -18,36 +19,34 @@ from layerscope.settings import OVERLAP, WINDOW, Answering
 
 
 class Windower:
-    def __init__(
-        self, tokenizer: Any, answering: Answering, limit: int, has_segments: bool = True
-    ) -> None:
+    def __init__(self, tokenizer: Any, answering: Answering, limit: int) -> None:
         """`tokenizer` is a transformers tokenizer; `limit` is the model's longest input."""
         self._limit = limit
-        self._take_sizes(answering)
+        self._take_settings(answering)
         self.unknown_id: int | None = tokenizer.unk_token_id
         mask, pad = tokenizer.mask_token_id, tokenizer.pad_token_id
         self.filler_ids = {"mask": mask, "pad": pad, "unknown": self.unknown_id}
         self._classifier_id = tokenizer.cls_token_id
         control_ids = {tokenizer.cls_token_id, tokenizer.sep_token_id, mask, pad}
+        ends = {tokenizer.bos_token_id, tokenizer.eos_token_id, self.unknown_id}
         self._control_ids = [id for id in control_ids if id is not None]
         # It is copied so that the caller's tokenizer keeps its settings.
-        self._tokenizer = _copied(tokenizer.backend_tokenizer)
+        self._tokenizer = _copied(tokenizer.backend_tokenizer, control_ids | ends)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        # A "[SEP]" in the user's text is text.
-        self._tokenizer.encode_special_tokens = True
         self._template = _pair_template(self._tokenizer)
-        self._has_segments = has_segments
         self._encode = lru_cache(maxsize=16)(self._encode_afresh)
 
-    def resized(self, answering: Answering) -> "Windower":
+    def with_settings(self, answering: Answering) -> "Windower":
         """Another that shares this one's copy of the tokenizer."""
         other = copy.copy(self)
-        other._take_sizes(answering)
+        other._take_settings(answering)
         return other
 
-    def _take_sizes(self, answering: Answering) -> None:
+    def _take_settings(self, answering: Answering) -> None:
         limit = self._limit
+        self._with_segments = answering.segment_ids is not False
+        self._controls_are_text = answering.control_tokens == "text"
         self.length = answering.window or min(WINDOW, limit)
         self.overlap = answering.overlap
         if self.overlap is None:
@@ -58,7 +57,10 @@ class Windower:
             raise LayerscopeError(f"--overlap {self.overlap} must be below --window {self.length}.")
 
     def windows(self, example: Example) -> list[Window]:
-        question, passage = self._encode(example.question), self._encode(example.context)
+        question, passage = (
+            self._encode(text, self._controls_are_text)
+            for text in (example.question, example.context)
+        )
         for what, encoded in (("question", question), ("passage", passage)):
             if not (encoded[:, 2] > encoded[:, 1]).any():
                 raise RecordError(f"the {what} has no text that the model can read")
@@ -77,15 +79,24 @@ class Windower:
             for index, start in enumerate(starts)
         ]
 
+    def answer_tokens(self, example: Example) -> int:
+        """The length of the shortest gold answer, or 0 if there is none."""
+        _, starts, ends = self._encode(example.context, self._controls_are_text).T
+        spans = (_tidy(example.context, *span) for span in example.gold_spans)
+        return min(
+            (int(((ends > start) & (starts < end)).sum()) for start, end in spans), default=0
+        )
+
     def tokens(self, window: Window) -> tuple[str, ...]:
         return tuple(self._tokenizer.id_to_token(id) or "" for id in window.token_ids.tolist())
 
-    def _encode_afresh(self, text: str) -> Array:
+    def _encode_afresh(self, text: str, controls_are_text: bool) -> Array:
         """[token, 3]: id, first character and end."""
+        self._tokenizer.encode_special_tokens = controls_are_text
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         spans = [_tidy(text, start, end) for start, end in encoding.offsets]
         ids = np.array(encoding.ids, np.int32)
-        if self.unknown_id is not None:
+        if controls_are_text and self.unknown_id is not None:
             # SentencePiece vocabularies hold "</s>" as an ordinary piece too.
             ids[np.isin(ids, self._control_ids)] = self.unknown_id
         return np.column_stack([ids, np.array(spans, np.int32).reshape(-1, 2)])
@@ -96,7 +107,7 @@ class Windower:
             for sequence, id, _ in self._template
         ]
         lengths = [len(part) for part in parts]
-        types = np.repeat([kind * self._has_segments for _, _, kind in self._template], lengths)
+        types = np.repeat([kind * self._with_segments for _, _, kind in self._template], lengths)
         places = {
             sequence: range(sum(lengths[:i]), sum(lengths[: i + 1]))
             for i, (sequence, _, _) in enumerate(self._template)
@@ -110,13 +121,17 @@ class Windower:
         )
 
 
-def _copied(tokenizer: Tokenizer) -> Tokenizer:
-    """RoFormer splits words by Python code, which cannot be copied, so that part is shared."""
+def _copied(tokenizer: Tokenizer, control_ids: set[int | None]) -> Tokenizer:
+    """A copy in which only the control tokens are special, so that a user's own stay whole."""
+    # RoFormer splits words by Python code, which cannot be copied, so that part is shared.
     splitter, tokenizer.pre_tokenizer = tokenizer.pre_tokenizer, None
     try:
-        copied = Tokenizer.from_str(tokenizer.to_str())
+        described = json.loads(tokenizer.to_str())
     finally:
         tokenizer.pre_tokenizer = splitter
+    for added in described["added_tokens"]:
+        added["special"] &= added["id"] in control_ids
+    copied = Tokenizer.from_str(json.dumps(described))
     copied.pre_tokenizer = splitter
     return copied
 
@@ -167,4 +182,6 @@ def covering_tokens(window: Window, span: Span, context: str) -> tuple[int, int]
         return None
     cut_before = window.index > 0 and starts[0] > start
     cut_after = window.index < window.count - 1 and ends[-1] < end
-    return None if cut_before or cut_after else (int(inside[0]), int(inside[-1]))
+    # SentencePiece cuts " 9" as "▁" and "9", and gives both the digit's offset.
+    first = max(inside[window.offsets[inside, 0] <= start], default=inside[0])
+    return None if cut_before or cut_after else (int(first), int(inside[-1]))

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from datetime import date, time
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,10 +13,14 @@ from layerscope.errors import RecordError
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-# NumPy prints array(['a'], dtype=object) or ['a' 'b'], and so do the CSV files made from it.
+# NumPy prints array(['a'], dtype=object), ['a' 'b'] or np.int64(7), and so do CSV files made by it.
 _NUMPY_NOISE = re.compile(
-    rf"({_STRING})(\s*(?=['\"]))?|\barray(?=\()|,\s*dtype=[\w'<]+|(\d) +(?=\d)"
+    rf"({_STRING})(\s*(?=['\"]))?|\b(?:array|np\.\w+)(?=\()|\bnp\.|(?<=True|alse)_"
+    r"|,\s*dtype=[\w'<]+|(\d) +(?=\d)"
 )
+_NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float)\d*\((.*)\)|np\.(True|False)_")
+# What R, pandas, databases and spreadsheets write into a cell that has no value.
+_MISSING_MARKS = frozenset(["NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"])
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -25,6 +30,14 @@ def is_missing(value: Any) -> bool:
     if isinstance(value, Real):
         return not isinstance(value, Integral) and math.isnan(value)
     return value is None or type(value).__name__ == "NAType"
+
+
+def marks_missing(value: Any) -> bool:
+    return isinstance(value, str) and value.strip() in _MISSING_MARKS
+
+
+def _scalar_text(value: Any) -> str:
+    return _NUMPY_SCALAR.sub(r"\1\2", str(value).strip())
 
 
 def as_list(value: Any) -> list[Any] | None:
@@ -43,15 +56,17 @@ def as_text(value: Any, what: str) -> str:
     if isinstance(value, Real) and not isinstance(value, bool):
         # Data frames turn whole numbers into floats.
         return str(value).removesuffix(".0")
+    if isinstance(value, (date, time)):
+        raise RecordError(f"the {what} was turned into a date or time; format its cell as text")
     raise RecordError(f"the {what} is {type(value).__name__}, not text")
 
 
 def as_offset(value: Any) -> int | None:
     """None for a blank, and for the -1 that many files write for 'no offset'."""
-    if is_missing(value):
+    if is_missing(value) or marks_missing(value):
         return None
     # Spreadsheets also write 12 as 12.0, 12,00 or 1.2E+01.
-    text = str(value).strip().replace(",", ".")
+    text = _scalar_text(value).replace(",", ".")
     written = re.fullmatch(r"-?\d{1,12}(\.0{1,2}|(\.\d+)?[eE]\+?0?\d)?", text)
     if not written or float(text) < -1 or not float(text).is_integer():
         raise RecordError(f"the offset {value!r} is not a whole number from 0")
@@ -59,9 +74,9 @@ def as_offset(value: Any) -> int | None:
 
 
 def as_truth(value: Any, what: str) -> bool:
-    if is_missing(value):
+    if is_missing(value) or marks_missing(value):
         return False
-    word = str(value).strip().lower().removesuffix(".0")
+    word = _scalar_text(value).lower().removesuffix(".0")
     if word not in _TRUTH:
         raise RecordError(f"{what} is {value!r}, not true or false")
     return _TRUTH[word]

@@ -12,9 +12,28 @@ from layerscope.settings import Reading
 _NAMES = {
     "id": ("question_id", "qid", "qas_id", "id"),
     "question": ("question", "question_text", "query", "questions"),
-    "context": ("context", "passage", "plot", "paragraph", "document", "story", "text"),
-    "answer": ("answers", "answers_text", "answer", "answer_text", "gold_answer"),
+    "context": (
+        "context",
+        "passage",
+        "plot",
+        "paragraph",
+        "document",
+        "story",
+        "story_text",
+        "text",
+    ),
+    "answer": (
+        "answers",
+        "answers_text",
+        "answer",
+        "answer_text",
+        "gold_answer",
+        "answer_char_ranges",
+        "answer_token_ranges",
+    ),
     "start": ("answer_start", "answers_answer_start", "answer_starts", "start"),
+    "end": ("answer_end",),
+    "answer_id": ("answer_id",),
     "title": ("title",),
     "is_impossible": ("is_impossible",),
     "no_answer": ("no_answer",),
@@ -39,6 +58,10 @@ def is_header(cells: Iterable[Any], reading: Reading) -> bool:
     return all(names.intersection(_candidates(role, reading)) for role in _REQUIRED)
 
 
+def has_answer_column(names: Iterable[Any]) -> bool:
+    return not set(map(plain_name, names)).isdisjoint(map(plain_name, _NAMES["answer"]))
+
+
 @lru_cache(maxsize=256)
 def find_columns(names: tuple[Any, ...], reading: Reading) -> dict[str, Any]:
     """Map each role that the record has to its column."""
@@ -55,6 +78,12 @@ def find_columns(names: tuple[Any, ...], reading: Reading) -> dict[str, Any]:
                 break
         if role not in found and (chosen := getattr(reading, f"{role}_column", None)):
             raise RecordError(f"there is no column {chosen!r} among {_listed(names)}")
+    if "answer" not in found and "start" in found:
+        # Haystack calls the answer "text", beside a passage that has a name of its own.
+        texts = [
+            name for name in names if plain_name(name) == "text" and name not in found.values()
+        ]
+        found |= {"answer": texts[0]} if texts else {}
     return found
 
 

@@ -1,4 +1,4 @@
-"""The records of a JSON, JSON Lines, Parquet, CSV or TSV file, each with its place in the file."""
+"""The records of a file of any format, each with its place in the file."""
 
 import json
 import re
@@ -8,8 +8,11 @@ from typing import Any
 
 from layerscope.errors import LayerscopeError, RecordError, first_line
 from layerscope.reading import limits
+from layerscope.reading.columnar import COLUMNAR_MAGIC, columnar_records, saved_split
+from layerscope.reading.columns import is_header
 from layerscope.reading.delimited import delimited_records
-from layerscope.reading.text_files import decode, read_bytes, too_large
+from layerscope.reading.text_files import decode, read_bytes
+from layerscope.reading.workbooks import workbook_records
 from layerscope.settings import Reading
 
 # A record that could not be parsed travels as a RecordError, so that the rest can still be read.
@@ -18,35 +21,62 @@ Placed = tuple[str, Any]
 _JSON_START = re.compile(r"\s*(\{\s*[\"}]|\[\s*[\[{\]])")
 _FILLED_LINE = re.compile(r"[^\r\n]+")
 _BLANK = re.compile(r"\s*")
-_OFFICE_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ZIP_MAGIC, _OLD_OFFICE_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 def file_records(path: Path, reading: Reading) -> Iterator[Placed]:
+    if path.is_dir():
+        parts = saved_split(path)
+        return ((f"{p.name}, {at}", r) for p in parts for at, r in file_records(p, reading))
     data = read_bytes(path)
-    if data.startswith(b"PAR1"):
-        return _parquet_records(data, path)
-    if data.startswith(_OFFICE_MAGIC):
-        raise LayerscopeError(f"{path}: a workbook or zip archive. Save the sheet as CSV.")
-    text = decode(data, path, reading.encoding)
+    if data.startswith(COLUMNAR_MAGIC):
+        return columnar_records(data, path)
+    if data.startswith(_ZIP_MAGIC):
+        return workbook_records(data, path, reading)
+    if data.startswith(_OLD_OFFICE_MAGIC):
+        raise LayerscopeError(f"{path}: an .xls or a locked workbook. Save it as a plain .xlsx.")
+    text = decode(data, path, reading.encoding, "Save it as UTF-8, or give --encoding.")
     del data
     if _BLANK.fullmatch(text):
         raise LayerscopeError(f"{path}: the file is empty.")
     if _JSON_START.match(text) or {".json", ".jsonl"} & set(map(str.lower, path.suffixes[-2:])):
-        return _json_records(text, path, by_line=".jsonl" in path.name.lower())
+        return _json_records(text, path, reading, by_line=".jsonl" in path.name.lower())
     return delimited_records(text, path, reading)
 
 
-def document_records(document: Any) -> Iterator[Placed]:
-    """The records of a parsed document: a list, a list under "data", or one record."""
+def document_records(document: Any, reading: Reading) -> Iterator[Placed]:
+    """The records of a parsed document: a list, a list under "data", a frame, or one record."""
+    if isinstance(document, dict):
+        document = _frame_records(document, reading) or document
     if isinstance(document, dict) and isinstance(document.get("data"), list):
         document = document["data"]
     for number, record in enumerate(document if isinstance(document, list) else [document], 1):
         yield f"record {number}", record
 
 
-def _json_records(text: str, path: Path, *, by_line: bool) -> Iterator[Placed]:
+def _frame_records(document: dict[str, Any], reading: Reading) -> list[Any] | None:
+    """The rows of a data frame that was saved by column, by index or split; else None."""
+    values, kinds = list(document.values()), {type(value) for value in document.values()}
+    frame: dict[str, Any]
+    if isinstance(names := document.get("columns"), list) and "data" in document:
+        frame = {"data": document["data"], "columns": names}
+    elif kinds in ({dict}, {list}) and is_header(document, reading):
+        frame = {"data": document}
+    elif kinds == {dict} and is_header(values[0], reading):
+        return values
+    else:
+        return None
+    import pandas
+
     try:
-        return document_records(_parse(text, path))
+        return pandas.DataFrame(**frame, dtype=object).to_dict("records")
+    except (ValueError, TypeError) as error:
+        return [RecordError(f"its columns do not make a table ({first_line(error)})")]
+
+
+def _json_records(text: str, path: Path, reading: Reading, *, by_line: bool) -> Iterator[Placed]:
+    try:
+        return document_records(_parse(text, path), reading)
     except json.JSONDecodeError as error:
         first_line_end = text.find("\n", len(text) - len(text.lstrip()))
         one_value_a_line = (
@@ -93,25 +123,3 @@ def _parse(text: str, path: Path) -> Any:
         if not level:
             return document
     raise LayerscopeError(too_deep)
-
-
-def _parquet_records(data: bytes, path: Path) -> Iterator[Placed]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > limits.MAX_FILE_BYTES:
-            raise too_large(path)
-        size = number = 0
-        for batch in file.iter_batches(batch_size=256):
-            # Dictionary encoding hides repeated values from the sizes above.
-            size += batch.nbytes
-            if size > limits.MAX_FILE_BYTES:
-                raise too_large(path)
-            for record in batch.to_pylist():
-                number += 1
-                yield f"row {number}", record
-    except (pyarrow.ArrowException, OSError) as error:
-        raise LayerscopeError(f"{path}: damaged Parquet ({first_line(error)}).") from None

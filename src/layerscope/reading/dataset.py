@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from layerscope.reading.layouts import flatten
 from layerscope.reading.rows import ReadRow, read_row, row_id
 from layerscope.records import Example
 from layerscope.settings import Reading
-from layerscope.text.language import looks_english
+from layerscope.text.language import excerpt, language_of
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +38,18 @@ class Dataset:
     duorc_cases: Counter[str] = field(default_factory=Counter)
     # Questions in the source, kept or not.
     total: int = 0
-    english: bool = True
     has_unanswerable: bool = False
+    # The user's --language, and some of the text by which "auto" and "other" are settled.
+    named_language: str = "auto"
+    excerpts: list[str] = field(default_factory=list)
+
+    @cached_property
+    def language(self) -> str:
+        return language_of(self.excerpts, self.named_language)
+
+    @property
+    def english(self) -> bool:
+        return self.language == "en"
 
     def fingerprint(self) -> str:
         """Of the content alone: the same for any layout, order or file name."""
@@ -51,11 +62,16 @@ class Dataset:
 
 def read_dataset(source: Source | None, reading: Reading) -> Dataset:
     """Read a file, a data set's name on the hub, or records; None is the bundled sample."""
-    name, records = _open(source, reading)
-    collector = _Collector(Dataset(name), reading)
-    for place, record in records:
-        collector.add_record(place, record)
-    return collector.finish()
+    try:
+        name, records = _open(source, reading)
+        collector = _Collector(Dataset(name), reading)
+        for place, record in records:
+            collector.add_record(place, record)
+        return collector.finish()
+    except MemoryError:
+        name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the records"
+    # It is raised out here, where what was read so far has been freed.
+    raise LayerscopeError(f"{name}: there is not enough memory to read it. Split it into parts.")
 
 
 def _open(source: Source | None, reading: Reading) -> tuple[str, Iterator[Placed]]:
@@ -67,12 +83,12 @@ def _open(source: Source | None, reading: Reading) -> tuple[str, Iterator[Placed
         return f"{source} ({split})", (r for path in paths for r in file_records(path, reading))
     if isinstance(source, (str, os.PathLike)):
         return os.fspath(source), file_records(Path(source), reading)
-    return "the records", _python_records(source)
+    return "the records", _python_records(source, reading)
 
 
-def _python_records(source: Any) -> Iterator[Placed]:
+def _python_records(source: Any, reading: Reading) -> Iterator[Placed]:
     if isinstance(source, Mapping):
-        yield from document_records(dict(source))
+        yield from document_records(dict(source), reading)
         return
     if hasattr(source, "iterrows"):
         source = source.to_dict("records")
@@ -96,7 +112,10 @@ class _Collector:
         self.repeats: Counter[str] = Counter()
         # Flat files repeat the passage on every row; one copy is kept.
         self.passages: dict[str, str] = {}
-        self.blank_answers = 0
+        # Of the questions whose answer is blank, with no flag to say that they are unanswerable.
+        self.blank_ids: set[str] = set()
+        self.answer_ids: dict[str, str] = {}
+        self.inside_words: list[str] = []
         self.recognised = False
 
     def add_record(self, place: str, record: Any) -> None:
@@ -119,12 +138,17 @@ class _Collector:
             if id:
                 place = f"{place} (id {id[:60]!r})"
             read = read_row(row, id or str(self.dataset.total), self.reading)
-            self._make_id_unique(read)
+            self._join_or_rename(read)
         except RecordError as error:
             self.dataset.faults.append(Fault(place, str(error)))
             return
         self.dataset.faults += [Fault(place, cause, repaired=True) for cause in read.repairs]
-        self.blank_answers += read.blank_answer
+        self.blank_ids.discard(read.example.id)
+        if read.blank_answer and not read.example.gold:
+            self.blank_ids.add(read.example.id)
+        self.answer_ids[read.example.id] = read.answer_id
+        if read.inside_word:
+            self.inside_words.append(place)
         if read.duorc_case:
             self.dataset.duorc_cases[read.duorc_case] += 1
         if read.duorc_case != "not_found" or self.reading.split != "train":
@@ -134,12 +158,18 @@ class _Collector:
                 example = replace(example, context=context)
             self.by_id[example.id] = example
 
-    def _make_id_unique(self, read: ReadRow) -> None:
-        id = read.example.id
-        if id not in self.by_id:
+    def _join_or_rename(self, read: ReadRow) -> None:
+        """Annotation tools write a row for each answer, so rows of one question are joined."""
+        new, id = read.example, read.example.id
+        if (old := self.by_id.get(id)) is None:
             return
-        if self.by_id[id] == read.example:
+        if old == new and read.answer_id == self.answer_ids[id]:
             raise RecordError("it repeats an earlier record")
+        if (old.question, old.context) == (new.question, new.context) and not read.duorc_case:
+            gold = None if old.gold is new.gold is None else (*(old.gold or ()), *(new.gold or ()))
+            read.example = replace(old, gold=gold, gold_spans=old.gold_spans + new.gold_spans)
+            self.dataset.total -= 1
+            return
         if self.reading.faults != "repair":
             raise RecordError("an earlier question has the same id")
         while read.example.id in self.by_id:
@@ -156,11 +186,19 @@ class _Collector:
         dataset.examples = list(self.by_id.values())
         if not dataset.examples:
             raise LayerscopeError(f"{dataset.name}: there is no usable question in it.")
-        if self.blank_answers == len(dataset.examples):
+        if len(self.blank_ids) == len(dataset.examples):
             dataset.examples = [replace(example, gold=None) for example in dataset.examples]
-        elif self.blank_answers and dataset.layout == "flat":
+        elif self.blank_ids and dataset.layout == "flat":
             log.warning(
-                "%s: blank answers count as unanswerable (%d).", dataset.name, self.blank_answers
+                "%s: blank answers count as unanswerable (%d).", dataset.name, len(self.blank_ids)
+            )
+        if self.inside_words:
+            log.warning(
+                "%s, %s: the answer has no offset, and occurs only inside a longer word, so that "
+                "place is taken. Questions like this: %d.",
+                dataset.name,
+                self.inside_words[0],
+                len(self.inside_words),
             )
         dataset.has_unanswerable = any(example.gold == () for example in dataset.examples)
         if dataset.duorc_cases:
@@ -174,6 +212,7 @@ class _Collector:
                 lost,
             )
         step = max(1, len(dataset.examples) // _EXAMPLES_FOR_LANGUAGE)
-        sample = (f"{e.question} {e.context}" for _, e in sorted(self.by_id.items())[::step])
-        dataset.english = looks_english(sample, self.reading.language)
+        spread = [example for _, example in sorted(self.by_id.items())[::step]]
+        dataset.excerpts = [excerpt(each.question, each.context) for each in spread]
+        dataset.named_language = self.reading.language
         return dataset

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,25 +10,20 @@ from typing import Any
 
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.reading import limits
-from layerscope.reading.columns import find_columns, is_header, unrecognised_columns
+from layerscope.reading.columns import is_header, unrecognised_columns
+from layerscope.reading.sheets import SheetRow, check_header
 from layerscope.settings import Reading
 
+log = logging.getLogger(__name__)
+
 _DELIMITERS = ",\t;|"
-_ROWS_ABOVE_HEADER = 50
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-
-
-class SheetRow(dict[str, str]):
-    """A row whose cells are all text, so lists and line ends in it may need reading."""
 
 
 def delimited_records(text: str, path: Path, reading: Reading) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_FILE_BYTES - 1))
     delimiter, header_start, header = _find_header(text, path, reading)
-    try:
-        find_columns(tuple(header), reading)
-    except RecordError as error:
-        raise LayerscopeError(f"{path}: {error}.") from None
+    check_header(header, str(path), reading)
     quoted = not (delimiter == "\t" and _is_plain_tsv(text, header_start, len(header)))
     rows = csv.reader(
         _lines(text, header_start),
@@ -41,6 +37,13 @@ def delimited_records(text: str, path: Path, reading: Reading) -> Iterator[tuple
     try:
         for cells in rows:
             place, line = f"line {line}", lines_above + rows.line_num + 1
+            if _swallows_rows(cells, delimiter, len(header)):
+                log.warning(
+                    "%s, %s: a quoted cell runs on over lines that look like rows of their own. "
+                    "If its quotes are text, double them and put the whole cell in quotes.",
+                    path,
+                    place,
+                )
             if cells != header and any(cell.strip() for cell in cells):
                 yield place, _row(header, cells)
     except csv.Error as error:
@@ -62,10 +65,16 @@ def _row(header: list[str], cells: list[str]) -> SheetRow | RecordError:
     return SheetRow(zip(header, cells, strict=False))
 
 
+def _swallows_rows(cells: list[str], delimiter: str, width: int) -> bool:
+    """Whether a row of several lines would be as many whole rows, were its quotes text."""
+    lines = [line for line in _lines(delimiter.join(cells), 0) if line.strip()]
+    return len(lines) > 1 and all(line.count(delimiter) == width - 1 for line in lines)
+
+
 def _find_header(text: str, path: Path, reading: Reading) -> tuple[str, int, list[str]]:
     """The first line that names a question and a passage column, under any delimiter."""
     seen: list[str] = []
-    for line in itertools.islice(_LINE.finditer(text), _ROWS_ABOVE_HEADER + 1):
+    for line in itertools.islice(_LINE.finditer(text), limits.ROWS_ABOVE_HEADER + 1):
         for delimiter in _DELIMITERS:
             spaced = f"{delimiter} " in line[0]
             try:
@@ -82,10 +91,12 @@ def _find_header(text: str, path: Path, reading: Reading) -> tuple[str, int, lis
 
 
 def _is_plain_tsv(text: str, start: int, width: int) -> bool:
-    """Whether quotes are text: each line is a whole row, and no quoting could have made them."""
+    """Whether quotes are text: each line is a whole row, and quoting would join or break some."""
+    tabs = [line.count("\t") for line in _lines(text, start) if line.strip()]
+    if set(tabs) != {width - 1}:
+        return False
     try:
-        for _ in csv.reader(_lines(text, start), delimiter="\t", strict=True):
-            pass
+        rows = csv.reader(_lines(text, start), delimiter="\t", strict=True)
+        return sum(any(cell.strip() for cell in cells) for cells in rows) < len(tabs)
     except csv.Error:
-        return all(line.count("\t") == width - 1 for line in _lines(text, start) if line.strip())
-    return False
+        return True

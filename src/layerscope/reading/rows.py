@@ -6,23 +6,29 @@ from typing import Any, Literal
 
 from layerscope.errors import RecordError
 from layerscope.reading import limits
+from layerscope.reading.answers import Given, given_answers
 from layerscope.reading.cells import (
     as_list,
-    as_offset,
     as_text,
     as_truth,
     is_missing,
+    marks_missing,
     written_collection,
 )
 from layerscope.reading.columns import find_columns, plain_name
-from layerscope.reading.delimited import SheetRow
-from layerscope.reading.matching import find_exact, find_forgiving, mend_offset
+from layerscope.reading.matching import (
+    find_exact,
+    find_first,
+    find_forgiving,
+    find_forgiving_in_plot,
+    is_whole_words,
+    mend_offset,
+)
+from layerscope.reading.sheets import SheetRow
 from layerscope.records import Example, Span
 from layerscope.settings import Reading
 
 DuorcCase = Literal["no_answer", "one_found", "several_found", "not_found"]
-# An answer's text, and its offset if one is given.
-Given = tuple[str, int | None]
 
 
 @dataclass
@@ -32,6 +38,10 @@ class ReadRow:
     duorc_case: DuorcCase | None = None
     # The answer is blank, and no flag says that this means 'unanswerable'.
     blank_answer: bool = False
+    # An answer had no offset, and was found only inside a longer word.
+    inside_word: bool = False
+    # Haystack's id of the row's one answer.
+    answer_id: str = ""
 
 
 def row_id(row: Mapping[str, Any], reading: Reading) -> str | None:
@@ -45,15 +55,17 @@ def read_row(row: Mapping[str, Any], id: str, reading: Reading) -> ReadRow:
     question = checked_text(cells["question"], "question").strip()
     context = checked_text(cells["context"], "passage")
     title = as_text(cells.get("title"), "title")
-    given = _given_answers(cells, context)
-    if isinstance(row, SheetRow):
+    typed = not isinstance(row, SheetRow)
+    given = given_answers(cells, plain_name(columns.get("answer", "")), context, typed)
+    if not typed:
         question = question.replace("\r\n", "\n")
         context, given = _with_plain_line_ends(context, given)
     flags = [as_truth(cells.get(name), name) for name in ("is_impossible", "no_answer")]
-    if "answer" not in cells and not any(flags):
+    if "answer" not in cells and not given and not any(flags):
         return ReadRow(Example(id, question, context, title=title))
 
-    read = ReadRow(Example(id, question, context))
+    read = ReadRow(Example(id, question, context), answer_id=str(cells.get("answer_id", "")))
+    flag = cells.get("is_impossible")
     original, accepted = (
         _texts(cells.get(name)) for name in ("original_answers", "accepted_answers")
     )
@@ -63,10 +75,10 @@ def read_row(row: Mapping[str, Any], id: str, reading: Reading) -> ReadRow:
         spans, read.duorc_case = _duorc_spans(original, context, reading)
     elif any(flags) and given:
         raise RecordError("it is marked unanswerable but has an answer")
-    elif not given and not any(flags) and not is_missing(cells.get("is_impossible")):
+    elif not given and not any(flags) and not (is_missing(flag) or marks_missing(flag)):
         raise RecordError("it is marked answerable but has no answer")
     else:
-        spans = [_locate(text, start, context, reading, read.repairs) for text, start in given]
+        spans = [_locate(text, start, context, reading, read) for text, start in given]
         read.blank_answer = not given and not any(flags)
     gold = accepted or tuple(context[start:end] for start, end in spans)
     read.example = Example(id, question, context, gold, tuple(spans), original, title)
@@ -88,41 +100,6 @@ def _texts(value: Any) -> tuple[str, ...] | None:
     return None if items is None else tuple(as_text(item, "answer") for item in items)
 
 
-def _given_answers(cells: Mapping[str, Any], context: str) -> list[Given]:
-    answers, starts = cells.get("answer"), written_collection(cells.get("start"))
-    # "[1]" can be an answer as well as a list.
-    if isinstance(answers, str) and (answers.strip() == "[]" or answers.strip() not in context):
-        answers = written_collection(answers)
-    if isinstance(answers, Mapping):
-        answers, starts = _text_and_start(answers)
-    items = _listed(answers)
-    offsets = _listed(starts) or [None] * len(items)
-    if len(offsets) != len(items):
-        if not items and all(as_offset(offset) in (None, 0) for offset in offsets):
-            return []
-        raise RecordError(f"it has {len(items)} answers but {len(offsets)} offsets")
-    pairs = [
-        _text_and_start(item) if isinstance(item, Mapping) else (item, offset)
-        for item, offset in zip(items, offsets, strict=True)
-    ]
-    return [
-        (as_text(text, "answer"), as_offset(start)) for text, start in pairs if not is_missing(text)
-    ]
-
-
-def _text_and_start(answer: Mapping[str, Any]) -> tuple[Any, Any]:
-    if "text" not in answer:
-        raise RecordError("an answer has no 'text'")
-    return answer["text"], answer.get("answer_start", answer.get("start"))
-
-
-def _listed(value: Any) -> list[Any]:
-    items = as_list(value)
-    if items is None:
-        return [] if is_missing(value) else [value]
-    return items
-
-
 def _with_plain_line_ends(context: str, given: list[Given]) -> tuple[str, list[Given]]:
     """Undo CRLF inside cells, whichever line end the offsets were counted with."""
     plain = context.replace("\r\n", "\n")
@@ -135,25 +112,22 @@ def _with_plain_line_ends(context: str, given: list[Given]) -> tuple[str, list[G
     return plain, moved
 
 
-def _find(text: str, context: str, reading: Reading) -> Span | None:
-    return (find_exact if reading.match == "exact" else find_forgiving)(text, context)
-
-
 def _duorc_spans(
     answers: tuple[str, ...], plot: str, reading: Reading
 ) -> tuple[list[Span], DuorcCase]:
-    found = [span for text in answers if (span := _find(text, plot, reading))]
+    find = find_first if reading.match == "exact" else find_forgiving_in_plot
+    found = [span for text in answers if (span := find(text, plot))]
     if not found:
         return [], "not_found" if answers else "no_answer"
     kept = found[:1] if reading.split == "train" else found
     return kept, "one_found" if len(found) == 1 else "several_found"
 
 
-def _locate(
-    text: str, start: int | None, context: str, reading: Reading, repairs: list[str]
-) -> Span:
+def _locate(text: str, start: int | None, context: str, reading: Reading, read: ReadRow) -> Span:
     if start is None:
-        if span := _find(text.strip(), context, reading):
+        find = find_exact if reading.match == "exact" else find_forgiving
+        if span := find(text.strip(), context):
+            read.inside_word |= not is_whole_words(span, context)
             return span
         fault = f"the answer {text[:60]!r} is not in the passage"
         mended = find_forgiving(text, context)
@@ -164,10 +138,9 @@ def _locate(
     elif context.startswith(text.strip(), start):
         return Span(start, start + len(text.strip()))
     else:
-        found, cause = mend_offset(text, start, context)
+        mended, cause = mend_offset(text, start, context)
         fault = f"offset {start} does not match the answer {text[:60]!r}: {cause}"
-        mended = None if found is None else Span(found, found + len(text))
     if mended is None or reading.faults != "repair":
         raise RecordError(fault)
-    repairs.append(fault)
+    read.repairs.append(fault)
     return mended

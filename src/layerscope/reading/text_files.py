@@ -54,7 +54,7 @@ def read_bytes(path: Path) -> bytes:
         raise LayerscopeError(f"{path}: cannot be read ({error.strerror}).") from None
 
 
-def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
+def decode(data: bytes, path: Path, encoding: str | None, remedy: str) -> str:
     """The named encoding, else Unicode in any form or Windows-1252.
 
     Other encodings are not guessed: given the choice, the library misreads short Western files.
@@ -73,13 +73,12 @@ def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
     # Valid Unicode wins, since the library's own favourite for "¢" in UTF-8 is "Â¢".
     found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if found is None or (found.encoding == "cp1252" and found.chaos > _MOST_GARBLED):
-        raise LayerscopeError(
-            f"{path}: neither Unicode nor Windows-1252. Save the file as UTF-8, or give --encoding."
-        )
+        raise LayerscopeError(f"{path}: neither Unicode nor Windows-1252. {remedy}")
     if found.encoding == "cp1252" and (word := _ACCENTED_WORD.search(str(found))):
         log.warning(
-            "%s is not UTF-8, and was read as Windows-1252. If %r is garbled, give --encoding.",
+            "%s is not UTF-8, and was read as Windows-1252. Is %r garbled? %s",
             path,
             word[0],
+            remedy,
         )
     return str(found).removeprefix("\ufeff")

@@ -1,18 +1,22 @@
 """Rebuilding everything that is derived from a run's measured files."""
 
+import logging
 from pathlib import Path
 
 from layerscope.analysis.block_worth import BlockWorth
 from layerscope.analysis.published import published_for
+from layerscope.errors import LayerscopeError
 from layerscope.report.contents import Report, analyse
 from layerscope.report.gallery import Gallery
-from layerscope.report.output import remove_outdated, write_figures, write_tables
+from layerscope.report.output import Output
 from layerscope.report.page import report_page
 from layerscope.report.table_formats import DIGITS
 from layerscope.settings import Analysis
 from layerscope.store.files import jsonable, read_json, write_file, write_json
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import Manifest
+
+log = logging.getLogger(__name__)
 
 SUMMARY_NAME = "summary.json"
 PAGE_NAME = "report.html"
@@ -21,10 +25,11 @@ PAGE_NAME = "report.html"
 def build_report(folder: RunFolder, manifest: Manifest, analysis: Analysis) -> Report:
     gallery = Gallery(folder, analysis, manifest.sampling.seed)
     sample, report = analyse(folder, manifest, analysis, gallery.visit)
-    files = write_tables(folder.path, [*report.tables(), gallery.top_words.table()])
+    output = Output(folder.path / SUMMARY_NAME)
+    output.write_tables([*report.tables(), gallery.top_words.table()])
     if analysis.figures:
-        files += write_figures(folder.path, [*report.charts(), *gallery.charts()])
-    remove_outdated(folder.path / SUMMARY_NAME, files)
+        output.write_figures([*report.charts(), *gallery.charts()])
+    files = output.finish()
     top_words = {each.id: each.top_words for each in gallery.featured.values()}
     summary = jsonable(report.entries(), DIGITS) | {"top_words": top_words, "files": files}
     write_json(folder.path / SUMMARY_NAME, summary)
@@ -36,11 +41,16 @@ def build_report(folder: RunFolder, manifest: Manifest, analysis: Analysis) -> R
 def present_analysis(folder: Path) -> Analysis:
     """The settings of a run's present report, so that adding to a run changes nothing else."""
     path = folder / SUMMARY_NAME
-    return Analysis.pick(read_json(path).get("analysis", {}) if path.exists() else {})
+    try:
+        return Analysis.pick(read_json(path)["analysis"] if path.exists() else {})
+    except (LayerscopeError, KeyError, AttributeError):
+        log.warning("%s is damaged, so it is rebuilt under the default settings.", path)
+        return Analysis()
 
 
 def build_pruning_report(folder: Path, worth: BlockWorth) -> None:
     """For a pruning that belongs to no run."""
-    write_json(folder / SUMMARY_NAME, worth)
-    write_tables(folder, [worth.table()])
-    write_figures(folder, [worth.chart()])
+    output = Output(folder / SUMMARY_NAME)
+    output.write_tables([worth.table()])
+    output.write_figures([worth.chart()])
+    write_json(folder / SUMMARY_NAME, jsonable(worth) | {"files": output.finish()})

@@ -16,7 +16,7 @@ from layerscope.errors import LayerscopeError
 from layerscope.records import DISTANCES
 from layerscope.report.build import PAGE_NAME
 from layerscope.report.contents import Report, analyse
-from layerscope.report.output import remove_outdated, write_figures, write_tables
+from layerscope.report.output import Output
 from layerscope.report.page import render_page
 from layerscope.results.blocks import Block, Caution, Heading, Note, Unfolded
 from layerscope.results.charts import Chart, Curves, Heatmaps, Series
@@ -159,7 +159,7 @@ def build_comparison(paths: Sequence[Path], out: Path, analysis: Analysis) -> Si
     """Every run is analysed afresh, under the same settings. Differences are from the first."""
     if len(paths) < 2 or len({path.resolve() for path in paths}) < len(paths):
         raise LayerscopeError("Give two or more different runs to compare.")
-    refuse_foreign_folder(out, INDEX_NAME)
+    refuse_foreign_folder(out, INDEX_NAME, ["runs", "paired"], "--out")
     manifests = [read_manifest(path) for path in paths]
     names = [path.resolve().name for path in paths]
     if len(set(names)) < len(names):
@@ -179,10 +179,10 @@ def build_comparison(paths: Sequence[Path], out: Path, analysis: Analysis) -> Si
         if not (out / INDEX_NAME).exists():
             # This comes first, so that the folder is known as ours even if we are stopped.
             write_json(out / INDEX_NAME, index)
-        files = write_tables(out, comparison.tables().values())
+        output = Output(out / INDEX_NAME)
+        output.write_tables(comparison.tables().values())
         if analysis.figures:
-            files += write_figures(out, comparison.charts())
-        remove_outdated(out / INDEX_NAME, files)
-        write_json(out / INDEX_NAME, index | {"files": files})
+            output.write_figures(comparison.charts())
+        write_json(out / INDEX_NAME, index | {"files": output.finish()})
         write_file(out / PAGE_NAME, render_page("comparison", comparison=comparison))
     return comparison

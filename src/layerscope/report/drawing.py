@@ -16,6 +16,7 @@ from layerscope.results.wording import one_line
 _LINE_STYLES = {"measured": "-", "chance": ":", "published": "--"}
 _MARKERS = "os^Dv<>P"
 _MOST_LAYERS_WITH_VALUES = 13
+_MOST_TOP_WORDS = 25
 # In inches. Curves have fixed margins, since fitting them would double the time of every page.
 _WIDTH, _HEIGHT, _LEFT, _TOP, _AXIS, _LEGEND_ROW = 5.2, 2.5, 0.7, 0.3, 0.5, 0.2
 _LEGEND_CHARACTERS = 66
@@ -108,9 +109,10 @@ def _curves(chart: Curves) -> Figure:
 def _top_words(chart: TopWords) -> Figure:
     """Each layer's top words, shaded by their importance."""
     example = chart.example
-    shades = np.full((len(example.top), max(1, *map(len, example.top))), np.nan)
+    tops = [top[:_MOST_TOP_WORDS] for top in example.top]
+    shades = np.full((len(tops), max(1, *map(len, tops))), np.nan)
     figure, [axes] = _grid(1, 1, 1.8 + 1.3 * shades.shape[1], 1.3 + 0.32 * len(shades))
-    for layer, top in enumerate(example.top):
+    for layer, top in enumerate(tops):
         shades[layer, : len(top)] = 100 * example.passage_importance[layer, top]
         for place, word in enumerate(example.passage[index] for index in top):
             weight = "bold" if word.kind == "answer" else "normal"

@@ -1,8 +1,9 @@
 """A chart as the files of a figure, and as a picture inside the page."""
 
 import io
+import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -10,26 +11,29 @@ from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
-from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from layerscope.report.drawing import draw
+from layerscope.report.fonts import USUAL_FONT, fonts_for
 from layerscope.results.charts import Chart, Curves
 from layerscope.results.wording import one_line, with_interval
 
-_FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei")
+log = logging.getLogger(__name__)
+
 _POINTS_AN_INCH = 72
 
 
 @contextmanager
-def figure_style() -> Iterator[None]:
-    installed = {font.name for font in font_manager.fontManager.ttflist}
+def _figure_style() -> Iterator[None]:
     style: Any = {
         # Users' text must never be read as mathematics or TeX.
         "text.parse_math": False,
         "text.usetex": False,
-        "font.family": ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)],
+        "font.family": USUAL_FONT,
+        # This is TrueType. Many venues reject the default, Type 3.
+        "pdf.fonttype": 42,
         "svg.fonttype": "none",
         "svg.hashsalt": "layerscope",
         "font.size": 9,
@@ -39,27 +43,47 @@ def figure_style() -> Iterator[None]:
         "legend.frameon": False,
     }
     with matplotlib.rc_context(style), warnings.catch_warnings():
+        # One message of ours takes the place of one for each character.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         yield
 
 
-def figure_files(chart: Chart) -> dict[str, bytes]:
-    """By ending. A figure shows our own results alone."""
-    if isinstance(chart, Curves):
-        chart = replace(chart, series=[each for each in chart.series if each.style != "published"])
-    with figure_style():
-        figure = _laid_out(chart)
-        return {
-            "png": _saved(figure, format="png", dpi=150),
-            "pdf": _saved(figure, format="pdf", metadata={"CreationDate": None}),
-        }
+def figures_as_files(charts: Iterable[Chart]) -> Iterator[tuple[str, bytes]]:
+    """Each file's name and content. A figure shows our own results alone."""
+    lacking: set[str] = set()
+    for chart in charts:
+        if isinstance(chart, Curves):
+            chart = replace(chart, series=[s for s in chart.series if s.style != "published"])
+        with _figure_style():
+            figure = draw(chart)
+            lacking |= _choose_fonts(figure)
+            _lay_out(figure)
+            png = _saved(figure, format="png", dpi=150)
+            pdf = _saved(figure, format="pdf", metadata={"CreationDate": None})
+        yield from ((f"{chart.name}.png", png), (f"{chart.name}.pdf", pdf))
+    if lacking:
+        log.warning(
+            "No installed font has %s, so the figures show boxes there. Install one for that "
+            "script, such as a Noto font, and run `layerscope report`. The page is not affected.",
+            " ".join(sorted(lacking)[:5]) + " and others" * (len(lacking) > 5),
+        )
+
+
+def _choose_fonts(figure: Figure) -> set[str]:
+    """Returns the characters that no font has."""
+    texts = [each for each in figure.findobj(Text) if not each.get_text().isascii()]
+    families, lacking = fonts_for("".join(each.get_text() for each in texts))
+    for each in texts:
+        each.set_fontfamily(families)
+    return lacking
 
 
 def inline_svg(chart: Chart) -> str:
     """The same drawing as markup for the page, with the values as tooltips."""
-    with figure_style():
-        figure = _laid_out(chart)
+    with _figure_style():
+        figure = draw(chart)
+        _lay_out(figure)
         root = ElementTree.fromstring(_saved(figure, format="svg"))
     for element in root.iter():
         # HTML knows SVG's elements by their bare names.
@@ -75,14 +99,12 @@ def inline_svg(chart: Chart) -> str:
     return ElementTree.tostring(root, encoding="unicode")
 
 
-def _laid_out(chart: Chart) -> Figure:
+def _lay_out(figure: Figure) -> None:
     """The layout is worked out once here, and not again for each format."""
-    figure = draw(chart)
     FigureCanvasAgg(figure)
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine(None)
-    return figure
 
 
 def _saved(figure: Figure, **options: Any) -> bytes:

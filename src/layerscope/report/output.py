@@ -1,5 +1,7 @@
-"""Writing tables and figures into a folder."""
+"""Writing tables and figures into a folder that may also hold the user's own."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,34 +10,56 @@ from layerscope.errors import LayerscopeError
 from layerscope.report.table_formats import to_csv, to_latex
 from layerscope.results.charts import Chart
 from layerscope.results.tables import Table
+from layerscope.results.wording import count, listed
 from layerscope.store.files import read_json, write_file
 
-
-def write_tables(folder: Path, tables: Iterable[Table]) -> list[str]:
-    written = []
-    for table in tables:
-        for ending, convert in (("csv", to_csv), ("tex", to_latex)):
-            written.append(f"tables/{table.name}.{ending}")
-            write_file(folder / written[-1], convert(table), durable=False)
-    return written
+log = logging.getLogger(__name__)
 
 
-def write_figures(folder: Path, charts: Iterable[Chart]) -> list[str]:
-    # It is imported here so that opening a run does not wait for matplotlib.
-    from layerscope.report.figure_files import figure_files
+class Output:
+    def __init__(self, index: Path) -> None:
+        """`index` is the folder's JSON file whose "files" lists what we wrote last time."""
+        self._folder = index.parent
+        self._written: list[str] = []
+        # Without the list, a file of one of our names is taken to be ours.
+        self._earlier: set[str] | None = None
+        with suppress(LayerscopeError, KeyError, TypeError):
+            self._earlier = set(read_json(index)["files"])
 
-    written = []
-    for chart in charts:
-        for ending, content in figure_files(chart).items():
-            written.append(f"figures/{chart.name}.{ending}")
-            write_file(folder / written[-1], content, durable=False)
-    return written
+    def write_tables(self, tables: Iterable[Table]) -> None:
+        for table in tables:
+            for ending, convert in (("csv", to_csv), ("tex", to_latex)):
+                self._write(
+                    f"tables/{table.name}.{ending}", convert(table).encode(errors="replace")
+                )
 
+    def write_figures(self, charts: Iterable[Chart]) -> None:
+        # It is imported here so that opening a run does not wait for matplotlib.
+        from layerscope.report.figure_files import figures_as_files
 
-def remove_outdated(index: Path, written: list[str]) -> None:
-    """Delete what the earlier `index` lists and we no longer write. Users' own files stay."""
-    with suppress(LayerscopeError):
-        outdated = set(read_json(index).get("files", ())) - set(written)
-        for path in [*index.parent.glob("tables/*"), *index.parent.glob("figures/*")]:
+        for name, content in figures_as_files(charts):
+            self._write(f"figures/{name}", content)
+
+    def finish(self) -> list[str]:
+        """Delete what we wrote last time and no longer write. Returns the new list."""
+        outdated, removed = (self._earlier or set()) - set(self._written), set()
+        for path in [*self._folder.glob("tables/*"), *self._folder.glob("figures/*")]:
             if f"{path.parent.name}/{path.name}" in outdated:
                 path.unlink()
+                removed.add((path.parent.name, path.stem))
+        kinds = Counter(kind.removesuffix("s") for kind, _ in sorted(removed))
+        if kinds:
+            log.warning(
+                "Removed %s of the earlier report, which these settings do not make.",
+                listed([count(times, kind) for kind, times in kinds.items()]),
+            )
+        return self._written
+
+    def _write(self, name: str, content: bytes) -> None:
+        path = self._folder / name
+        unlisted = self._earlier is not None and name not in self._earlier
+        if unlisted and path.is_file() and path.read_bytes() != content:
+            log.warning("%s is not the report's own, so it is left. Move it to get ours.", path)
+            return
+        write_file(path, content, durable=False)
+        self._written.append(name)

@@ -58,7 +58,14 @@ def to_frame(table: Table) -> "pandas.DataFrame":
     import pandas
 
     header, rows = _flat(table)
-    return pandas.DataFrame(rows, columns=header)
+    frame = pandas.DataFrame(rows, columns=header)
+    # A row such as "chance" has no number, and a column of both could not be sorted or saved.
+    if {type(row[0]) for row in rows} == {int, str}:
+        frame[header[0]] = pandas.array(
+            [r[0] if type(r[0]) is int else None for r in rows], "Int64"
+        )
+        frame["note"] = [row[0] if isinstance(row[0], str) else "" for row in rows]
+    return frame
 
 
 def to_csv(table: Table) -> str:
@@ -73,7 +80,8 @@ def to_csv(table: Table) -> str:
     # Quoted, so that a spreadsheet that splits on semicolons cannot start a cell inside our text.
     writer = csv.writer(output, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([safe(cell) for cell in row] for row in [header, *rows])
-    return output.getvalue()
+    # Without the byte-order mark, Excel garbles what is not ASCII.
+    return "\ufeff" + output.getvalue()
 
 
 def to_latex(table: Table) -> str:

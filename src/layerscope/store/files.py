@@ -5,7 +5,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -89,15 +89,25 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def refuse_foreign_folder(folder: Path, marker: str) -> None:
-    """Results go only to a new or empty folder, or to one that holds our `marker` file."""
+def holds_keys(path: Path, keys: Collection[str]) -> bool:
+    with suppress(LayerscopeError):
+        return read_json(path).keys() >= set(keys)
+    return False
+
+
+def refuse_foreign_folder(folder: Path, marker: str, keys: Collection[str], flag: str) -> None:
+    """Results go only to a new or empty folder, or to one that we made.
+
+    Ours has a `marker` file with these `keys`. `flag` is the one that names the folder.
+    """
     if folder.exists() and not folder.is_dir():
-        raise LayerscopeError(f"{folder} is a file. Choose a folder with --out.")
-    if folder.is_dir() and not (folder / marker).exists():
+        raise LayerscopeError(f"{folder} is a file. Choose a folder with {flag}.")
+    if folder.is_dir() and not holds_keys(folder / marker, keys):
         names = [path.name for path in folder.iterdir()]
         if any(name != LOCK_NAME and not name.endswith(PARTIAL_SUFFIX) for name in names):
             raise LayerscopeError(
-                f"{folder} holds other files and no {marker}. Choose a new --out."
+                f"{folder} holds other files, and no {marker} that layerscope wrote. "
+                f"Choose a new {flag}. Nothing was changed."
             )
 
 
@@ -119,7 +129,11 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def refuse_changes(
-    folder: Path, stored: dict[str, Any], wanted: dict[str, Any], assumed: Mapping[str, Any] = {}
+    folder: Path,
+    stored: dict[str, Any],
+    wanted: dict[str, Any],
+    assumed: Mapping[str, Any] = {},
+    remedy: str = "choose a new --out",
 ) -> None:
     """Stop, naming each difference, if `folder` was made with other settings.
 
@@ -134,5 +148,5 @@ def refuse_changes(
     ]
     if differences:
         opening = f"{folder} holds results that were made with other settings:"
-        closing = "Repeat its settings to carry on, or choose a new --out. Nothing was changed."
+        closing = f"Repeat its settings to carry on, or {remedy}. Nothing was changed."
         raise LayerscopeError("\n".join([opening, *differences, closing]))

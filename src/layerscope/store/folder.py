@@ -59,12 +59,14 @@ class RunFolder:
 
     def write_check(self, checked: Checked) -> None:
         path = self._file("checks", checked.rank, checked.check)
-        write_container(path, {"rank": checked.rank}, checked.arrays)
+        write_container(
+            path, {"rank": checked.rank, "format_version": checked.format_version}, checked.arrays
+        )
 
     def checks(self, on_damage: OnDamage) -> Iterator[Checked]:
         for check in CHECKS:
             for record, arrays in self._sound("checks", check, on_damage):
-                yield Checked(record["rank"], check, arrays)
+                yield Checked(record["rank"], check, arrays, record.get("format_version", 1))
 
     def pruning(self, on_damage: OnDamage) -> Iterator[PruningResult]:
         for kind in KINDS:

@@ -1,6 +1,6 @@
 """manifest.json: what a run is, and what must match for it to be carried on."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,23 @@ import msgspec
 
 from layerscope.errors import LayerscopeError, first_line
 from layerscope.settings import Answering, Recipe, Sampling
-from layerscope.store.files import read_json
+from layerscope.store.files import holds_keys, read_json, write_json
 
 # Readers ignore keys that they do not know, so a new key that defines results needs a new format.
 FORMAT_VERSION = 2
 # A run keeps its format, so that the release that wrote it can still open it.
-_SINCE_FORMAT_2 = {"model": ("fingerprint_2",)}
+_SINCE_FORMAT_2 = {
+    "model": ("fingerprint_2", "tokenizer", "revision"),
+    "data": ("language",),
+    "recipe": ("short_window",),
+    "answering": ("max_answer_tokens", "segment_ids", "control_tokens"),
+}
+NEWER_SETTINGS = frozenset(name for names in _SINCE_FORMAT_2.values() for name in names) - {
+    "language"
+}
 MANIFEST_NAME = "manifest.json"
+# The shards mean nothing without it, so a copy lies beside it.
+_COPY = "manifest.copy.json"
 _LIBRARIES = ("layerscope", "torch", "transformers", "tokenizers", "numpy", "textblob")
 
 
@@ -26,6 +36,9 @@ class ModelInfo:
     architecture: str
     blocks: int
     fingerprint_2: str | None = None
+    # As the user gave them, if they did.
+    tokenizer: str | None = None
+    revision: str | None = None
 
     def matches(self, fingerprint: str, fingerprint_2: str) -> bool:
         return self.fingerprint == fingerprint and self.fingerprint_2 in (None, fingerprint_2)
@@ -39,6 +52,8 @@ class DataInfo:
     questions: int
     english: bool
     has_unanswerable: bool
+    # Its ISO 639 code.
+    language: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +71,8 @@ class Manifest:
     # Whose tags the shards hold.
     tagger: str = "pattern"
     format_version: int = FORMAT_VERSION
+    # Where the latest questions were measured. It may change while a run grows.
+    device: str | None = None
 
     def defining(self) -> dict[str, Any]:
         """The settings that define results."""
@@ -72,14 +89,32 @@ class Manifest:
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = {"format_version": self.format_version} | asdict(self)
-        for part, names in _SINCE_FORMAT_2.items() if self.format_version == 1 else ():
+        if self.format_version > 1:
+            return stored
+        del stored["device"]
+        for part, names in _SINCE_FORMAT_2.items():
             stored[part] = {key: value for key, value in stored[part].items() if key not in names}
         return stored
 
 
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    for name in (MANIFEST_NAME, _COPY):
+        write_json(folder / name, manifest.to_json())
+
+
+def has_manifest(folder: Path) -> bool:
+    return any(holds_keys(folder / name, ["format_version"]) for name in (MANIFEST_NAME, _COPY))
+
+
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_NAME
+    if not holds_keys(path, ["format_version"]) and has_manifest(folder):
+        path = folder / _COPY
     if not path.is_file():
+        if any(folder.glob("shards/*.main.safetensors")):
+            raise LayerscopeError(
+                f"{path} is lost. Repeat the run's `study` command to recover it."
+            )
         cause = f"it has no {MANIFEST_NAME}" if folder.is_dir() else "there is no such folder"
         raise LayerscopeError(f"{folder} is not a run: {cause}.")
     stored = read_json(path)
@@ -92,9 +127,15 @@ def read_manifest(folder: Path) -> Manifest:
             "Upgrade layerscope."
         )
     try:
-        return msgspec.convert(stored, Manifest)
+        manifest = msgspec.convert(stored, Manifest)
     except (msgspec.ValidationError, LayerscopeError) as error:
         raise LayerscopeError(f"{path} is damaged ({first_line(error)}).") from None
+    # Format 1 knew no short windows. For its other missing keys the defaults are right.
+    return (
+        replace(manifest, recipe=replace(manifest.recipe, short_window=0))
+        if found == 1
+        else manifest
+    )
 
 
 def library_versions() -> dict[str, str]:

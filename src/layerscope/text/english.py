@@ -29,11 +29,11 @@ _NUMBER_WORDS = frozenset(
     "dozen hundred thousand million billion trillion "
     "tens dozens hundreds thousands millions billions trillions".split()
 )
-_DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
+_DIGITS = re.compile(r"\d+(?:[.,٫٬]\d+)*")
 
 QUESTION_TYPES = ("what", "who", "when", "where", "which", "why", "how", "how many/much", "other")
-_WH_WORD = re.compile(r"\b(how\s+(?:man|much)|(?:what|whom?|whose|when|where|which|why|how)\b)")
-_QUANTIFIER = re.compile(r"how\s+(?:man|much)")
+_WH_WORD = re.compile(r"\b(how\s+(?:many|much)|what|whom?|whose|when|where|which|why|how)\b")
+_QUANTIFIER = re.compile(r"\bhow\s+(?:many|much)\b")
 
 
 def is_digits(word: str) -> bool:

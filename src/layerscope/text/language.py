@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-_CHARACTERS_OF_EACH = 300
+_CHARACTERS_OF_A_PASSAGE = 300
 # A few words fit many languages, so English is kept unless another is ten times as likely.
 _ODDS_AGAINST_ENGLISH = 10
+# The identifier tells apart what is written, and scored, alike.
+_WRITTEN_AS = {"wuu": "zh", "yue": "zh", "arz": "ar", "ary": "ar"}
 
 
 @cache
@@ -16,12 +18,18 @@ def _identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
-def language_of(texts: Iterable[str]) -> str:
-    """Its ISO 639 code."""
-    chances = dict(_identifier().rank("\n".join(text[:_CHARACTERS_OF_EACH] for text in texts)))
-    chances["en"] *= _ODDS_AGAINST_ENGLISH
-    return max(chances, key=chances.__getitem__)
+def excerpt(question: str, passage: str) -> str:
+    return f"{question[:_CHARACTERS_OF_A_PASSAGE]} {passage[:_CHARACTERS_OF_A_PASSAGE]}"
 
 
-def looks_english(texts: Iterable[str], language: str = "auto") -> bool:
-    return language_of(texts) == "en" if language == "auto" else language == "english"
+def language_of(excerpts: Iterable[str], named: str = "auto") -> str:
+    """Its ISO 639 code. `named` is the value of --language."""
+    if named not in ("auto", "other"):
+        return "en" if named == "english" else named
+    chances = dict(_identifier().rank("\n".join(excerpts)))
+    english = chances.pop("en")
+    best = max(chances, key=chances.__getitem__)
+    if named == "auto" and _ODDS_AGAINST_ENGLISH * english >= chances[best]:
+        return "en"
+    # A text that is plainly English but is named "other" gets no language's articles.
+    return _WRITTEN_AS.get(best, best) if chances[best] >= english else "und"

@@ -1,5 +1,6 @@
 """Words, cut from the text itself so that every tokenizer gives the same ones."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -7,12 +8,19 @@ import regex
 
 from layerscope.records import Array, Window
 
-# Scripts written without spaces: each character is a word.
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-WORD_CHARACTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]"
+# Scripts written without spaces. Their words cannot be told, so each character stands for one.
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+WORD_CHARACTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--{UNSPACED}]"
 _WORD = regex.compile(
-    rf"(?:(?={WORD_CHARACTER})\X|(?<=\d)[.,](?=\d)|\u00ad)+|(?![\s\p{{Cf}}\p{{Cc}}])\X", regex.V1
+    # Arabic joins "and", "in" and the like to the number that follows.
+    r"[وبلفك]ـ*(?=\d)"
+    # A number in an unspaced script's own digits is one word.
+    rf"|[\d&&{UNSPACED}](?:[.,]?[\d&&{UNSPACED}])*"
+    rf"|(?:(?={WORD_CHARACTER})\X|(?<=\d)[.,٫٬](?=\d)|\u00ad)+"
+    r"|(?![\s\p{Cf}\p{Cc}])\X",
+    regex.V1,
 )
+_UNSPACED = regex.compile(UNSPACED)
 _PUNCTUATION = regex.compile(r"[\p{P}\p{Sm}\p{Sc}\p{Sk}]+")
 
 
@@ -29,6 +37,12 @@ def slices(text: str, spans: Array) -> list[str]:
 @lru_cache(maxsize=2**14)
 def is_punctuation(word: str) -> bool:
     return bool(_PUNCTUATION.fullmatch(word))
+
+
+def lacks_word_spaces(words: Sequence[str]) -> bool:
+    """Whether most of these "words" are single characters of a script without spaces."""
+    letters = [word for word in words if not is_punctuation(word)]
+    return 2 * sum(bool(_UNSPACED.match(word)) for word in letters) > len(letters)
 
 
 def covered_words(spans: Array, offsets: Array) -> Array:

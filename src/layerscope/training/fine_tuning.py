@@ -17,8 +17,9 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 from layerscope.errors import LayerscopeError
 from layerscope.model.anatomy import takes_segment_ids
 from layerscope.model.fast.architectures import is_plain_encoder
+from layerscope.model.fetching import environment, quiet_transformers
 from layerscope.model.kernels import Kernel
-from layerscope.model.loading import Checkpoint, quiet_transformers, save_checkpoint
+from layerscope.model.loading import Checkpoint, save_checkpoint
 from layerscope.qa.labels import Labelled
 from layerscope.qa.sampling import stable_hash
 from layerscope.settings import Training
@@ -27,6 +28,7 @@ _ADAM_EPSILON = 1e-6
 _LEAST_RESUME_POINTS = 10
 # Written last: a resume point without it was cut short.
 _WHOLE = "whole"
+AFTER_DIVERGING = "Train again with a lower --learning-rate, into a new --out."
 
 # Given the steps in all and the steps done, gives a function to call after each step.
 Tracker = Callable[[int, int], AbstractContextManager[Callable[[int], None]]]
@@ -56,6 +58,20 @@ def fine_tune(
     tracker: Tracker,
 ) -> list[dict[str, float]]:
     """Train the model in place, from the last resume point if there is one. Returns the losses."""
+    # Trainer lets this variable win over its own arguments.
+    with environment("ACCELERATE_MIXED_PRECISION", "bf16" if kernel.precision == "bf16" else "no"):
+        return _fine_tune(checkpoint, windows, training, kernel, seed, folders, tracker)
+
+
+def _fine_tune(
+    checkpoint: Checkpoint,
+    windows: Sequence[Labelled],
+    training: Training,
+    kernel: Kernel,
+    seed: int,
+    folders: Folders,
+    tracker: Tracker,
+) -> list[dict[str, float]]:
     if kernel.device.index is not None:
         raise LayerscopeError("To train on certain GPUs, set CUDA_VISIBLE_DEVICES, not --device.")
     steps_an_epoch = math.ceil(math.ceil(len(windows) / training.batch_size) / process_count())
@@ -106,6 +122,7 @@ def fine_tune(
         _wait_for_all()
         points = [path.parent for path in folders.resume.glob(f"checkpoint-*/{_WHOLE}")]
         last = max(points, key=lambda path: int(path.name.split("-")[1]), default=None)
+        _refuse_disagreement(last.name if last else None, folders.resume)
         if last:
             # Early releases of Trainer 5 silently leave the layer norms out when they resume.
             checkpoint.model.load_state_dict(
@@ -181,7 +198,7 @@ class _Keeper(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if not math.isfinite(logs.get("loss", 0)):
             raise LayerscopeError(
-                f"The loss is not finite at step {state.global_step}. Lower --learning-rate."
+                f"The loss is not finite at step {state.global_step}. {AFTER_DIVERGING}"
             )
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -192,6 +209,19 @@ class _Keeper(TrainerCallback):
     def _snapshot(self, step: int) -> None:
         if step in self.snapshot_steps and is_first_process():
             save_checkpoint(self.checkpoint, self.folders.snapshots / f"step-{step:06d}")
+
+
+def _refuse_disagreement(resume_point: str | None, folder: Path) -> None:
+    """Only the first process writes resume points, so on another disk the others find none."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return
+    found: list[str | None] = [None] * process_count()
+    torch.distributed.all_gather_object(found, resume_point)
+    if len(set(found)) > 1:
+        raise LayerscopeError(
+            f"The processes find different resume points in {folder}: {found}. "
+            "To resume on several machines, --out must be on a disk that they all share."
+        )
 
 
 def _wait_for_all() -> None:

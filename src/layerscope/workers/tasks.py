@@ -26,6 +26,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Capacity:
+    device: str
     precision: str
     questions_at_once: int
 

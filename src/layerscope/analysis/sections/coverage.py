@@ -31,6 +31,8 @@ class Counts:
     answered: int
     skipped: list[SkippedQuestion]
     damaged: list[str]
+    # Questions on passages that are written without spaces.
+    without_words: int
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Coverage(Section):
             answered=len(sample.answered["rank"]),
             skipped=[SkippedQuestion(each.id, each.reason) for each in sample.skipped],
             damaged=sample.damaged,
+            without_words=int((~columns["has_words"]).sum()),
         )
         return cls(counts, sample.manifest, sample.analysis)
 
@@ -86,6 +89,12 @@ class Coverage(Section):
                 "The text is not English, so parts of speech, question types and quantifier "
                 "questions are left out, query words include stop words, and only digits count as "
                 "numbers."
+            )
+        if counts.without_words:
+            notes.append(
+                f"The text of {count(counts.without_words, 'question')} is written without spaces, "
+                "so its words cannot be told apart. It is shown by character, and left out of the "
+                "shares of words, the distances, and claims 2 to 5."
             )
         if as_published:
             notes.append(

@@ -7,11 +7,14 @@ from typing import Any, Unpack
 
 from layerscope.analysis.block_worth import BlockWorth, Variant, block_worth
 from layerscope.analysis.sections.pruning import Roles, WithRoles
+from layerscope.commands.older_runs import as_first_release_ran
+from layerscope.commands.outputs import refuse_overwriting
 from layerscope.commands.preflight import (
     answering_for,
     assumed_of_older_folders,
     labelled_sample,
     model_of_run,
+    warn_of_long_answers,
 )
 from layerscope.commands.progress import showing_progress
 from layerscope.commands.prune.saving import SAVED_RECORD, SavedModel, save_smallest
@@ -80,13 +83,14 @@ def prune(
     run: Run | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] = DEFAULT_PRUNING,
     tokenizer: Any = None,
+    revision: str | None = None,
     progress: bool = True,
     **options: Unpack[PruneKeywords],
 ) -> PruningResults:
     """Measure what each block is worth in F1 on `data`. The same call resumes.
 
     Args:
-        data, tokenizer, progress: As for `study`.
+        data, tokenizer, revision, progress: As for `study`.
         model: The fine-tuned model, by default the run's. For retraining, the pre-trained one.
         run: A run, or its folder, whose report gets the result and the layers' roles.
         out: The folder to write, if there is no run.
@@ -102,22 +106,31 @@ def prune(
     run_path = None if run is None else run.path if isinstance(run, Run) else Path(run)
     manifest = read_manifest(run_path) if run_path else None
     folder = (run_path / PRUNING_FOLDER if run_path else Path(out)) / pruning.kind
-    refuse_foreign_folder(folder, SETTINGS_NAME)
+    refuse_foreign_folder(
+        folder, SETTINGS_NAME, ["kind", "scored fingerprint"], "--run" if run else "--out"
+    )
     if pruning.save_to:
-        refuse_foreign_folder(Path(pruning.save_to), SAVED_RECORD)
-    reader = _load(model, tokenizer, pruning, manifest)
+        source = manifest.model.name if manifest and model is None else model
+        refuse_overwriting(Path(pruning.save_to), "--save-to", model=source, tokenizer=tokenizer)
+        refuse_foreign_folder(
+            Path(pruning.save_to), SAVED_RECORD, ["kind", "speed_up"], "--save-to"
+        )
+    reader = _load(model, tokenizer, revision, pruning, manifest)
+    if manifest and manifest.format_version == 1:
+        manifest = as_first_release_ran(manifest, reader)
     answering = Answering.pick(
         (asdict(manifest.answering) if manifest else {}) | {"abstain": None} | chosen
     )
     scored, fitted = _questions(data, pruning, Reading.pick(chosen), reader.windower(answering))
     answering = reader.settled(answering_for(scored, answering))
+    warn_of_long_answers(scored.examples, reader.windower(answering), answering.max_answer_tokens)
     source = reader.name if model is None else model
     job = PruningJob(
         reader, source, scored, fitted, pruning, training, answering, execution, folder
     )
 
     with locked(run_path or folder), showing_progress(progress):
-        _join_earlier_pruning(job)
+        _join_earlier_pruning(job, f"move {folder} away" if run else "choose a new --out")
         measure_variants(job)
         worth: BlockWorth
         if run_path and manifest:
@@ -133,12 +146,14 @@ def prune(
     return PruningResults(folder, worth.whole, worth.blocks, roles, saved, worth)
 
 
-def _load(model: Any, tokenizer: Any, pruning: Pruning, manifest: Manifest | None) -> Reader:
+def _load(
+    model: Any, tokenizer: Any, revision: str | None, pruning: Pruning, manifest: Manifest | None
+) -> Reader:
     retrain = pruning.kind == "retrain"
     if manifest and not retrain:
-        return model_of_run(manifest, model, tokenizer)
+        return model_of_run(manifest, model, tokenizer, revision)
     default = DEFAULT_BASE_MODEL if retrain else DEFAULT_MODEL
-    reader = load_reader(default if model is None else model, tokenizer, new_head=retrain)
+    reader = load_reader(default if model is None else model, tokenizer, revision, new_head=retrain)
     if manifest and reader.blocks != manifest.model.blocks:
         raise LayerscopeError(
             f"{reader.name} does not have the run's {manifest.model.blocks} blocks."
@@ -146,14 +161,16 @@ def _load(model: Any, tokenizer: Any, pruning: Pruning, manifest: Manifest | Non
     return reader
 
 
-def _join_earlier_pruning(job: PruningJob) -> None:
+def _join_earlier_pruning(job: PruningJob, remedy: str) -> None:
     path = job.folder / SETTINGS_NAME
     if not path.exists():
         write_json(path, _settings(job))
         return
     earlier = read_json(path)
-    wanted = _settings(job) | {"model": earlier.get("model")}
-    refuse_changes(job.folder, earlier, wanted, assumed_of_older_folders(wanted))
+    wanted = _settings(job) | {name: earlier.get(name) for name in job.reader.checkpoint.origin()}
+    # Release 0.1.0 scored every language by the rules of English.
+    assumed = assumed_of_older_folders(wanted, job.reader) | {"language of scoring": "en"}
+    refuse_changes(job.folder, earlier, wanted, assumed, remedy)
 
 
 def _questions(
@@ -187,7 +204,8 @@ def _settings(job: PruningJob) -> dict[str, Any]:
     retrain = job.pruning.kind == "retrain"
     settings = {
         "kind": job.pruning.kind,
-        "model": job.reader.name,
+        **job.reader.checkpoint.origin(),
+        "language of scoring": job.scored.language,
         # A pre-trained model's new span head is random, and each training records its own.
         **job.reader.checkpoint.fingerprints(with_head=not retrain).as_settings(),
         "scored questions": len(job.scored.examples),

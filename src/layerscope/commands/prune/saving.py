@@ -1,18 +1,23 @@
 """Saving the smallest model that pruning found good enough."""
 
+import logging
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from layerscope.analysis.block_worth import BlockWorth
+from layerscope.analysis.sections.claims import MIN_PASSAGES
 from layerscope.commands.prune.variants import PruningJob
 from layerscope.model.loading import load_to_change, save_checkpoint
 from layerscope.model.reader import Reader, load_reader
+from layerscope.model.segments import record_segment_ids
 from layerscope.results.estimate import Estimate
 from layerscope.store.container import read_container
 from layerscope.store.files import write_json
 from layerscope.store.pruning import scores_path
 from layerscope.training.refitting import cut_and_replace_head
+
+log = logging.getLogger(__name__)
 
 SAVED_RECORD = "pruning.json"
 _TIMED_QUESTIONS = 16
@@ -37,11 +42,21 @@ def save_smallest(job: PruningJob, worth: BlockWorth) -> SavedModel | None:
     ]
     if not allowed:
         return None
+    if (passages := len(set(job.passages))) < MIN_PASSAGES:
+        log.warning(
+            "The depth was chosen on too few passages to be trusted: %d, where it takes %d. "
+            "Score on more data before you use the saved model.",
+            passages,
+            MIN_PASSAGES,
+        )
     chosen, blocks = allowed[0], allowed[0].block
     if job.pruning.kind == "retrain":
         whole, small = (load_reader(job.retrained(n, worth.seeds[0])) for n in (job.blocks, blocks))
     else:
-        cut = load_to_change(job.source, job.reader.checkpoint.tokenizer)
+        cut = load_to_change(
+            job.source, job.reader.checkpoint.tokenizer, job.reader.checkpoint.revision
+        )
+        record_segment_ids(cut, job.answering.segment_ids)
         heads = read_container(scores_path(job.folder, 0))[1]["heads"]
         cut_and_replace_head(cut, blocks, heads[blocks])
         whole, small = job.reader, Reader(cut)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from layerscope.commands.predict import tracked_batches
-from layerscope.commands.progress import announce, track
+from layerscope.commands.progress import announce, announce_device, track
 from layerscope.commands.train import TrainingJob, starting_point, train_into
 from layerscope.errors import DamagedFileError
 from layerscope.model.engine import Engine, Forward
@@ -68,6 +68,7 @@ def measure_variants(job: PruningJob) -> None:
     if _is_stored(path):
         return
     engine = job.engine(job.reader)
+    announce_device(engine.device, engine.precision)
     if job.fitted is None:
         variants, forward = range(1, job.blocks + 1), skipping_each_block(engine.backbone)
     else:
@@ -89,7 +90,13 @@ def _retrain(job: PruningJob) -> None:
                 continue
             announce(f"Keeping {blocks} of {job.blocks} blocks, seed {seed}")
             settings = job.training, job.answering, job.execution
-            start = starting_point(job.source, job.reader.checkpoint.tokenizer, seed, blocks)
+            start = starting_point(
+                job.source,
+                job.reader.checkpoint.tokenizer,
+                job.reader.checkpoint.revision,
+                seed,
+                blocks,
+            )
             train_into(model, start, TrainingJob(job.fitted, *settings, seed))
             [f1] = _f1(job.engine(load_reader(model)), job.scored)
             variants = [WHOLE, blocks] if blocks == job.blocks else [blocks]
@@ -115,7 +122,13 @@ def _f1(engine: Engine, dataset: Dataset, forward: Forward | None = None) -> Arr
             )
             answers = [decode(example.context, windows, x, engine.answering) for x in by_variant]
             scores[example.id] = [
-                100 * score(answer.prediction, example.gold or (), version_2=version_2)[1]
+                100
+                * score(
+                    answer.prediction,
+                    example.gold or (),
+                    version_2=version_2,
+                    language=dataset.language,
+                )[1]
                 for answer in answers
             ]
     return np.array([scores[example.id] for example in dataset.examples]).T

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from layerscope.analysis.projection import chosen_methods
-from layerscope.commands.preflight import answering_for, unfit_examples
-from layerscope.commands.progress import announce, showing_progress
+from layerscope.commands.older_runs import refuse_mixing
+from layerscope.commands.preflight import answering_for, unfit_examples, warn_of_long_answers
+from layerscope.commands.progress import announce, announce_device, showing_progress
 from layerscope.commands.study.collecting import collect
-from layerscope.commands.study.plan import Stored, grown, make_plan, scan
+from layerscope.commands.study.plan import make_plan
+from layerscope.commands.study.resuming import has_shards, join_earlier_run
 from layerscope.commands.study.work import StudyJob
 from layerscope.keywords import StudyKeywords, shows_keywords
 from layerscope.model.reader import Reader, load_reader
@@ -19,25 +21,24 @@ from layerscope.run import Run
 from layerscope.settings import (
     DEFAULT_MODEL,
     DEFAULT_RUN,
-    METHODS,
     Analysis,
     Answering,
     Execution,
     Reading,
-    Recipe,
     Sampling,
     Spreading,
     named_recipe,
 )
-from layerscope.store.files import locked, refuse_changes, refuse_foreign_folder, write_json
+from layerscope.store.files import locked, refuse_foreign_folder
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import (
     MANIFEST_NAME,
     DataInfo,
     Manifest,
     ModelInfo,
+    has_manifest,
     library_versions,
-    read_manifest,
+    write_manifest,
 )
 from layerscope.text.tagging import tag_words
 from layerscope.workers.dispatch import capacity_of
@@ -51,6 +52,7 @@ def study(
     *,
     out: str | os.PathLike[str] = DEFAULT_RUN,
     tokenizer: Any = None,
+    revision: str | None = None,
     recipe: str = "default",
     progress: bool = True,
     **options: Unpack[StudyKeywords],
@@ -64,6 +66,7 @@ def study(
             frame. None takes the small bundled sample.
         model: A name on the hub, a folder, or a loaded model, which is left unchanged.
         tokenizer: Needed only if it cannot be loaded from where the model came.
+        revision: The model's branch, tag or commit on the hub.
         recipe: default, preview, report, draft or gold-logit.
         progress: Show progress on standard error.
         options: The other flags of `layerscope study`, such as `n=50, seed=1, precision="fp32"`.
@@ -76,17 +79,18 @@ def study(
     chosen_methods(analysis.projection)
     tag_words(["ready"], analysis.tagger)
     folder = RunFolder(Path(out))
-    refuse_foreign_folder(folder.path, MANIFEST_NAME)
+    if not has_manifest(folder.path) and not has_shards(folder):
+        refuse_foreign_folder(folder.path, MANIFEST_NAME, ["format_version"], "--out")
 
     dataset = read_dataset(data, reading)
-    reader = load_reader(model, tokenizer)
+    reader = load_reader(model, tokenizer, revision)
     answering, chosen = (
         reader.settled(answering_for(dataset, answering)),
         reader.recipe(recipe, options),
     )
     manifest = Manifest(
         *_identify(reader, dataset),
-        recipe_name=_recipe_name(recipe, chosen, reader),
+        recipe_name=reader.recipe_name(recipe, chosen),
         recipe=chosen,
         answering=answering,
         precision=execution.precision,
@@ -96,37 +100,43 @@ def study(
     )
 
     with locked(folder.path), showing_progress(progress):
-        manifest, stored = _join_earlier_run(folder, manifest, reading)
-        dataset = replace(dataset, english=manifest.data.english)
-        plan = make_plan(dataset, manifest.sampling, stored)
+        manifest, stored = join_earlier_run(folder, manifest, reader, dataset, options)
+        plan = make_plan(dataset, manifest.data.english, manifest.sampling, stored)
         manifest, todo = replace(manifest, planned=len(plan.main)), plan.without(stored)
         examples = [question.example for question in todo.main + todo.predictions]
+        answering, english = manifest.answering, manifest.data.english
         unfit = unfit_examples(dataset.name, examples, reader.windower(answering), reading)
+        warn_of_long_answers(examples, reader.windower(answering), answering.max_answer_tokens)
         job = StudyJob(
-            execution, answering, chosen, dataset.english, sampling.seed, spreading.batch_questions
+            execution, answering, manifest.recipe, english, sampling.seed, spreading.batch_questions
         ).with_execution(precision=manifest.precision)
         if todo.is_empty():
-            write_json(folder.path / MANIFEST_NAME, manifest.to_json())
+            write_manifest(folder.path, manifest)
         else:
+            refuse_mixing(folder, manifest, reader)
             with start_workers(reader, job, spreading) as workers:
-                manifest = replace(manifest, precision=capacity_of(workers[0]).precision)
-                write_json(folder.path / MANIFEST_NAME, manifest.to_json())
+                first = capacity_of(workers[0])
+                announce_device(first.device, first.precision)
+                manifest = replace(manifest, precision=first.precision, device=first.device)
+                write_manifest(folder.path, manifest)
                 collect(folder, workers, plan, todo, unfit)
         announce("Writing the report")
         report = build_report(folder, manifest, analysis)
     return Run(folder.path, report)
 
 
-def _recipe_name(name: str, chosen: Recipe, reader: Reader) -> str:
-    if chosen.method != Recipe().method:
-        return f"{name}, by {METHODS[chosen.method].label}"
-    return name if chosen == reader.recipe(name, {}, quietly=True) else f"{name}, modified"
-
-
 def _identify(reader: Reader, dataset: Dataset) -> tuple[ModelInfo, DataInfo]:
     first, second = reader.fingerprints
     architecture = reader.checkpoint.model.config.model_type
-    model = ModelInfo(reader.name, first, architecture, reader.blocks, second)
+    model = ModelInfo(
+        reader.name,
+        first,
+        architecture,
+        reader.blocks,
+        second,
+        reader.checkpoint.tokenizer_name,
+        reader.checkpoint.revision,
+    )
     return model, DataInfo(
         # Reports get passed on, and the folders above the file are nobody else's business.
         Path(dataset.name).name,
@@ -135,24 +145,5 @@ def _identify(reader: Reader, dataset: Dataset) -> tuple[ModelInfo, DataInfo]:
         len(dataset.examples),
         dataset.english,
         dataset.has_unanswerable,
+        dataset.language,
     )
-
-
-def _join_earlier_run(
-    folder: RunFolder, manifest: Manifest, reading: Reading
-) -> tuple[Manifest, Stored]:
-    size = manifest.data.questions
-    if not (folder.path / MANIFEST_NAME).exists():
-        return replace(manifest, sampling=grown(manifest.sampling, None, Stored(), size)), Stored()
-    earlier = read_manifest(folder.path)
-    manifest = replace(manifest, format_version=earlier.format_version)
-    # What was left to us to choose stays as it was chosen, whatever we would choose today.
-    if reading.language == "auto":
-        manifest = replace(manifest, data=replace(manifest.data, english=earlier.data.english))
-    if manifest.precision == "auto":
-        manifest = replace(manifest, precision=earlier.precision)
-    refuse_changes(folder.path, earlier.defining(), manifest.defining())
-    stored = scan(folder)
-    return replace(
-        earlier, sampling=grown(manifest.sampling, earlier.sampling, stored, size)
-    ), stored

@@ -87,13 +87,13 @@ def grown(wanted: Sampling, earlier: Sampling | None, stored: Stored, size: int)
     )
 
 
-def make_plan(dataset: Dataset, sampling: Sampling, stored: Stored) -> Plan:
+def make_plan(dataset: Dataset, english: bool, sampling: Sampling, stored: Stored) -> Plan:
     order = shuffled(dataset.examples, sampling.seed)
     questions = [
         Question(rank, example, "general" if rank < sampling.n else "quantifier")
         for rank, example in enumerate(order)
     ]
-    quantifier = [q for q in questions if dataset.english and is_quantifier(q.example.question)]
+    quantifier = [q for q in questions if english and is_quantifier(q.example.question)]
     if len(quantifier) < sampling.quantifier:
         log.warning("%s has only %d quantifier questions.", dataset.name, len(quantifier))
 

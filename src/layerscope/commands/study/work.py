@@ -19,7 +19,9 @@ class StudyJob(Job):
 
     def start(self, reader: Reader) -> "StudyWorker":
         engine = reader.engine(self.answering, self.execution)
-        capacity = Capacity(engine.precision, self.batch_questions or engine.questions_at_once())
+        capacity = Capacity(
+            engine.device, engine.precision, self.batch_questions or engine.questions_at_once()
+        )
         return StudyWorker(Measurer(engine, self.recipe, self.english, self.seed), capacity)
 
 

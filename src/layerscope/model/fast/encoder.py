@@ -98,8 +98,12 @@ class Encoder(Backbone):
     def embed(self, windows: Sequence[Window]) -> Tensor:
         ids = pad_sequence([torch.tensor(w.token_ids) for w in windows], batch_first=True)
         ids = ids.to(self.device).long()
-        first = 0 if self._padding_id is None else self._padding_id + 1
-        states = self._words[ids] + self._positions[first : first + ids.shape[1]]
+        positions = torch.arange(ids.shape[1], device=self.device)
+        if self._padding_id is not None:
+            # A pad token takes the padding id as its position, and is not counted.
+            counted = ids != self._padding_id
+            positions = counted.cumsum(dim=1) * counted + self._padding_id
+        states = self._words[ids] + self._positions[positions]
         if self._types is not None:
             types = pad_sequence([torch.tensor(w.type_ids) for w in windows], batch_first=True)
             states += self._types[types.to(self.device).long()]

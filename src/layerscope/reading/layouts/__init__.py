@@ -15,7 +15,11 @@ from layerscope.reading.cells import as_list
 LAYOUTS = (
     "squad",
     "duorc",
+    "newsqa",
+    "farm",
     "mrqa",
+    "label_studio",
+    "doccano",
 )
 
 Record = Mapping[str, Any]

@@ -1,17 +1,21 @@
 """MRQA: a passage with its questions, whose spans include their end."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from layerscope.errors import RecordError
-from layerscope.reading.cells import as_list
+from layerscope.reading.cells import as_list, written_collection
 from layerscope.reading.layouts import Record, Rows, objects
 
 
 def rows(record: Record) -> Rows | None:
     if set(record) == {"header"}:
         return []
-    if "qas" not in record or "context" not in record:
+    if "context" not in record:
         return None
+    if "qas" not in record:
+        # The hub has a record for each question.
+        return [_mrqa_row(record, record["context"])] if "detected_answers" in record else None
     found: Rows = []
     for question in objects(record, "qas"):
         try:
@@ -25,7 +29,7 @@ def _mrqa_row(question: Record, context: Any) -> Record:
     if "detected_answers" not in question:
         return {**question, "context": context}
     answers = []
-    for detected in objects(question, "detected_answers"):
+    for detected in _detected_answers(question):
         text = str(detected.get("text"))
         for span in as_list(detected.get("char_spans")) or []:
             match as_list(span):
@@ -43,6 +47,25 @@ def _mrqa_row(question: Record, context: Any) -> Record:
         "answers": answers or accepted,
         "accepted_answers": accepted,
     }
+
+
+def _detected_answers(question: Record) -> list[Record]:
+    """The hub keeps a list for each field, where MRQA's own files keep a list of objects."""
+    found = written_collection(question["detected_answers"])
+    if not isinstance(found, Mapping):
+        return objects({"detected_answers": found}, "detected_answers")
+    try:
+        return [
+            {
+                "text": text,
+                "char_spans": list(
+                    zip(as_list(spans["start"]) or (), as_list(spans["end"]) or (), strict=True)
+                ),
+            }
+            for text, spans in zip(found["text"], found["char_spans"], strict=True)
+        ]
+    except (KeyError, TypeError, ValueError):
+        raise RecordError("'detected_answers' lacks a start and an end for each text") from None
 
 
 def _letters(text: str) -> str:

@@ -1,4 +1,4 @@
-"""`format-1/` is a run as the first release stored it, with its model. It is never made again."""
+"""`format-N/` is a run as it was stored in that format. It is never made again."""
 
 import json
 import shutil
@@ -91,11 +91,33 @@ def test_keys_that_a_later_release_adds_are_ignored(stored):
     assert len(layerscope.open_run("run")) == 3
 
 
-def test_the_manual_names_every_stored_field():
+def test_its_prunings_are_carried_on_and_measured_again_to_the_same_numbers(stored):
+    old = stored.summary["pruning"]
+    given = {"run": stored, "faults": "skip", "language": "english"}
+    for path in Path("run/pruning").glob("*/*.safetensors"):
+        path.unlink()
+    for kind in old:
+        layerscope.prune("data.jsonl", kind=kind, **given)
+    assert_holds(stored.summary["pruning"], old)
+
+
+def test_a_run_of_format_2_opens_whole_and_is_carried_on(stored):
+    shutil.rmtree("run")
+    run = layerscope.open_run(shutil.copytree(FIXTURE.with_name("format-2"), "run"))
+    old = run.summary
+    run.report(**old["analysis"])
+    assert_holds(run.summary, old)
+    assert (len(run), run[0].settings["max_answer_tokens"]) == (2, 4)
+    made = {"faults": "skip", "language": "english", "max_answer_tokens": 4, "tokenizer": "model"}
+    assert len(layerscope.study("data.jsonl", "model", n=5, **made, **old["analysis"])) > 2
+
+
+@pytest.mark.parametrize("run", [FIXTURE / "run", FIXTURE.with_name("format-2")], ids=["1", "2"])
+def test_the_manual_names_every_stored_field(run):
     manual = (Path(__file__).parents[2] / "docs" / "run-format.md").read_text()
-    names = set(json.loads((FIXTURE / "run" / "summary.json").read_text()))
-    names |= set(json.loads((FIXTURE / "run" / "manifest.json").read_text()))
-    for path in (FIXTURE / "run").rglob("*.safetensors"):
+    names = set(json.loads((run / "summary.json").read_text()))
+    names |= set(json.loads((run / "manifest.json").read_text()))
+    for path in run.rglob("*.safetensors"):
         record, arrays = read_container(path)
         names |= {*record, *arrays}
     assert sorted(name for name in names if f"`{name}`" not in manual) == []

@@ -195,7 +195,7 @@ def test_an_answer_without_an_offset_goes_to_a_whole_word(tmp_path, passage, ans
 
 def test_an_answer_only_inside_a_word_gets_a_warning(tmp_path, caplog):
     read(tmp_path, [{"question": "Q?", "context": "It is 40km.", "answer": "40"}])
-    assert "record 1: the answer has no offset, and occurs only inside a longer word" in caplog.text
+    assert "record 1: the answer lies inside a longer word" in caplog.text
 
 
 @pytest.mark.parametrize("mark", ["NA", "NaN", "#N/A", "NULL"])
@@ -257,3 +257,12 @@ def test_a_file_too_large_for_the_memory_gets_one_message(tmp_path):
         done.stderr
         == "Error: big.gz: there is not enough memory to read it. Split it into parts.\n"
     )
+
+
+@pytest.mark.parametrize("marked", [[8, 12, "answer"], [8.0, 12.0, "answer"], ["8", "12"]])
+def test_a_bare_range_may_be_written_in_any_way_and_warns_if_it_cuts_a_word(marked, caplog):
+    record = {"text": "Sail to Oban now.", "question": "Where?", "label": [marked]}
+    assert read_dataset([record], Reading()).examples[0].gold == ("Oban",)
+    assert caplog.text == ""
+    read_dataset([record | {"text": " " + record["text"]}], Reading())
+    assert "the answer lies inside a longer word" in caplog.text

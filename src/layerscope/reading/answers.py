@@ -23,6 +23,10 @@ _STARTS = ("answer_start", "start", "start_offset")
 _ENDS = ("answer_end", "end", "end_offset")
 
 
+class CutOut(str):
+    """Text that a range cut from the passage, so that it cannot show the range to be right."""
+
+
 def given_answers(cells: Mapping[str, Any], column: str, context: str, typed: bool) -> list[Given]:
     """`column` is the plain name of the answers' column. `typed` is false if all cells are text."""
     answers, starts = cells.get("answer"), written_collection(cells.get("start"))
@@ -68,9 +72,13 @@ def _one(item: Any, offset: Any, context: str) -> tuple[Any, Any]:
         return _text_and_start(item, context)
     match as_list(item):
         # doccano adds a label.
-        case [int(start), int(end)] | [int(start), int(end), str()]:
+        case [start, end] | [start, end, str()] if _are_numbers(start, end):
             return _between(start, end, context)
     return item, offset
+
+
+def _are_numbers(*values: Any) -> bool:
+    return all(re.fullmatch(r"\d+(\.0*)?", str(value).strip()) for value in values)
 
 
 def _text_and_start(answer: Mapping[str, Any], context: str) -> tuple[Any, Any]:
@@ -97,7 +105,7 @@ def _between(start: Any, end: Any, context: str) -> Given:
     if shifted != span and not is_whole_words(span, context) and is_whole_words(shifted, context):
         span = shifted
     text = context[slice(*span)]
-    return text.strip(), span.start + len(text) - len(text.lstrip())
+    return CutOut(text.strip()), span.start + len(text) - len(text.lstrip())
 
 
 def _written_ranges(cell: str, context: str, *, in_words: bool) -> list[Given]:

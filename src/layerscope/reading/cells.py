@@ -20,7 +20,9 @@ _NUMPY_NOISE = re.compile(
 )
 _NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float)\d*\((.*)\)|np\.(True|False)_")
 # What R, pandas, databases and spreadsheets write into a cell that has no value.
-_MISSING_MARKS = frozenset(["NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"])
+_MISSING_MARKS = frozenset(
+    ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

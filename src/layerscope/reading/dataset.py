@@ -194,8 +194,8 @@ class _Collector:
             )
         if self.inside_words:
             log.warning(
-                "%s, %s: the answer has no offset, and occurs only inside a longer word, so that "
-                "place is taken. Questions like this: %d.",
+                "%s, %s: the answer lies inside a longer word, and the file does not give both its "
+                "text and its offset to confirm that place. Questions like this: %d.",
                 dataset.name,
                 self.inside_words[0],
                 len(self.inside_words),

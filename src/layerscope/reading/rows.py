@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from layerscope.errors import RecordError
 from layerscope.reading import limits
-from layerscope.reading.answers import Given, given_answers
+from layerscope.reading.answers import CutOut, Given, given_answers
 from layerscope.reading.cells import (
     as_list,
     as_text,
@@ -38,7 +38,7 @@ class ReadRow:
     duorc_case: DuorcCase | None = None
     # The answer is blank, and no flag says that this means 'unanswerable'.
     blank_answer: bool = False
-    # An answer had no offset, and was found only inside a longer word.
+    # An answer that came without its offset, or without its text, lies inside a longer word.
     inside_word: bool = False
     # Haystack's id of the row's one answer.
     answer_id: str = ""
@@ -105,7 +105,7 @@ def _with_plain_line_ends(context: str, given: list[Given]) -> tuple[str, list[G
     plain = context.replace("\r\n", "\n")
     moved: list[Given] = []
     for text, start in given:
-        answer = text.replace("\r\n", "\n")
+        answer = type(text)(text.replace("\r\n", "\n"))
         if start and not plain.startswith(answer, start) and context.startswith(text, start):
             start -= context.count("\r\n", 0, start)
         moved.append((answer, start))
@@ -134,7 +134,9 @@ def _locate(text: str, start: int | None, context: str, reading: Reading, read: 
         if mended:
             fault += " as written (--match forgiving finds it)"
     elif context.startswith(text, start):
-        return Span(start, start + len(text))
+        span = Span(start, start + len(text))
+        read.inside_word |= isinstance(text, CutOut) and not is_whole_words(span, context)
+        return span
     elif context.startswith(text.strip(), start):
         return Span(start, start + len(text.strip()))
     else:

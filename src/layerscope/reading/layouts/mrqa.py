@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from layerscope.errors import RecordError
-from layerscope.reading.cells import as_list, written_collection
+from layerscope.reading.cells import as_list, as_offset, written_collection
 from layerscope.reading.layouts import Record, Rows, objects
 
 
@@ -32,7 +32,7 @@ def _mrqa_row(question: Record, context: Any) -> Record:
     for detected in _detected_answers(question):
         text = str(detected.get("text"))
         for span in as_list(detected.get("char_spans")) or []:
-            match as_list(span):
+            match [as_offset(edge) for edge in as_list(span) or ()]:
                 case [int(first), int(last)]:
                     # The span includes its end, and the text may differ in case and spacing.
                     found = str(context)[first : last + 1]

@@ -17,7 +17,8 @@ from common import in_fresh_process, machine, peak_megabytes, print_row
 from dense_reference import NODES, importance, reference_path
 
 from layerscope.analysis.importance import importances, normalised, total_variation
-from layerscope.methods.measuring import Measurer, Question
+from layerscope.methods.choosing import Question
+from layerscope.methods.measuring import Measurer
 from layerscope.model.engine import Engine
 from layerscope.model.kernels import Kernel, time_kernels
 from layerscope.model.loading import load_checkpoint
@@ -101,8 +102,8 @@ def time_layerscope(
     )
     # Once on a few tokens, so that loading the tagger and laying out the weights are not timed.
     warm_up = Question(0, Example("warm-up", "Who?", "Ada."))
-    Measurer(engine, named_recipe("preview", {}), english=True).measure([warm_up])
-    measurer = Measurer(engine, named_recipe(recipe, {}), english=True)
+    Measurer(engine, named_recipe("preview", {}), "en").measure([warm_up])
+    measurer = Measurer(engine, named_recipe(recipe, {}), "en")
     results: Results = []
     for example in examples:
         start = time.perf_counter()

@@ -38,10 +38,10 @@ def _pair(unit, size):
 
 
 @torch.no_grad()
-def save(folder, like_the_key=()):
+def save(folder, like_the_key=(), heads=1, planted_head=1):
     torch.manual_seed(0)
     tokenizer, _ = _tokenizer()
-    config = tiny.config(blocks=2, hidden_size=WIDTH, num_attention_heads=1)
+    config = tiny.config(blocks=2, hidden_size=WIDTH, num_attention_heads=heads)
     model = transformers.BertForQuestionAnswering(config).eval()
     for name, weight in model.named_parameters():
         if "LayerNorm" not in name:
@@ -54,8 +54,13 @@ def save(folder, like_the_key=()):
     first, second = model.bert.encoder.layer
     for block in (first, second):
         block.attention.output.dense.bias += _pair(CONSTANT, 2)
-    second.attention.self.value.weight[0, IS_KEY] = 1
-    second.attention.output.dense.weight[:, 0] = _pair(KEY_SEEN, 5)
+    unit = (planted_head - 1) * WIDTH // heads
+    second.attention.self.value.weight[unit, IS_KEY] = 1
+    second.attention.output.dense.weight[:, unit] = _pair(KEY_SEEN, 5)
+    if heads > 1:
+        # Only the answer looks for the key, so this head's output is far from its mean.
+        second.attention.self.query.weight[unit, IS_ANSWER] = 1
+        second.attention.self.key.weight[unit, IS_KEY] = 1
     second.intermediate.dense.weight[0, [IS_ANSWER, KEY_SEEN]] = torch.tensor([2.0, 3.0])
     second.intermediate.dense.bias[0] = -5.5
     second.output.dense.weight[:, 0] = _pair(FIRES, 1)

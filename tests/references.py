@@ -137,3 +137,28 @@ def hooked_importances(model, window, positions, nodes, filler=None):
             total = total + torch.autograd.grad(shares[start, 0] + shares[end, 1], point)[0]
         importances.append(importance_of((hidden - baseline) * total / nodes))
     return np.array(importances)
+
+
+def hooked_evidence(model, window, objective, nodes):
+    """[layer, token] from zero, by the right Riemann rule. `objective` takes logits [token, 2]."""
+    hooked, evidence = Hooked(model), []
+    for layer in range(hooked.depth + 1):
+        hidden = hooked.run(window, layer)[1]
+        points = [(node / nodes * hidden).requires_grad_() for node in range(1, nodes + 1)]
+        slopes = [
+            torch.autograd.grad(objective(hooked.run(window, layer, p)[0]), p) for p in points
+        ]
+        evidence.append((hidden * sum(each for [each] in slopes) / nodes).sum(dim=-1).numpy())
+    return np.array(evidence)
+
+
+def log_odds(logits, first, last):
+    shares = logits.detach().double().softmax(dim=0)
+    return sum(float(torch.log(p / (1 - p))) for p in (shares[first, 0], shares[last, 1]))
+
+
+def spans_by_score(window, logits, longest=30):
+    """Every span of the passage as (score, first token, last token), the best first."""
+    logits = logits.tolist()
+    spans = [(a, b) for a in window.passage for b in window.passage if 0 <= b - a < longest]
+    return sorted(((logits[a][0] + logits[b][1], a, b) for a, b in spans), reverse=True)

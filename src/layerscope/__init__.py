@@ -12,18 +12,25 @@ if TYPE_CHECKING:
     from layerscope.commands.prune.command import PruningResults, prune
     from layerscope.commands.study.command import study
     from layerscope.commands.train import TrainedModel, train
+    from layerscope.difference import Difference
     from layerscope.errors import LayerscopeError
     from layerscope.explainer import Explainer
-    from layerscope.records import Answer
-    from layerscope.run import Explanation, Run, open_run
+    from layerscope.explanation import Explanation
+    from layerscope.interventions import Ablation, Heads
+    from layerscope.records import Answer, Candidate
+    from layerscope.run import Run, open_run
 
 __all__ = [
+    "Ablation",
     "Answer",
+    "Candidate",
     "CheckResults",
     "Comparison",
     "Conversion",
+    "Difference",
     "Explainer",
     "Explanation",
+    "Heads",
     "LayerscopeError",
     "Predictions",
     "PruningResults",
@@ -42,12 +49,16 @@ __all__ = [
 
 # Each is imported on first use, so that --help and stored runs do not wait for torch.
 _HOMES = {
+    "Ablation": "interventions",
     "Answer": "records",
+    "Candidate": "records",
     "CheckResults": "commands.check",
     "Comparison": "commands.compare",
     "Conversion": "commands.convert",
+    "Difference": "difference",
     "Explainer": "explainer",
-    "Explanation": "run",
+    "Explanation": "explanation",
+    "Heads": "interventions",
     "LayerscopeError": "errors",
     "Predictions": "commands.predict",
     "PruningResults": "commands.prune.command",

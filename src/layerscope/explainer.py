@@ -1,12 +1,16 @@
 """The public object that holds a loaded model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
+from layerscope.commands.ablate import ablate, heads_of, knock_out_of, watching
+from layerscope.commands.asking import nothing_to
 from layerscope.commands.explain import answer_of, explain
 from layerscope.commands.predict import Predictions, predict
 from layerscope.commands.study.command import study
+from layerscope.explanation import Explanation
+from layerscope.interventions import Ablation, Heads
 from layerscope.keywords import (
     AnswerKeywords,
     ExplainKeywords,
@@ -15,17 +19,20 @@ from layerscope.keywords import (
     StudyKeywords,
     shows_keywords,
 )
+from layerscope.model.engine import Engine
 from layerscope.model.reader import Reader, load_reader
 from layerscope.options import given
 from layerscope.reading.dataset import Source
+from layerscope.reading.spans import SpanName
 from layerscope.records import Answer
-from layerscope.run import Explanation, Run
+from layerscope.run import Run
 from layerscope.settings import (
     DEFAULT_MODEL,
     DEFAULT_RUN,
     Answering,
     Execution,
     Language,
+    Versus,
     named_recipe,
 )
 
@@ -76,6 +83,9 @@ class Explainer:
         context: str,
         *,
         recipe: str | None = None,
+        span: SpanName | None = None,
+        versus: SpanName | None = None,
+        heads: bool = False,
         answer: str | None = None,
         answer_start: int | None = None,
         show_window: int | None = None,
@@ -88,6 +98,9 @@ class Explainer:
             question,
             context,
             self._reader,
+            span=span,
+            versus=versus,
+            heads=heads,
             answer=answer,
             answer_start=answer_start,
             show_window=show_window,
@@ -96,18 +109,61 @@ class Explainer:
         )
 
     @shows_keywords
+    def ablate(
+        self,
+        question: str,
+        context: str,
+        *,
+        words: Iterable[SpanName] | SpanName = (),
+        question_words: Iterable[SpanName] | SpanName = (),
+        layer: int = 0,
+        heads: Iterable[tuple[int, int]] = (),
+        span: SpanName | None = None,
+        **options: Unpack[AnswerKeywords],
+    ) -> Ablation:
+        """Knock out some words at one layer, or some attention heads, and see what happens.
+
+        Args:
+            words: Parts of the passage, each as its text or as (start, end). Their tokens get the
+                layer's mean state in the window, and the blocks above run on.
+            question_words: The same, of the question.
+            layer: Where the words are knocked out. Layer 0 is the embeddings.
+            heads: Each as (block, head), counted from 1. They give only their mean output.
+            span: The span whose fall is measured, if not the answer.
+        """
+        reader, engine = self._engine(options)
+        with nothing_to("knock out"):
+            asked = watching(question, context, span)
+            knock_out = knock_out_of(engine, asked, words, question_words, layer, heads)
+            return ablate(reader, engine, asked, knock_out)
+
+    @shows_keywords
+    def heads(
+        self,
+        question: str,
+        context: str,
+        *,
+        span: SpanName | None = None,
+        **options: Unpack[AnswerKeywords],
+    ) -> Heads:
+        """Knock out each head in turn, and measure how far the answer or `span` falls."""
+        with nothing_to("knock out"):
+            return heads_of(*self._engine(options), watching(question, context, span))
+
+    @shows_keywords
     def study(
         self,
         data: Source | None = None,
         *,
         out: str | os.PathLike[str] = DEFAULT_RUN,
         recipe: str | None = None,
+        versus: Versus | None = None,
         progress: bool = True,
         **options: Unpack[StudyKeywords],
     ) -> Run:
         """Attribute a sample, store the run and write its report. See `layerscope.study`."""
         chosen = self._with_recipe(recipe, options)
-        return study(data, self._reader, out=out, progress=progress, **chosen)
+        return study(data, self._reader, out=out, versus=versus, progress=progress, **chosen)
 
     @shows_keywords
     def predict(
@@ -131,6 +187,10 @@ class Explainer:
     def _reader(self) -> Reader:
         self._loaded = self._loaded.current()
         return self._loaded
+
+    def _engine(self, options: Mapping[str, Any]) -> tuple[Reader, Engine]:
+        reader, chosen = self._reader, self._settings | given(options)
+        return reader, reader.engine(Answering.pick(chosen), Execution.pick(chosen))
 
     def _with_recipe(self, recipe: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
         own = self._recipe if recipe is None else self._settings | {"recipe": recipe}

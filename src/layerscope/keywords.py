@@ -44,7 +44,7 @@ class AnsweringKeywords(TypedDict, total=False):
 
 class RecipeKeywords(TypedDict, total=False):
     method: str | None
-    target: Literal["probability", "logit"] | None
+    target: Literal["probability", "logit", "contrast"] | None
     positions: Literal["answer", "argmax", "gold"] | None
     rule: Literal["adaptive", "riemann"] | None
     nodes: int | None

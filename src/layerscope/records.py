@@ -18,6 +18,9 @@ class Span(NamedTuple):
     start: int
     end: int
 
+    def overlaps(self, other: "Span") -> bool:
+        return self.start < other.end and other.start < self.end
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
@@ -69,6 +72,68 @@ class Answer:
     @property
     def prediction(self) -> str:
         return "" if self.abstained else self.text
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A span of the passage, and what the model thinks of it.
+
+    Attributes:
+        text, start, end: Its text, and where that lies among the passage's characters.
+        window: The window in which it was scored, counted from 0.
+        score: Its start logit plus its end logit, by which candidates are ranked.
+        probability: P(start) x P(end) in that window.
+    """
+
+    text: str
+    start: int
+    end: int
+    window: int
+    score: float
+    probability: float
+
+
+@dataclass(frozen=True)
+class LayerAnswer(Candidate):
+    """The best span when the model's own head reads one layer.
+
+    Attributes:
+        answer_probability, gold_probability: What that layer gives the final answer, and the gold
+            one if a window holds it.
+    """
+
+    answer_probability: float
+    gold_probability: float | None
+
+
+@dataclass(frozen=True)
+class WindowBest(Candidate):
+    """The best span of one window, which `covers` these characters of the passage."""
+
+    covers: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    """What else the model might have answered. Release 0.1.0 kept none of this."""
+
+    candidates: tuple[Candidate, ...] = ()
+    by_layer: tuple[LayerAnswer, ...] = ()
+    by_window: tuple[WindowBest, ...] = ()
+
+
+def span_of(found: Answer | Candidate) -> Span:
+    return Span(found.start, found.end)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The two spans of a contrast. A rival without text stands for "no answer"."""
+
+    span: Candidate
+    rival: Candidate
+    # The rival's first and last token in the measured window, or None if it lies in another.
+    rival_tokens: tuple[int, int] | None
 
 
 @dataclass(frozen=True)
@@ -126,6 +191,10 @@ class Measurement:
     # [layer, DISTANCES]; NaN where the window has no such pair.
     distances: Array
     token_categories: Array
+    alternatives: Alternatives = Alternatives()
+    contrast: Contrast | None = None
+    # If no window holds both spans of a contrast, this is the rival's half, in its own window.
+    rival_part: "Measurement | None" = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A stored run and its explanations, as Python objects. Needs no torch."""
+"""A stored run as a Python object. Needs no torch."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -7,18 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
-from layerscope.analysis.example_view import example_view
 from layerscope.analysis.features import WordView
 from layerscope.analysis.sample import language_of_run
 from layerscope.errors import DamagedFileError, LayerscopeError
+from layerscope.explanation import Explanation
 from layerscope.keywords import AnalysisKeywords, shows_keywords
-from layerscope.records import Answer, Array, Measurement
+from layerscope.records import Measurement
 from layerscope.report.build import PAGE_NAME, SUMMARY_NAME, build_report, present_analysis
 from layerscope.report.contents import Report, analyse
 from layerscope.report.gallery import TopWordsTable
-from layerscope.report.page import explanation_page, notebook_frame
+from layerscope.report.page import notebook_frame
 from layerscope.report.table_formats import to_frame
-from layerscope.results.examples import ExampleView
 from layerscope.settings import Analysis
 from layerscope.store.files import holds_keys, jsonable, locked, read_json
 from layerscope.store.folder import RunFolder
@@ -26,72 +25,6 @@ from layerscope.store.manifest import read_manifest
 
 if TYPE_CHECKING:
     import pandas
-
-
-class Explanation:
-    """One question, attributed at every layer. Layer 0 is the embeddings.
-
-    Attributes:
-        id, question, context: As in the data.
-        answer: The model's best span: `text`, `start`, `end`, `confidence` and `abstained`.
-        explained: The passage's text that is explained; the answer's, except under gold-logit or
-            in another window. Under the report recipe it is the likeliest start and end.
-        window, windows: Which window is explained, counted from 1, and how many there are.
-            `answer.window` counts from 0.
-        tokens, words: Those of the window, the question's first.
-        importance, word_importance: [layer, token] and [layer, word]; each row sums to 1.
-        signed: [layer, token]; a row sums to the rise of F, up to the gap.
-        gap, nodes: Each layer's completeness gap and number of nodes.
-        flagged: The layers whose gap exceeds the tolerance.
-        settings: The model, recipe, baseline, precision and all else that made it, by keyword.
-    """
-
-    def __init__(self, view: WordView, settings: dict[str, Any]) -> None:
-        self._view, measurement = view, view.measurement
-        example, attribution = measurement.example, measurement.attribution
-        self.id: str = example.id
-        self.question: str = example.question
-        self.context: str = example.context
-        self.answer: Answer = measurement.answer
-        self.explained: str = view.explained
-        self.window: int = measurement.window.index + 1
-        self.windows: int = measurement.window.count
-        self.tokens: list[str] = list(measurement.tokens)
-        self.words: list[str] = view.texts
-        self.importance: Array = view.importance[0]
-        self.word_importance: Array = view.importance[1]
-        self.signed: Array = attribution.signed
-        self.gap: Array = attribution.gap
-        self.nodes: Array = attribution.nodes
-        self.flagged: list[int] = view.flagged
-        self.settings: dict[str, Any] = settings | asdict(view.recipe)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The attributes as plain values, as `layerscope explain --json` prints them."""
-        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return jsonable(public | {"answer": asdict(self.answer)})
-
-    def to_html(self) -> str:
-        """A self-contained page."""
-        return explanation_page(view_of(self), self.settings["model"], method_of(self))
-
-    def _repr_html_(self) -> str:
-        return notebook_frame(self.to_html())
-
-    def __repr__(self) -> str:
-        return f"<Explanation {self.id!r}: {self.explained!r}, {len(self.gap)} layers>"
-
-
-def view_of(explanation: Explanation) -> ExampleView:
-    """What the page and the terminal show of it. Not a method, since it is not public."""
-    return example_view(explanation._view)
-
-
-def method_of(explanation: Explanation) -> str:
-    """How it was made, in words."""
-    settings, recipe = explanation.settings, explanation._view.recipe
-    where = f" on {settings['device']}" if settings["device"] else ""
-    return f"recipe {settings['recipe']}: {recipe.in_words}, in {settings['precision']}{where}"
 
 
 class Run:
@@ -176,6 +109,7 @@ class Run:
             "device": manifest.device,
             "precision": manifest.precision,
             "recipe": manifest.recipe_name,
+            "versus": manifest.versus,
             **asdict(manifest.answering),
         }
         for each in measurements:

@@ -46,6 +46,7 @@ CHECKS = {
     "randomisation": "randomisation:Randomisation",
 }
 Language = Literal["auto", "english", "other", "ar", "de", "es", "hi", "ko", "vi", "zh"]
+Versus = Literal["gold", "runner-up"]
 BASELINES = ("zero", "mask", "pad", "unknown")
 
 
@@ -122,8 +123,10 @@ class Recipe(Options):
         "How scores are made. Gradient times input takes one gradient, and integrates nothing.",
         among=METHODS,
     )
-    target: Literal["probability", "logit"] = option(
-        "probability", "Whether the span's probability or its logits are explained."
+    target: Literal["probability", "logit", "contrast"] = option(
+        "probability",
+        "Whether the span's probability is explained, its logits, or how far they exceed a "
+        "rival's. --versus names the rival, and sets this to contrast.",
     )
     positions: Literal["answer", "argmax", "gold"] = option(
         "answer",
@@ -208,11 +211,23 @@ def named_recipe(name: str, options: Mapping[str, Any]) -> Recipe:
         if chosen.setdefault(key, value) != value:
             raise LayerscopeError(f"--method {method} has no path, so no {flag(key)}.")
     recipe = Recipe.pick(RECIPES[name] | chosen)
+    if recipe.target == "contrast" and recipe.positions == "argmax":
+        # The likeliest start and end need not make a span, and a contrast is between spans.
+        recipe = replace(recipe, positions="answer")
     if recipe.min_nodes > recipe.max_nodes:
         raise LayerscopeError(f"--min-nodes is more than the {recipe.max_nodes} of --max-nodes.")
     if "nodes" in chosen and recipe.rule != "riemann":
         raise LayerscopeError("--nodes needs --rule riemann; the adaptive rule has --max-nodes.")
     return recipe
+
+
+def with_rival(options: Mapping[str, Any], versus: Any) -> tuple[dict[str, Any], Any]:
+    """A rival makes the target a contrast, and a contrast's usual rival is the runner-up."""
+    if versus is None:
+        return dict(options), "runner-up" if options.get("target") == "contrast" else None
+    if options.get("target") == "probability":
+        raise LayerscopeError("--versus explains a difference of logits, so no --target.")
+    return {**options, "target": "contrast"}, versus
 
 
 def warn_of_idle_settings(recipe: Recipe, options: Mapping[str, Any]) -> None:

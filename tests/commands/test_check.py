@@ -24,7 +24,8 @@ from layerscope.checks.faithfulness import (
 from layerscope.checks.randomisation import rank_correlation
 from layerscope.methods import integrated_gradients
 from layerscope.methods.attribution import attribute_states
-from layerscope.methods.measuring import Measurer, Question
+from layerscope.methods.choosing import Question
+from layerscope.methods.measuring import Measurer
 from layerscope.methods.paths import Scores
 from layerscope.methods.randomisation import reinitialised
 from layerscope.methods.trial import ModelTrial
@@ -110,7 +111,7 @@ def measured_and_trial(recipe):
     made = tiny.checkpoint()
     engine = tiny.engine(made)
     example = Example("short", "Who came?", "The old man came by the sea at nine.")
-    [measured] = Measurer(engine, recipe, english=False).measure([Question(0, example)])
+    [measured] = Measurer(engine, recipe, "und").measure([Question(0, example)])
     return made.model, measured, ModelTrial(engine, measured, recipe, 0, [])
 
 

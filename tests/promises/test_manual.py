@@ -43,10 +43,11 @@ def test_the_readmes_commands_run(cli, stand_ins):
         assert done.code == 0, done.err
 
 
-def test_the_python_example_runs(stand_ins, capsys):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize(("page", "word"), [("python", "contextual"), ("asking-why", "Ablation")])
+def test_the_python_example_runs(stand_ins, capsys, page, word):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     exec(code, {})
-    assert "contextual" in capsys.readouterr().out
+    assert word in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -94,7 +94,7 @@ def test_the_keywords_that_editors_see_are_the_settings(group):
 
 
 def test_every_flag_is_a_keyword_with_the_same_default():
-    of_printing = {"as_json", "html", "context_file"}
+    of_printing = {"as_json", "html", "context_file", "show"}
     for name, command in typer.main.get_command(app).commands.items():
         function = layerscope.Run.report if name == "report" else getattr(layerscope, name)
         keywords = inspect.signature(function).parameters

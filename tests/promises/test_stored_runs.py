@@ -78,7 +78,7 @@ def test_its_checks_are_measured_again_to_the_same_numbers(stored, cli):
     assert len(before) == 8
     for name, arrays in before.items():
         again = read_container(Path("run/checks", name))[1]
-        assert again.keys() == arrays.keys()
+        assert again.keys() - arrays.keys() <= {"by_evidence"}
         for key, values in arrays.items():
             np.testing.assert_allclose(again[key], values, rtol=2e-3, atol=1e-5, err_msg=name)
 

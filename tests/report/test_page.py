@@ -12,6 +12,7 @@ from layerscope.analysis.published import all_published
 
 playwright = pytest.importorskip("playwright.sync_api")
 
+TIPS = "all => all.map(each => each.dataset.tip)"
 HOSTILE = '</script><img src=x onerror="document.title=1"><!-- {{7*7}} 😀'
 
 
@@ -82,7 +83,7 @@ def test_the_heatmaps_switches_show_the_runs_values(visit, full_run):
     assert f"{who:.3f} [" in hovered(page, cell.first)
     assert page.locator("[data-published]:visible").count() == 0
     page.check("#divergence .show-published")
-    assert "Published: BERT-base on SQuAD" in page.inner_text("#divergence .maps")
+    assert "Published, BERT-base on SQuAD" in page.inner_text("#divergence .maps")
     theirs = all_published()["squad"]["divergence"]["top5_removed"][1][3]
     assert f"{theirs:.3f} bits" in hovered(page, cell.last)
     assert page.locator("[data-chart=semantic] .line.published:visible").count() == 3
@@ -99,7 +100,16 @@ def test_the_explorer_searches_steps_and_links(visit, full_run):
     page.keyboard.press("ArrowRight")
     page.keyboard.press("ArrowRight")
     assert page.inner_text(".layer-number") == "2"
-    tips = page.eval_on_selector_all(".viewer p [data-tip]", "all => all.map(w => w.dataset.tip)")
+    tips = page.eval_on_selector_all(".viewer p .word[data-tip]", TIPS)
+    shown = [float(tip.rsplit(": ", 1)[1].split(",")[0].replace("−", "-")) for tip in tips]
+    special = [values[2] for _, values in explanation._view.evidence[1]]
+    np.testing.assert_allclose(shown, [*explanation.word_evidence[2], *special], atol=6e-5)
+    assert explanation.answers_by_layer[2].text in page.inner_text(".reads")
+    assert page.locator(".candidates bdi").all_inner_texts() == [
+        each.text for each in explanation.candidates
+    ]
+    page.click("[data-measure=importance]")
+    tips = page.eval_on_selector_all(".viewer p .word[data-tip]", TIPS)
     shown = [float(tip.rsplit(": ", 1)[1].split("%")[0]) for tip in tips]
     np.testing.assert_allclose(shown, 100 * explanation.word_importance[2], atol=0.052)
     assert "ferry" in page.locator(".passage .query, .passage .answer").all_inner_texts()
@@ -107,11 +117,13 @@ def test_the_explorer_searches_steps_and_links(visit, full_run):
 
     page.goto(link := page.url)
     page.reload()
-    assert link.endswith("#example=sample-06&layer=2")
+    assert link.endswith("example=sample-06&layer=2&show=importance&search=FERRY&quantifier=true")
     assert (page.inner_text(".question"), page.input_value("[type=range]")) == (
         explanation.question,
         "2",
     )
+    page.fill("[type=search]", "")
+    page.uncheck("[name=quantifier]")
     page.select_option("[name=outcome]", "wrong")
     page.select_option("#explorer [name=type]", "why")
     assert page.inner_text(".matches") == "2 of 24"
@@ -179,7 +191,7 @@ def test_the_checks_and_the_roles_are_shown(visit, tmp_path):
     distance = run.summary["checks"]["convergence"]["statistic"]["mean"][1]
     row = page.locator("#check-verdicts tbody tr").nth(1)
     assert f"inconclusive {distance:.3f}" in row.inner_text()
-    assert page.locator("#checks figure svg").count() == 8
+    assert page.locator("#checks figure svg").count() == 9
     assert page.locator("#roles figure svg").count() == 2
     page.set_viewport_size({"width": 380, "height": 800})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 380")

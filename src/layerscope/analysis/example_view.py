@@ -1,14 +1,15 @@
 """From a measurement to what is shown of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from layerscope.analysis.features import WordView
 from layerscope.analysis.geometry import numerical_tokens
-from layerscope.qa.scoring import score
-from layerscope.records import Array, Measurement
+from layerscope.analysis.word_classes import overlapping
+from layerscope.records import Array, Measurement, span_of
 from layerscope.results.examples import ExampleView, Projection, Word
 from layerscope.results.wording import one_line
 from layerscope.text.english import is_quantifier, question_type
@@ -22,17 +23,26 @@ def example_view(view: WordView, points: dict[str, Array] | None = None) -> Exam
     example, answer, words = measurement.example, measurement.answer, measurement.words
     english, first_that_fits = bool(words.tags), ["answer", "query", "contextual"]
     kinds = np.select([view.semantic[name] for name in first_that_fits], first_that_fits, "other")
+    alternatives, contrast, rival_part = measurement.alternatives, measurement.contrast, None
+    if contrast:
+        in_rival = overlapping(words.spans[view.first :], span_of(contrast.rival))
+        in_span = overlapping(words.spans[view.first :], span_of(contrast.span))
+        kinds = np.where(in_rival & ~in_span, "rival", kinds)
+    if measurement.rival_part:
+        rival_part = example_view(replace(view, measurement=measurement.rival_part))
     return ExampleView(
         id=example.id,
         question=_words(example.question, words.spans[: view.first], ["other"] * view.first),
         passage=_words(example.context, words.spans[view.first :], kinds.tolist()),
         importance=view.importance[1].astype(np.float32),
+        evidence=view.evidence[0].astype(np.float32),
+        special=view.evidence[1],
         top=view.top_words,
         answer=answer.text,
         explained=view.explained,
         confidence=answer.confidence,
         gold=None if example.gold is None else list(dict.fromkeys(example.gold)),
-        outcome=_outcome(measurement, view.language),
+        outcome=_outcome(view),
         question_type=question_type(example.question) if english else None,
         quantifier=english and is_quantifier(example.question),
         window=measurement.window.index + 1,
@@ -40,6 +50,12 @@ def example_view(view: WordView, points: dict[str, Array] | None = None) -> Exam
         gap=measurement.attribution.gap,
         nodes=measurement.attribution.nodes,
         flagged=view.flagged,
+        candidates=alternatives.candidates,
+        by_layer=alternatives.by_layer,
+        decided=view.decided,
+        by_window=alternatives.by_window,
+        contrast=contrast,
+        rival_part=rival_part,
         projection=_projection(measurement, points) if points else None,
     )
 
@@ -53,19 +69,12 @@ def _words(text: str, spans: Array, kinds: Sequence[Any]) -> list[Word]:
     return words
 
 
-def _outcome(
-    measurement: Measurement, language: str
-) -> Literal["right", "wrong", "abstained", "unlabelled"]:
-    if measurement.answer.abstained:
+def _outcome(view: WordView) -> Literal["right", "wrong", "abstained", "unlabelled"]:
+    if view.measurement.answer.abstained:
         return "abstained"
-    gold = measurement.example.gold
-    if gold is None:
+    if view.scores is None:
         return "unlabelled"
-    return (
-        "right"
-        if gold and score(measurement.answer.text, gold, version_2=False, language=language)[0]
-        else "wrong"
-    )
+    return "right" if view.measurement.example.gold and view.scores[0] else "wrong"
 
 
 def _projection(measurement: Measurement, points: dict[str, Array]) -> Projection:

@@ -9,13 +9,14 @@ import numpy as np
 
 from layerscope.analysis import word_classes
 from layerscope.analysis.divergence import pair_divergences, shuffled_layers
+from layerscope.analysis.evidence import evidence
 from layerscope.analysis.importance import importances, top_indices, top_mask
 from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
 from layerscope.qa.sampling import passage_key, stable_hash
 from layerscope.qa.scoring import score
 from layerscope.qa.window_words import word_texts
 from layerscope.qa.windows import characters, filled_tokens
-from layerscope.records import Array, Measurement, Prediction
+from layerscope.records import Array, Measurement, Prediction, span_of
 from layerscope.settings import Analysis, Recipe
 from layerscope.text.english import is_quantifier, question_type
 from layerscope.text.tagging import tag_alone, tag_words
@@ -44,6 +45,27 @@ class WordView:
     def importance(self) -> tuple[Array, Array]:
         """Of tokens and of words."""
         return importances(self.measurement, self.recipe.scope)
+
+    @cached_property
+    def evidence(self) -> tuple[Array, list[tuple[str, Array]]]:
+        """Of words, and of special tokens."""
+        return evidence(self.measurement)
+
+    @cached_property
+    def scores(self) -> tuple[float, float] | None:
+        """Exact match and F1, from 0 to 100, if the question has gold answers."""
+        gold, given = self.measurement.example.gold, self.measurement.answer.prediction
+        if gold is None:
+            return None
+        exact, f1 = score(given, gold, version_2=not given, language=self.language)
+        return 100 * exact, 100 * f1
+
+    @property
+    def decided(self) -> int | None:
+        """The lowest layer from which every best span overlaps the answer, if the run knows."""
+        by_layer, answer = self.measurement.alternatives.by_layer, span_of(self.measurement.answer)
+        apart = [i for i, each in enumerate(by_layer) if not span_of(each).overlaps(answer)]
+        return max(apart, default=-1) + 1 if by_layer else None
 
     @property
     def first(self) -> int:
@@ -136,6 +158,7 @@ def word_features(view: WordView) -> Features:
         "general": measurement.stratum == "general",
         "abstained": view.abstained,
         "has_words": view.has_words,
+        "correct": view.scores[0] / 100 if view.scores else np.nan,
         "quantifier": is_quantifier(question),
         "question_type": question_type(question),
         "semantic": 100 * (top @ semantic) / count,

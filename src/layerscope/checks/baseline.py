@@ -48,7 +48,7 @@ class Baseline(Check):
             if baseline != trial.recipe.baseline
         }
         if wrong := trial.attribute_wrong_span():
-            arrays |= {"wrong_span": wrong.attribution.norms, "wrong_focus": np.array(wrong.focus)}
+            arrays |= {"wrong_span": wrong[0].norms, "wrong_focus": np.array(wrong[1])}
         return arrays
 
     @staticmethod

@@ -12,6 +12,7 @@ from layerscope.analysis.importance import top_mask
 from layerscope.analysis.sample import Columns
 from layerscope.records import Array, Attribution, Measurement, Span
 from layerscope.results.charts import Chart
+from layerscope.results.estimate import Estimate
 from layerscope.results.tables import Table
 from layerscope.settings import Recipe
 
@@ -35,7 +36,7 @@ class Trial(Protocol):
     def attribute(self, recipe: Recipe) -> Attribution:
         """The same span under another recipe."""
 
-    def attribute_wrong_span(self) -> Measurement | None:
+    def attribute_wrong_span(self) -> tuple[Attribution, Span] | None:
         """A random span that touches no right answer, if the window has room for one."""
 
     def attribute_reinitialised(self, counts: Sequence[int]) -> Iterator[Attribution | None]:
@@ -64,6 +65,8 @@ class Standard(NamedTuple):
 
 class Check(ABC):
     standard: ClassVar[Standard]
+    # The arrays that older releases did not store. `check` measures again where they are missing.
+    newer_arrays: ClassVar[frozenset[str]] = frozenset()
 
     @staticmethod
     @abstractmethod
@@ -84,10 +87,12 @@ class Check(ABC):
 
     @property
     def verdicts(self) -> list[str]:
-        bar = self.standard.bar
-        above, below = self.statistic.low > bar, self.statistic.high < bar
+        return self.judged(self.statistic, self.passages)
+
+    def judged(self, statistic: Estimate, passages: int) -> list[str]:
+        above, below = statistic.low > self.standard.bar, statistic.high < self.standard.bar
         passed, failed = (below, above) if self.standard.passes == "under" else (above, below)
-        enough = self.passages >= MIN_CHECKED_PASSAGES
+        enough = passages >= MIN_CHECKED_PASSAGES
         return np.select(
             [passed & enough, failed & enough], ["passed", "failed"], "inconclusive"
         ).tolist()

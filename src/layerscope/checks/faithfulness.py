@@ -14,7 +14,7 @@ from layerscope.records import TOKEN_CATEGORIES, Array
 from layerscope.results.charts import Chart, curves_by_layer
 from layerscope.results.estimate import Estimate
 from layerscope.results.tables import Table
-from layerscope.results.wording import label, number
+from layerscope.results.wording import label, layer_list, number
 from layerscope.settings import METHODS
 
 # The axes of the stored `probability`, in order, after the layer.
@@ -23,6 +23,20 @@ FILLERS: Final = ("mean_state", "baseline")
 PROTECTIONS = ("answer_open", "answer_protected")
 RANKINGS = ("importance", "gradient_x_input", "state_norm", "random")
 PERCENTS = (1, 5, 10, 20, 50)
+# The verdict takes the hardest condition.
+_REMOVED, _MEAN, _PROTECTED = 0, 0, 1
+_MEASURES = {
+    "evidence": "evidence: fall",
+    "importance": "importance: fall",
+    "importance_either_way": "importance: change either way",
+}
+_TRUST = {
+    "both": "both",
+    "evidence": "evidence",
+    "importance": "importance",
+    "neither": "neither",
+    "undecided": "more questions are needed to tell",
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,13 @@ class Condition:
         return ", ".join(map(label, (self.mode, self.filler, self.protection)))
 
 
+@dataclass(frozen=True)
+class Measure(Estimate):
+    """By layer: how much more a ranking's top positions matter than random ones."""
+
+    verdicts: list[str]
+
+
 class Faithfulness(Check):
     standard = Standard(
         "fall in probability beyond a random ranking's",
@@ -51,6 +72,7 @@ class Faithfulness(Check):
         failed="removing the top positions besides the answer hurts little more than removing "
         "random ones, or less",
     )
+    newer_arrays = frozenset(["by_evidence"])
 
     @staticmethod
     def measure(trial: Trial) -> dict[str, Array]:
@@ -69,29 +91,84 @@ class Faithfulness(Check):
             [trial.confidence(layer, each, filler) for filler in FILLERS]
             for layer, each in enumerate(masks)
         ]
+        by_evidence = replacement_masks(measured.attribution.signed[:, None], answer)
         untouched = np.zeros((1, len(answer)), bool)
         return {
             "probability": np.array(found).swapaxes(1, 2),
+            "by_evidence": np.array(
+                [
+                    trial.confidence(layer, each[_REMOVED, _PROTECTED, 0], "mean_state")
+                    for layer, each in enumerate(by_evidence)
+                ]
+            ),
             "whole": trial.confidence(len(masks) - 1, untouched, "mean_state"),
         }
 
     @staticmethod
     def features(view: WordView, arrays: dict[str, Array]) -> Features:
-        fall = arrays["whole"][0] - arrays["probability"]
-        # The verdict takes the hardest condition.
-        judged = fall[
-            :,
-            MODES.index("removed"),
-            FILLERS.index("mean_state"),
-            PROTECTIONS.index("answer_protected"),
-        ]
-        lead = judged[:, RANKINGS.index("importance")] - judged[:, RANKINGS.index("random")]
-        return {"statistic": lead.mean(axis=-1), "whole": arrays["whole"][0], "fall": fall}
+        whole = arrays["whole"][0]
+        fall = whole - arrays["probability"]
+        importance, random = (
+            fall[:, _REMOVED, _MEAN, _PROTECTED, RANKINGS.index(name)]
+            for name in ("importance", "random")
+        )
+        evidence = whole - arrays.get("by_evidence", np.nan * random)
+        return {
+            "statistic": (importance - random).mean(axis=-1),
+            "importance_either_way": (abs(importance) - abs(random)).mean(axis=-1),
+            "evidence": (evidence - random).mean(axis=-1),
+            "whole": whole,
+            "fall": fall,
+        }
 
-    @property
-    def verdicts(self) -> list[str]:
+    def judged(self, statistic: Estimate, passages: int) -> list[str]:
         # Above the last layer, no position can reach the answer's.
-        return [*super().verdicts[:-1], "not applicable"]
+        return [*super().judged(statistic, passages)[:-1], "not applicable"]
+
+    @cached_property
+    def measures(self) -> dict[str, Measure]:
+        measures = {}
+        for name in _MEASURES:
+            values = self.columns["statistic" if name == "importance" else name]
+            passages = self.columns.bootstrap.passages(np.isfinite(values[:, 0]))
+            lead = self.estimate(values)
+            measures[name] = Measure.around(lead, verdicts=self.judged(lead, passages))
+        return measures
+
+    @cached_property
+    def trust(self) -> list[str]:
+        """For each layer, which of the two rankings beats a random one."""
+
+        def trusted(evidence: str, *importance: str) -> str:
+            if evidence == "passed":
+                return "both" if "passed" in importance else "evidence"
+            if "passed" in importance:
+                return "importance"
+            agreed = {"failed": "neither", "not applicable": "not applicable"}
+            return agreed.get(evidence, "undecided") if {*importance} == {evidence} else "undecided"
+
+        return list(map(trusted, *(each.verdicts for each in self.measures.values())))
+
+    def remark(self) -> str:
+        parts = [
+            f"at {layer_list(layers)}, {words}"
+            for name, words in _TRUST.items()
+            if (layers := [layer for layer in self.layers if self.trust[layer] == name])
+        ]
+        remark = f"Which ranking to trust: {'; '.join(parts)}."
+        if np.isnan(self.columns["evidence"]).any():
+            remark += " Run `check` again to judge evidence on all of these questions."
+        return remark
+
+    def trust_table(self) -> Table:
+        rows = [
+            [layer, self.trust[layer], *(each.at(layer) for each in self.measures.values())]
+            for layer in self.layers
+        ]
+        title = (
+            f"Which ranking to trust: its lead over a random one; over {self.standard.bar} passes"
+        )
+        return Table("check_trust", title, ["layer", "trust", *_MEASURES.values()], rows, 2)
 
     @cached_property
     def conditions(self) -> list[Condition]:
@@ -114,7 +191,13 @@ class Faithfulness(Check):
 
     def entries(self) -> dict[str, Any]:
         whole = self.estimate(self.columns["whole"])
-        return {"probability": whole, "percents": PERCENTS, "conditions": self.conditions}
+        return {
+            "probability": whole,
+            "percents": PERCENTS,
+            "conditions": self.conditions,
+            "rankings": self.measures,
+            "trust": self.trust,
+        }
 
     def note(self) -> str:
         return (
@@ -125,7 +208,9 @@ class Faithfulness(Check):
             "removal with the answer protected and the mean filled in: removing the answer wins "
             "trivially, and filling with the baseline favours Integrated Gradients. A negative "
             "fall is a rise, as when a rival span is removed. At the last layer the other "
-            "positions act only as rivals, so it gets no verdict."
+            "positions act only as rivals, so it gets no verdict. Evidence says which way a word "
+            "argues, so it is judged by the fall. Importance says only that a word matters, so it "
+            "is also judged by the change either way."
         )
 
     def tables(self) -> list[Table]:
@@ -148,10 +233,13 @@ class Faithfulness(Check):
             ],
             digits=2,
         )
-        return [leads, falls]
+        return [self.trust_table(), leads, falls]
 
     def charts(self) -> list[Chart]:
-        return [
+        leads = {_MEASURES[name]: each for name, each in self.measures.items()}
+        title, unit = "Evidence and importance against a random ranking", "lead in probability"
+        charts: list[Chart] = [curves_by_layer("check_trust", title, unit, leads)]
+        return charts + [
             curves_by_layer(
                 f"check_faithfulness_{each.mode}_{each.protection}",
                 f"Top positions {each.mode}, {label(each.protection)}",

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -21,6 +21,7 @@ from layerscope.settings import (
     DEFAULT_MODEL,
     DEFAULT_RUN,
     Language,
+    Versus,
 )
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
@@ -37,6 +38,13 @@ def study(
     tokenizer: Tokenizer = None,
     revision: Revision = None,
     recipe: RecipeName = "default",
+    versus: Annotated[
+        Versus | None,
+        typer.Option(
+            help="Explain each answer against a rival. With gold, a wrong answer is set against "
+            "the right one, and a right answer against the runner-up."
+        ),
+    ] = None,
     **options: Any,
 ) -> None:
     """Attribute a sample of questions at every layer, and write the report."""
@@ -47,6 +55,7 @@ def study(
         model,
         out=out,
         recipe=recipe,
+        versus=versus,
         tokenizer=tokenizer,
         revision=revision,
         **given(options),
@@ -63,7 +72,30 @@ def explain(
     tokenizer: Tokenizer = None,
     revision: Revision = None,
     recipe: RecipeName = "default",
-    answer: Annotated[str | None, typer.Option(help="The gold answer, for gold-logit.")] = None,
+    span: Annotated[
+        str | None,
+        typer.Option(
+            help="Explain this span, not the answer: START:END in characters, or its text. "
+            "text:10:30 names the text 10:30."
+        ),
+    ] = None,
+    versus: Annotated[
+        str | None,
+        typer.Option(
+            help="Explain why the model prefers the span to this rival: START:END, its text, "
+            "runner-up, or gold for the one given by --answer."
+        ),
+    ] = None,
+    heads: Annotated[
+        bool, typer.Option("--heads", help="Also show what each attention head does for the span.")
+    ] = False,
+    show: Annotated[
+        Literal["evidence", "importance"],
+        typer.Option(help="Evidence says which way a word argues, importance only how much."),
+    ] = "evidence",
+    answer: Annotated[
+        str | None, typer.Option(help="The gold answer, for --versus gold and gold-logit.")
+    ] = None,
     answer_start: Annotated[
         int | None,
         typer.Option(min=0, help="The gold answer's offset, if it occurs more than once."),
@@ -77,8 +109,9 @@ def explain(
     **options: Any,
 ) -> None:
     """Answer one question, and show the passage coloured by layer."""
-    from layerscope.cli.terminal import print_explanation
+    from layerscope.cli.passages import print_explanation
     from layerscope.commands.outputs import output_file
+    from layerscope.reading.spans import typed_span
     from layerscope.reading.text_files import decode, read_bytes
     from layerscope.store.files import write_file
 
@@ -94,6 +127,9 @@ def explain(
         context,
         model,
         recipe=recipe,
+        span=typed_span(span),
+        versus=typed_span(versus),
+        heads=heads,
         answer=answer,
         answer_start=answer_start,
         show_window=show_window,
@@ -105,7 +141,7 @@ def explain(
     if as_json:
         print(json.dumps(explanation.to_dict()))
     else:
-        print_explanation(explanation)
+        print_explanation(explanation, show)
     if html:
         write_file(html, explanation.to_html())
 

@@ -1,11 +1,10 @@
-"""Summaries and explanations in the terminal. Users' text is never read as markup."""
+"""Summaries in the terminal. Users' text is never read as markup."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -13,14 +12,14 @@ from layerscope.analysis.block_worth import BlockWorth
 from layerscope.analysis.sections.claims import MIN_PASSAGES, Claims
 from layerscope.analysis.sections.coverage import Coverage
 from layerscope.analysis.sections.pruning import WithRoles
+from layerscope.checks.faithfulness import Faithfulness
 from layerscope.checks.section import Checks
 from layerscope.report.build import PAGE_NAME
 from layerscope.report.comparison import NOTHING_SHARED, SideBySide
 from layerscope.results.blocks import VerdictColumn
-from layerscope.results.examples import ExampleView
 from layerscope.results.tables import Table
 from layerscope.results.wording import count, effect, number, one_line, printable
-from layerscope.run import Explanation, Run, method_of, report_of, view_of
+from layerscope.run import Run, report_of
 
 _VERDICT_STYLES = {
     "supported": "blue",
@@ -29,11 +28,9 @@ _VERDICT_STYLES = {
     "failed": "dark_orange",
     "inconclusive": "dim",
 }
-# Below this share of the layer's top word, a word stays uncoloured.
-_FAINTEST = 0.12
 
 
-def _console() -> Console:
+def plain_console() -> Console:
     return Console(markup=False, emoji=False, highlight=False)
 
 
@@ -47,11 +44,11 @@ def print_table(table: Table) -> None:
         )
     for row in table.rows:
         grid.add_row(*(Text(one_line(table.text(cell))) for cell in row))
-    _console().print(Text(one_line(table.title), "bold"), grid)
+    plain_console().print(Text(one_line(table.title), "bold"), grid)
 
 
 def print_summary(run: Run) -> None:
-    console, report = _console(), report_of(run)
+    console, report = plain_console(), report_of(run)
     manifest, questions = (
         report[Coverage].manifest,
         count(report[Coverage].counts.attributed, "question"),
@@ -91,7 +88,10 @@ def print_checks(checks: Checks, folder: Path) -> None:
     for layer in range(len(columns[0].verdicts)):
         grid.add_row(str(layer), *(cell(column, layer) for column in columns))
     rules = [f"{column.name}: {column.rule}" for column in columns]
-    _console().print(_bullets("-", checks.sentences()), grid, _bullets(" ", rules))
+    plain_console().print(_bullets("-", checks.sentences()), grid, _bullets(" ", rules))
+    if isinstance(faithfulness := checks.checks.get("faithfulness"), Faithfulness):
+        print()
+        print_table(faithfulness.trust_table())
     print_page(folder)
 
 
@@ -121,48 +121,3 @@ def _bullets(mark: str, sentences: list[str]) -> Grid:
 
 def print_page(folder: Path) -> None:
     print(printable(f"Report: {folder / PAGE_NAME}"))
-
-
-def print_explanation(explanation: Explanation) -> None:
-    console, answer = _console(), explanation.answer
-    example = view_of(explanation)
-    opening = "No answer. Best span: " if answer.abstained else "Answer: "
-    facts = f" (confidence {answer.confidence:.2f}, characters {answer.start} to {answer.end})"
-    console.print(Text.assemble(opening, (one_line(answer.text), "bold"), facts))
-    console.print(
-        Text(one_line(f"{explanation.settings['model']}, {method_of(explanation)}"), "dim")
-    )
-    if explanation.windows > 1:
-        console.print(
-            f"Showing window {explanation.window} of {explanation.windows}; the answer is in "
-            f"window {answer.window + 1}. --show-window picks another."
-        )
-    if explanation.explained != answer.text:
-        console.print(f"Explained: {one_line(explanation.explained)}")
-    for layer, top in enumerate(example.top_words):
-        heading = Text.assemble(
-            (f"\nLayer {layer}", "bold"),
-            (f"  gap {explanation.gap[layer]:+.1%}, {explanation.nodes[layer]} nodes", "dim"),
-            ("  NOT CONVERGED" if layer in explanation.flagged else "", "bold red"),
-            "  top: " + " | ".join(map(one_line, top)),
-        )
-        console.print(heading)
-        console.print(
-            Padding(
-                _coloured(example, layer, console.color_system is None), (0, 0, 0, 2), expand=False
-            )
-        )
-
-
-def _coloured(example: ExampleView, layer: int, plain: bool) -> Text:
-    """The passage; where there is no colour, brackets mark the top words."""
-    shares, text = example.passage_importance[layer], Text()
-    for index, share in enumerate((shares / (shares.max() or 1)).tolist()):
-        word = example.passage[index]
-        style = "underline" if word.kind == "answer" else ""
-        if share >= _FAINTEST:
-            style += f" black on rgb(255,{round(245 - 95 * share)},{round(215 * (1 - share))})"
-        shown = f"[{word.text}]" if plain and index in example.top[layer] else word.text
-        text.append(printable(word.before))
-        text.append(printable(shown), style.strip())
-    return text

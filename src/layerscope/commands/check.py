@@ -77,7 +77,11 @@ def check(
             f"{path} has --max-answer-tokens {longest}, and is checked with that."
         )
     with locked(path), showing_progress(progress):
-        done = {(each.rank, each.check): each for each in folder.checks(set_aside)}
+        done = {
+            (each.rank, each.check): each
+            for each in folder.checks(set_aside)
+            if check_named(each.check).newer_arrays <= each.arrays.keys()
+        }
         sample = _sample(folder, manifest, checking.n)
         wanted = list(itertools.product(sample, checking.only or CHECKS))
         if todo := [(each, name) for each, name in wanted if (each.rank, name) not in done]:

@@ -1,62 +1,26 @@
 """From a question to its measurement: choose the span, attribute, and describe the window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from layerscope.analysis.geometry import relative_distances, token_categories
-from layerscope.analysis.word_classes import overlapping
-from layerscope.errors import LayerscopeError
+from layerscope.methods import choosing
+from layerscope.methods.answer_by_layer import LayeredReading, read_by_layer
 from layerscope.methods.attribution import attribute
+from layerscope.methods.choosing import Choice, NothingToExplain, Question
 from layerscope.model.engine import Engine
-from layerscope.model.objective import Target
-from layerscope.qa.decoding import best_span, prediction_of
-from layerscope.qa.sampling import stable_hash
+from layerscope.qa.decoding import prediction_of
 from layerscope.qa.window_words import count_numerical, window_words
-from layerscope.qa.windows import characters, covering_tokens, filled_tokens
-from layerscope.records import (
-    Answer,
-    Array,
-    Attribution,
-    Example,
-    Measurement,
-    Prediction,
-    Skipped,
-    Span,
-    Stratum,
-    Window,
-)
+from layerscope.records import Array, Attribution, Example, Measurement, Prediction, Skipped, Window
 from layerscope.settings import Recipe
-
-
-@dataclass(frozen=True, slots=True)
-class Question:
-    rank: int
-    example: Example
-    stratum: Stratum = "general"
-    # The window to explain, if not the answer's.
-    window: int | None = None
-
-
-@dataclass(frozen=True)
-class _Choice:
-    question: Question
-    answer: Answer
-    answer_window: Window
-    target: Target
-    focus: Span
-
-
-class _NothingToExplain(Exception):
-    """The recipe has no span for this question; the text says why."""
 
 
 @dataclass(frozen=True)
 class Measurer:
     engine: Engine
     recipe: Recipe
-    english: bool
+    # The text's ISO 639 code.
+    language: str
     seed: int = 0
 
     def predict(self, questions: Sequence[Question]) -> list[Prediction]:
@@ -75,68 +39,49 @@ class Measurer:
         self, questions: Sequence[Question], *, wrong_span: bool = False
     ) -> list[Measurement | Skipped]:
         results: list[Measurement | Skipped] = []
-        choices = []
-        readings = self.engine.read([question.example for question in questions])
-        for question, (windows, logits, answer) in zip(questions, readings, strict=True):
+        chosen = []
+        readings = read_by_layer(self.engine, [question.example for question in questions])
+        for question, reading in zip(questions, readings, strict=True):
             try:
-                target, focus = self._choose(question, windows, logits, answer)
+                choice = choosing.choose(question, reading, self.recipe, self.language)
                 if wrong_span:
-                    target, focus = self._wrong_span(question.example, target.window, focus)
-            except _NothingToExplain as reason:
+                    choice = choosing.wrong_span(choice, question.example, self.seed)
+                chosen.append((question, reading, choice))
+            except NothingToExplain as reason:
                 results.append(Skipped(question.rank, question.example.id, str(reason)))
-                continue
-            choices.append(_Choice(question, answer, windows[answer.window], target, focus))
         recipe = self.recipe.for_improbable_span() if wrong_span else self.recipe
-        found = attribute(self.engine, [choice.target for choice in choices], recipe)
-        return results + [self._describe(c, *each) for c, each in zip(choices, found, strict=True)]
-
-    def _choose(
-        self, question: Question, windows: list[Window], logits: list[Array], answer: Answer
-    ) -> tuple[Target, Span]:
-        index = answer.window if question.window is None else question.window
-        if not 0 <= index < len(windows):
-            raise LayerscopeError(
-                f"--show-window must be from 1 to {len(windows)}, not {index + 1}."
-            )
-        window = windows[index]
-        if self.recipe.positions == "gold":
-            others = windows if question.window is None else []
-            return _gold_target(question.example, [window, *others])
-        if not len(filled_tokens(window)):
-            raise _NothingToExplain("the window holds only blanks")
-        _, start, end = best_span(window, logits[index], self.engine.answering.max_answer_tokens)
-        focus = characters(window, start, end)
-        if self.recipe.positions == "argmax":
-            start, end = logits[index].argmax(axis=0).tolist()
-        return Target(window, start, end), focus
-
-    def _wrong_span(self, example: Example, window: Window, focus: Span) -> tuple[Target, Span]:
-        """A random span that touches no right answer, as long as the answer if there is room."""
-        words = window_words(example, window, english=False)
-        spans = words.spans[words.in_question :]
-        rng = np.random.default_rng(stable_hash(self.seed, example.id))
-        right = (focus, *example.gold_spans)
-        for length in range(max(1, overlapping(spans, focus).sum()), 0, -1):
-            for first in rng.permutation(len(spans) - length + 1):
-                span = Span(int(spans[first, 0]), int(spans[first + length - 1, 1]))
-                clear = all(span.end <= other.start or other.end <= span.start for other in right)
-                if clear and (tokens := covering_tokens(window, span, example.context)):
-                    return Target(window, *tokens), span
-        raise _NothingToExplain("the window has no room for a wrong span")
+        targets = [part.target for *_, each in chosen for part in (each, each.rival_part) if part]
+        found = iter(attribute(self.engine, targets, recipe))
+        for question, reading, choice in chosen:
+            measured = self._describe(question, reading, choice, *next(found))
+            if choice.rival_part:
+                attribution, states = next(found)
+                against = _negated(attribution)
+                part = self._describe(question, reading, choice.rival_part, against, states)
+                measured = replace(measured, rival_part=part)
+            results.append(measured)
+        return results
 
     def _numerical_words(self, example: Example, window: Window) -> int:
-        return count_numerical(example, window_words(example, window, self.english))
+        return count_numerical(example, window_words(example, window, self.language == "en"))
 
-    def _describe(self, choice: _Choice, attribution: Attribution, states: Array) -> Measurement:
-        example, window = choice.question.example, choice.target.window
-        words = window_words(example, window, self.english)
+    def _describe(
+        self,
+        question: Question,
+        reading: LayeredReading,
+        choice: Choice,
+        attribution: Attribution,
+        states: Array,
+    ) -> Measurement:
+        example, window, answer = question.example, choice.target.window, reading.answer
+        words = window_words(example, window, self.language == "en")
         categories = token_categories(example, window, words, choice.focus)
         return Measurement(
-            rank=choice.question.rank,
-            stratum=choice.question.stratum,
+            rank=question.rank,
+            stratum=question.stratum,
             example=example,
-            answer=choice.answer,
-            numerical_words=self._numerical_words(example, choice.answer_window),
+            answer=answer,
+            numerical_words=self._numerical_words(example, reading.scored.windows[answer.window]),
             window=window,
             tokens=self.engine.windower.tokens(window),
             words=words,
@@ -145,14 +90,11 @@ class Measurer:
             attribution=attribution,
             distances=relative_distances(states, example, window, words, categories),
             token_categories=categories,
+            alternatives=reading.alternatives,
+            contrast=choice.contrast,
         )
 
 
-def _gold_target(example: Example, windows: list[Window]) -> tuple[Target, Span]:
-    if not example.gold_spans:
-        raise _NothingToExplain("it has no gold answer")
-    span = example.gold_spans[0]
-    for window in windows:
-        if tokens := covering_tokens(window, span, example.context):
-            return Target(window, *tokens), span
-    raise _NothingToExplain("no window holds the whole gold answer")
+def _negated(found: Attribution) -> Attribution:
+    """What raises the rival's logits argues against the span."""
+    return replace(found, signed=-found.signed, gap=-found.gap, rise=-found.rise)

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from layerscope.methods.attribution import attribute, attribute_states
-from layerscope.methods.measuring import Measurer, Question
+from layerscope.methods.choosing import Choice, NothingToExplain, wrong_span
 from layerscope.methods.randomisation import reinitialised
 from layerscope.methods.replacement import probabilities
 from layerscope.model.engine import Engine, running
 from layerscope.model.objective import Target
 from layerscope.qa.sampling import stable_hash
-from layerscope.records import Array, Attribution, Measurement
+from layerscope.records import Array, Attribution, Measurement, Span
 from layerscope.settings import Recipe
 
 
@@ -25,7 +25,8 @@ class ModelTrial:
         self.measured, self.recipe, self.baselines = measured, recipe, baselines
         self.seed = stable_hash(seed, measured.example.id)
         self._engine, self._run_seed = engine, seed
-        self._target = Target(measured.window, *measured.positions)
+        rival = measured.contrast.rival_tokens if measured.contrast else None
+        self._target = Target(measured.window, *measured.positions, rival)
 
     @cached_property
     def hidden_states(self) -> Array:
@@ -34,12 +35,14 @@ class ModelTrial:
     def attribute(self, recipe: Recipe) -> Attribution:
         return attribute(self._engine, [self._target], recipe)[0][0]
 
-    def attribute_wrong_span(self) -> Measurement | None:
-        measured = self.measured
-        question = Question(measured.rank, measured.example, window=measured.window.index)
-        measurer = Measurer(self._engine, self.recipe, english=False, seed=self._run_seed)
-        [wrong] = measurer.measure([question], wrong_span=True)
-        return wrong if isinstance(wrong, Measurement) else None
+    def attribute_wrong_span(self) -> tuple[Attribution, Span] | None:
+        right = Choice(self._target, self.measured.focus, self.measured.contrast)
+        try:
+            wrong = wrong_span(right, self.measured.example, self._run_seed)
+        except NothingToExplain:
+            return None
+        [(found, _)] = attribute(self._engine, [wrong.target], self.recipe.for_improbable_span())
+        return found, wrong.focus
 
     def attribute_reinitialised(self, counts: Sequence[int]) -> Iterator[Attribution | None]:
         backbone, recipe = self._engine.backbone, self.recipe.for_improbable_span()

@@ -61,6 +61,18 @@ class Backbone(ABC):
         """What the span head's last linear layer reads, if `states` were the top layer's."""
 
     @abstractmethod
+    def count_heads(self) -> int:
+        """The attention heads in a block. It refuses if their outputs cannot be found."""
+
+    @abstractmethod
+    def with_heads_muted(self, muted: Tensor) -> Self:
+        """A copy in which some heads give every token their own mean output over the window.
+
+        `muted` is [row, block, head]. It serves calls with as many rows, all of one window's
+        length, which enter at one layer.
+        """
+
+    @abstractmethod
     def with_new_head(self, redraw: Redraw) -> Self: ...
 
     @abstractmethod
@@ -103,6 +115,16 @@ class Backbone(ABC):
         """
         changed = torch.where(replaced[..., None], filler, states)
         return self.resume([window] * len(changed), {layer: changed})
+
+
+def averaged_heads(outputs: Tensor, muted: Tensor, tokens: int) -> Tensor:
+    """`outputs` holds the heads side by side, [row, token, unit]. `muted` is [row, head].
+
+    Only the first `tokens` are the window's own.
+    """
+    by_head = outputs.unflatten(-1, (muted.shape[1], -1))
+    means = by_head[:, :tokens].mean(dim=1, keepdim=True)
+    return torch.where(muted[:, None, :, None], means, by_head).flatten(-2)
 
 
 def by_layer(rows: Sequence[Row], states: Sequence[Tensor]) -> dict[int, Tensor]:

@@ -6,7 +6,9 @@ the place of what arrives there. The model does the rest: masks, positions, fina
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -20,7 +22,8 @@ from layerscope.model.anatomy import (
     restore_attention,
     span_layer,
 )
-from layerscope.model.backbone import Backbone, Redraw
+from layerscope.model.attention_heads import output_projection
+from layerscope.model.backbone import Backbone, Redraw, averaged_heads
 from layerscope.model.interception import Wiring, intercept, own_forward, visiting
 from layerscope.model.kernels import Kernel, choose_kernel, multiplying_by, on_chosen_kernel
 from layerscope.records import Window
@@ -43,6 +46,8 @@ class GenericBackbone(Backbone):
             on_chosen_kernel(block)
         matrices = (weight for weight in self._wiring.blocks[0].parameters() if weight.ndim > 1)
         self._inner = max(max(weight.shape) for weight in matrices)
+        self._probe = probe
+        self._muted: Tensor | None = None
 
     def embed(self, windows: Sequence[Window]) -> Tensor:
         return self._run(windows, range(0), None)[0][0]
@@ -70,6 +75,20 @@ class GenericBackbone(Backbone):
                 "linear layer, so it cannot be refitted. Use --kind skip or --kind retrain."
             )
         return inputs[0]
+
+    def count_heads(self) -> int:
+        if None in self._output_projections:
+            raise LayerscopeError(
+                f"In a {self._model.config.model_type} model no linear layer reads the attention "
+                "heads' outputs side by side, so single heads cannot be knocked out. Words can."
+            )
+        return self._model.config.num_attention_heads
+
+    def with_heads_muted(self, muted: Tensor) -> Self:
+        self.count_heads()
+        changed = copy.copy(self)
+        changed._muted = muted.to(self.device)
+        return changed
 
     def with_new_head(self, redraw: Redraw) -> Self:
         changed = copy.copy(self)
@@ -99,10 +118,36 @@ class GenericBackbone(Backbone):
         self, windows: Sequence[Window], running: range, given: Tensor | None
     ) -> tuple[list[Tensor], Tensor]:
         one_pass = _Pass(self._wiring, len(windows[0].token_ids), running, given)
+        if self._muted is not None:
+            one_pass.muted = {
+                index: (name, self._muted[:, index])
+                for index, name in enumerate(self._output_projections)
+                if name and self._muted[:, index].any()
+            }
         restore_attention(self._model, one_pass.tokens)
         with visiting(one_pass), multiplying_by(self.kernel):
             logits = own_logits(self._model, windows, self.device)
         return one_pass.layers, logits
+
+    @cached_property
+    @torch.enable_grad()
+    def _output_projections(self) -> list[str | None]:
+        """For each block, the name of its part that reads the heads."""
+        heads, windows = getattr(self._model.config, "num_attention_heads", 0), [self._probe]
+        exact = copy.copy(self)
+        exact.kernel = Kernel(self.device, "fp32")
+        states = exact.embed(windows).detach().requires_grad_()
+
+        def run(index: int) -> Tensor:
+            return exact._run(windows, range(index, index + 1), states)[0][0]
+
+        # Blocks that are built alike are searched once.
+        builds = [tuple(dict(block.named_modules())) for block in self._wiring.blocks]
+        found = {
+            build: output_projection(self._wiring.blocks[index], heads, partial(run, index))
+            for build, index in {build: builds.index(build) for build in builds}.items()
+        }
+        return [found[build] for build in builds]
 
 
 @dataclass
@@ -114,6 +159,8 @@ class _Pass:
     given: Tensor | None
     layers: list[Tensor] = field(default_factory=list)
     next_block: int = 0
+    # By block: the name of its output projection, and which heads are muted, as [row, head].
+    muted: dict[int, tuple[str, Tensor]] = field(default_factory=dict)
 
     def embedded(self, states: Tensor) -> Tensor:
         return self._at_layer(0, states)
@@ -125,11 +172,21 @@ class _Pass:
             states = self._at_layer(index, states)
         output = wiring.as_output(states)
         if index in self.running:
-            output = own_forward(wiring.blocks[index])(states, *rest, **keywords)
+            with self._muting(index):
+                output = own_forward(wiring.blocks[index])(states, *rest, **keywords)
         if self.next_block < len(wiring.blocks):
             return output
         top = self._at_layer(self.next_block, wiring.states_of(output))
         return wiring.as_output(top)
+
+    def _muting(self, index: int) -> Any:
+        if index not in self.muted:
+            return nullcontext()
+        name, muted = self.muted[index]
+        projection = self.wiring.blocks[index].get_submodule(name)
+        return projection.register_forward_pre_hook(
+            lambda _, inputs: (averaged_heads(inputs[0], muted, self.tokens), *inputs[1:])
+        )
 
     def _at_layer(self, layer: int, theirs: Tensor) -> Tensor:
         if layer < self.running.start:

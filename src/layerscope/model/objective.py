@@ -16,10 +16,16 @@ class Target:
     window: Window
     start: int
     end: int
+    # The first and last token of the span that a contrast sets against it.
+    rival: tuple[int, int] | None = None
+
+    @property
+    def singled_out(self) -> tuple[int, ...]:
+        return (self.start, self.end, *(self.rival or ()))
 
 
 # From logits [row, token, 2], which are minus infinity at padding, to [row]. An objective may
-# single out its target's two tokens, and must treat all the others alike.
+# single out its target's tokens, and must treat all the others alike.
 Objective = Callable[[Tensor, Sequence[Target]], Tensor]
 
 
@@ -44,5 +50,23 @@ def confidence(logits: Tensor, targets: Sequence[Target]) -> Tensor:
     return _of_target(logits.softmax(dim=1), targets).prod(dim=1)
 
 
+def contrast(logits: Tensor, targets: Sequence[Target]) -> Tensor:
+    """The span's logits less its rival's. A rival that lies in another window counts as 0."""
+    rivals = [Target(each.window, *(each.rival or (each.start, each.end))) for each in targets]
+    present = logits.new_tensor([each.rival is not None for each in targets])
+    return logit(logits, targets) - present * logit(logits, rivals)
+
+
+def log_odds(logits: Tensor, targets: Sequence[Target]) -> Tensor:
+    """For the start and for the end: its logit less the log-sum-exp of all others, added."""
+    positions = torch.tensor([[[each.start, each.end]] for each in targets], device=logits.device)
+    others = logits.scatter(1, positions, -torch.inf).logsumexp(dim=1)
+    return (_of_target(logits, targets) - others).sum(dim=1)
+
+
 # By the name that --target takes.
-OBJECTIVES: dict[str, Objective] = {"probability": probability, "logit": logit}
+OBJECTIVES: dict[str, Objective] = {
+    "probability": probability,
+    "logit": logit,
+    "contrast": contrast,
+}

@@ -122,7 +122,9 @@ class Reader:
     def recipe_name(self, name: str, chosen: Recipe) -> str:
         if chosen.method != Recipe().method:
             return f"{name}, by {METHODS[chosen.method].label}"
-        return name if chosen == self.recipe(name, {}, quietly=True) else f"{name}, modified"
+        # A contrast is a question put to a recipe, not a change of it.
+        asked = {"target": "contrast"} if chosen.target == "contrast" else {}
+        return name if chosen == self.recipe(name, asked, quietly=True) else f"{name}, modified"
 
     def packed(self) -> "PackedReader":
         with tempfile.TemporaryDirectory() as folder:

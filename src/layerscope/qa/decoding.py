@@ -30,7 +30,7 @@ def decode(
     start, end = characters(windows[best], first, last)
     nulls = [float(each[w.classifier].sum()) for w, each in zip(windows, logits, strict=True)]
     null = min(nulls) if answering.null_score == "min" else max(nulls)
-    probabilities = _softmax(logits[best])
+    probabilities = softmax(logits[best])
     return Answer(
         text=context[start:end],
         start=start,
@@ -44,7 +44,7 @@ def decode(
         abstained=bool(answering.abstain) and null > score,
         confidence=float(probabilities[first, 0] * probabilities[last, 1]),
         confidence_sum=float(probabilities.max(axis=0).sum()),
-        confidence_joint=float(_softmax(logits[best].sum(axis=1)).max()),
+        confidence_joint=float(softmax(logits[best].sum(axis=1)).max()),
     )
 
 
@@ -79,6 +79,6 @@ def best_span(window: Window, logits: Array, longest: int) -> tuple[float, int, 
     return float(scores[row, column]), int(starts[row]), int(ends[column])
 
 
-def _softmax(logits: Array) -> Array:
+def softmax(logits: Array) -> Array:
     weights = np.exp(logits.astype(np.float64) - logits.max(axis=0))
     return weights / weights.sum(axis=0)

@@ -18,6 +18,7 @@ from layerscope.store.manifest import Manifest
 SECTIONS = (
     "analysis.sections.coverage:Coverage",
     "analysis.sections.claims:Claims",
+    "analysis.sections.decision:Decision",
     "analysis.sections.convergence:Convergence",
     "analysis.sections.divergence:Divergence",
     "analysis.sections.words:Words",

@@ -1,6 +1,7 @@
 """Drawing each kind of chart with matplotlib, for the page and for the figures alike."""
 
 import math
+import textwrap
 from functools import singledispatch
 from typing import Any
 
@@ -9,7 +10,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from layerscope.records import TOKEN_CATEGORIES
-from layerscope.results.charts import CATEGORY_COLOURS, PALETTE, Chart, Curves, Effects, Heatmaps
+from layerscope.results.charts import (
+    AGAINST_COLOUR,
+    CATEGORY_COLOURS,
+    FOR_COLOUR,
+    PALETTE,
+    Chart,
+    Curves,
+    Effects,
+    Heatmaps,
+    SignedMap,
+)
 from layerscope.results.examples import Projections, TopWords
 from layerscope.results.wording import one_line
 
@@ -20,6 +31,8 @@ _MOST_TOP_WORDS = 25
 # In inches. Curves have fixed margins, since fitting them would double the time of every page.
 _WIDTH, _HEIGHT, _LEFT, _TOP, _AXIS, _LEGEND_ROW = 5.2, 2.5, 0.7, 0.3, 0.5, 0.2
 _LEGEND_CHARACTERS = 66
+# The page turns black into its own ink, which in the dark theme would vanish on a pale cell.
+_ON_COLOUR = "#111111"
 
 
 @singledispatch
@@ -192,4 +205,32 @@ def _effects(chart: Effects) -> Figure:
         axes.set_yticks(range(len(names)), [one_line(name, 90) for name in names])
         axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=unit)
     figure.suptitle(chart.title)
+    return figure
+
+
+@draw.register
+def _signed_map(chart: SignedMap) -> Figure:
+    values, top = chart.values, np.abs(chart.values).max(initial=0) or 1
+    size = max(6.4, 3.4 + 0.48 * len(chart.columns)), max(3.6, 1.7 + 0.24 * len(chart.rows))
+    figure, [axes] = _grid(1, 1, *size)
+    colours = matplotlib.colors.LinearSegmentedColormap.from_list(
+        "", [AGAINST_COLOUR, "#ffffff", FOR_COLOUR]
+    )
+    # On a straight scale, the largest number would leave all the others white.
+    scale = matplotlib.colors.AsinhNorm(top / 8, -top, top)
+    mesh = axes.pcolormesh(values, cmap=colours, norm=scale)
+    digits = 2 if top >= 0.2 else 1 - math.floor(math.log10(top))
+    for (row, column), value in np.ndenumerate(values):
+        if abs(value) >= top / 50:
+            text, place = f"{value:+.{digits}f}", (column + 0.5, row + 0.5)
+            axes.text(*place, text, ha="center", va="center", size=7, c=_ON_COLOUR, in_layout=False)
+    axes.set_xticks(np.arange(len(chart.columns)) + 0.5, chart.columns)
+    axes.set_yticks(np.arange(len(chart.rows)) + 0.5, [one_line(row, 28) for row in chart.rows])
+    axes.set(xlabel=chart.column_label, ylabel=chart.row_label, ylim=(len(values) or 1, 0))
+    axes.tick_params(length=0)
+    bar = figure.colorbar(mesh, ax=axes, ticks=[-top, 0, top], format=f"%.{digits}f", aspect=30)
+    bar.set_label(f"← {one_line(chart.sides[1], 28)}    {one_line(chart.sides[0], 28)} →")
+    width = int(13 * size[0])
+    figure.suptitle(textwrap.fill(one_line(chart.title), width))
+    figure.supxlabel(textwrap.fill(one_line(chart.source), width * 5 // 4), size=7, color="grey")
     return figure

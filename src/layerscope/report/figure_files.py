@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from xml.etree import ElementTree
 
@@ -70,6 +71,19 @@ def figures_as_files(charts: Iterable[Chart]) -> Iterator[tuple[str, bytes]]:
         )
 
 
+def figure_of(chart: Chart) -> Figure:
+    """The same drawing as a figure for the user to restyle and save."""
+    with _figure_style():
+        figure = draw(chart)
+        _choose_fonts(figure)
+        _lay_out(figure)
+    for text in figure.findobj(Text):
+        text.set_parse_math(False)
+    # A notebook shows a figure by itself only once pyplot is in use.
+    figure._repr_png_ = partial(_saved, figure, format="png")  # type: ignore[attr-defined]
+    return figure
+
+
 def _choose_fonts(figure: Figure) -> set[str]:
     """Returns the characters that no font has."""
     texts = [each for each in figure.findobj(Text) if not each.get_text().isascii()]
@@ -89,6 +103,8 @@ def inline_svg(chart: Chart) -> str:
         # HTML knows SVG's elements by their bare names.
         element.tag = element.tag.rpartition("}")[2]
         element.attrib = {name.rpartition("}")[2]: value for name, value in element.items()}
+        if style := element.get("style"):
+            element.set("style", _in_page_colours(style))
         if element.tag == "g":
             _mark(element, element.attrib.pop("id", ""), chart)
     # These hold a date, and a style rule that would apply to the whole page.
@@ -97,6 +113,11 @@ def inline_svg(chart: Chart) -> str:
     if isinstance(chart, Curves):
         root.extend(_tooltips(chart, figure))
     return ElementTree.tostring(root, encoding="unicode")
+
+
+def _in_page_colours(style: str) -> str:
+    """Black and white follow the page's theme."""
+    return style.replace("#000000", "currentColor").replace("#ffffff", "var(--paper, #fff)")
 
 
 def _lay_out(figure: Figure) -> None:

@@ -5,7 +5,7 @@ import html
 import itertools
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
@@ -13,16 +13,19 @@ import numpy as np
 from layerscope.analysis.projection import METHOD_NAMES
 from layerscope.analysis.published import Published
 from layerscope.analysis.sections.coverage import Coverage
+from layerscope.records import Array
 from layerscope.report.contents import Report
+from layerscope.report.table_formats import DIGITS, to_csv, to_latex
 from layerscope.results import wording
 from layerscope.results.blocks import Block
 from layerscope.results.charts import CATEGORY_COLOURS, Chart, Heatmaps
 from layerscope.results.estimate import Estimate
 from layerscope.results.examples import ExampleView
+from layerscope.results.glossary import GLOSSARY, with_terms
 from layerscope.store.files import jsonable
 
-# Importances are sent as 16-bit shares of this.
-_WHOLE = 65535
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @cache
@@ -36,6 +39,7 @@ def _templates() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.globals.update(wording=wording, grouped=_grouped, inline_svg=_inline_svg)
+    environment.globals.update(with_terms=with_terms, to_csv=to_csv, to_latex=to_latex)
     environment.filters.update(kind=lambda value: type(value).__name__, plain=_plain)
     environment.tests.update(estimate=lambda value: isinstance(value, Estimate))
     return environment
@@ -56,20 +60,33 @@ def report_page(report: Report, examples: list[ExampleView], published: Publishe
     )
 
 
-def explanation_page(example: ExampleView, model: str, method: str) -> str:
-    return render_page("explanation", model=model, method=method, viewer=_for_viewer([example]))
+def explanation_page(example: ExampleView, source: str, more: list[Block]) -> str:
+    viewer = _for_viewer([example])
+    return render_page("explanation", example=example, source=source, viewer=viewer, more=more)
+
+
+def result_page(title: str, shown: list[Block]) -> str:
+    return render_page("result", title=title, shown=shown)
+
+
+def figure_of(chart: Chart) -> "Figure":
+    # It is imported here so that opening a run does not wait for matplotlib.
+    from layerscope.report import figure_files
+
+    return figure_files.figure_of(chart)
 
 
 def notebook_frame(page: str) -> str:
     """A frame keeps the page's styles and scripts apart from the notebook's."""
     return (
-        f'<iframe sandbox="allow-scripts" title="layerscope" srcdoc="{html.escape(page)}" '
-        'style="width:100%;height:760px;border:1px solid #ddd;background:#fff"></iframe>'
+        f'<iframe sandbox="allow-scripts allow-downloads" title="layerscope" '
+        f'srcdoc="{html.escape(page)}" '
+        'style="width:100%;height:760px;border:1px solid #8884"></iframe>'
     )
 
 
 def _plain(value: Any) -> Any:
-    return jsonable(value, 6)
+    return jsonable(value, DIGITS)
 
 
 def _grouped(blocks: Iterable[Block]) -> list[tuple[bool, list[Block]]]:
@@ -94,17 +111,27 @@ def _for_viewer(examples: list[ExampleView]) -> dict[str, Any]:
         "examples": [_payload(example) for example in examples],
         "categories": list(CATEGORY_COLOURS.items()),
         "methods": METHOD_NAMES,
+        "terms": GLOSSARY,
     }
 
 
 def _payload(example: ExampleView) -> dict[str, Any]:
     """An example in few bytes. Only `assets/example.js` reads this."""
-    shares = np.round(example.importance * _WHOLE).astype("<u2")
+    largest = np.abs(example.evidence).max(axis=1, keepdims=True, initial=1e-30)
     packed = {
         # The text is cut here because JavaScript counts UTF-16 units, not characters.
         "question": [piece for word in example.question for piece in word[:2]],
         "passage": [piece for word in example.passage for piece in word[:2]],
         "kinds": "".join(word.kind[0] for word in example.passage),
-        "importance": base64.b64encode(shares.tobytes()).decode(),
+        "importance": _in_16_bits(example.importance),
+        "evidence": _in_16_bits(example.evidence / largest),
+        "largest_evidence": largest[:, 0].tolist(),
+        "sides": example.sides,
+        "rival_part": example.rival_part and _payload(example.rival_part),
     }
-    return jsonable({k: v for k, v in vars(example).items() if k not in packed}, 4) | packed
+    return jsonable({k: v for k, v in vars(example).items() if k not in packed}, 6) | packed
+
+
+def _in_16_bits(shares: Array) -> str:
+    """Numbers from -1 to 1."""
+    return base64.b64encode(np.round(shares * 32767).astype("<i2").tobytes()).decode()

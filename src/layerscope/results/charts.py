@@ -12,6 +12,8 @@ from layerscope.results.wording import label
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart; grey replaces its yellow.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
+# Blue and orange, which colour-blind readers can tell apart.
+FOR_COLOUR, AGAINST_COLOUR = "#3d9be0", "#f08a24"
 CATEGORY_COLOURS = dict(
     zip(TOKEN_CATEGORIES, (PALETTE[0], "#000000", PALETTE[2], PALETTE[1], "#c4c4c4"), strict=True)
 )
@@ -88,3 +90,19 @@ class Effects(Chart):
     """Estimates with their intervals, in a panel for each unit."""
 
     rows: list[Effect]
+
+
+@dataclass(frozen=True)
+class SignedMap(Chart):
+    """Numbers of either sign in a grid, on the diverging scale of evidence."""
+
+    # [row, column]
+    values: Array
+    rows: Sequence[str]
+    columns: Sequence[str]
+    row_label: str
+    column_label: str
+    # What a positive number means, and what a negative one does.
+    sides: tuple[str, str]
+    # What made the numbers: the model, and how they were measured.
+    source: str

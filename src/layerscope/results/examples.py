@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from layerscope.records import Array
+from layerscope.records import Array, Candidate, Contrast, LayerAnswer, WindowBest
 from layerscope.results.charts import Chart
+from layerscope.results.wording import quoted
 
-WordClass = Literal["answer", "query", "contextual", "other"]
+WordClass = Literal["answer", "rival", "query", "contextual", "other"]
 
 
 class Word(NamedTuple):
@@ -35,6 +36,9 @@ class ExampleView:
     passage: list[Word]
     # [layer, word], the question's words first.
     importance: Array
+    evidence: Array
+    # Each special token's name, and its evidence by layer.
+    special: list[tuple[str, Array]]
     # For each layer, indices among the passage's words.
     top: list[list[int]]
     answer: str
@@ -50,6 +54,13 @@ class ExampleView:
     gap: Array
     nodes: Array
     flagged: list[int]
+    candidates: tuple[Candidate, ...]
+    by_layer: tuple[LayerAnswer, ...]
+    decided: int | None
+    by_window: tuple[WindowBest, ...]
+    contrast: Contrast | None
+    # If no window holds both spans of a contrast, this is the rival's half, in its own window.
+    rival_part: "ExampleView | None"
     projection: Projection | None = None
 
     @property
@@ -59,6 +70,17 @@ class ExampleView:
     @property
     def passage_importance(self) -> Array:
         return self.importance[:, len(self.question) :]
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        """What positive evidence speaks for, and what negative evidence does."""
+        if self.contrast is None:
+            return f"for {quoted(self.explained)}", "against it"
+        rival = self.contrast.rival.text
+        return (
+            f"for {quoted(self.contrast.span.text)}",
+            f"for {quoted(rival) if rival else 'no answer'}",
+        )
 
     @property
     def top_words(self) -> list[list[str]]:

@@ -92,3 +92,7 @@ def layer_list(layers: list[int]) -> str:
         run = [str(layer) for _, layer in pairs]
         parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
     return f"layer{'' if len(layers) == 1 else 's'} {listed(parts)}"
+
+
+def quoted(text: str, limit: int = 60) -> str:
+    return f"“{one_line(text, limit)}”"

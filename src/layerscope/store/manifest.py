@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from layerscope.errors import LayerscopeError, first_line
-from layerscope.settings import Answering, Recipe, Sampling
+from layerscope.settings import Answering, Recipe, Sampling, Versus
 from layerscope.store.files import holds_keys, read_json, write_json
 
 # Readers ignore keys that they do not know, so a new key that defines results needs a new format.
@@ -55,6 +55,11 @@ class DataInfo:
     # Its ISO 639 code.
     language: str | None = None
 
+    @property
+    def code(self) -> str:
+        """Format 1 says only whether the data is English."""
+        return self.language or ("en" if self.english else "und")
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -73,6 +78,8 @@ class Manifest:
     format_version: int = FORMAT_VERSION
     # Where the latest questions were measured. It may change while a run grows.
     device: str | None = None
+    # What each answer is set against, in a study of contrasts.
+    versus: Versus | None = None
 
     def defining(self) -> dict[str, Any]:
         """The settings that define results."""
@@ -83,6 +90,7 @@ class Manifest:
             "language": "english" if self.data.english else "other",
             "seed": self.sampling.seed,
             "precision": self.precision,
+            "versus": self.versus,
             **asdict(self.answering),
             **{f"recipe's {name}": value for name, value in asdict(self.recipe).items()},
         }
@@ -91,7 +99,7 @@ class Manifest:
         stored: dict[str, Any] = {"format_version": self.format_version} | asdict(self)
         if self.format_version > 1:
             return stored
-        del stored["device"]
+        del stored["device"], stored["versus"]
         for part, names in _SINCE_FORMAT_2.items():
             stored[part] = {key: value for key, value in stored[part].items() if key not in names}
         return stored

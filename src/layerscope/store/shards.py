@@ -7,9 +7,11 @@ import msgspec
 import numpy as np
 
 from layerscope.records import (
+    Alternatives,
     Answer,
     Array,
     Attribution,
+    Contrast,
     Example,
     Measurement,
     Skipped,
@@ -18,6 +20,7 @@ from layerscope.records import (
     Words,
 )
 
+_RIVAL = "rival_part."
 _ARRAY_TYPES = {
     "token_ids": np.int32,
     "type_ids": np.int8,
@@ -54,6 +57,8 @@ def encode_shard(result: Measurement | Skipped) -> tuple[dict[str, Any], dict[st
         "tags": words.tags,
         "positions": result.positions,
         "focus": result.focus,
+        "alternatives": asdict(result.alternatives),
+        "contrast": result.contrast and asdict(result.contrast),
     }
     arrays = {
         **vars(window),
@@ -62,13 +67,24 @@ def encode_shard(result: Measurement | Skipped) -> tuple[dict[str, Any], dict[st
         "distances": result.distances,
         "token_categories": result.token_categories,
     }
-    return record, {name: arrays[name].astype(kind) for name, kind in _ARRAY_TYPES.items()}
+    arrays = {name: arrays[name].astype(kind) for name, kind in _ARRAY_TYPES.items()}
+    if result.rival_part:
+        record["rival_part"], own = encode_shard(result.rival_part)
+        arrays |= {_RIVAL + name: array for name, array in own.items()}
+    return record, arrays
 
 
 def decode_shard(record: dict[str, Any], arrays: dict[str, Array]) -> Measurement | Skipped:
     if "skipped" in record:
         return msgspec.convert(record["skipped"], Skipped)
-    window = record["window"]
+    return _measurement(record, arrays)
+
+
+def _measurement(record: dict[str, Any], arrays: dict[str, Array]) -> Measurement:
+    window, rival_part = record["window"], None
+    if "rival_part" in record:
+        own = {name: arrays[_RIVAL + name] for name in _ARRAY_TYPES}
+        rival_part = _measurement(record["rival_part"], own)
     return Measurement(
         rank=record["rank"],
         stratum=record["stratum"],
@@ -91,4 +107,7 @@ def decode_shard(record: dict[str, Any], arrays: dict[str, Array]) -> Measuremen
         attribution=Attribution(*(arrays[k] for k in ("signed", "norms", "gap", "nodes", "rise"))),
         distances=arrays["distances"],
         token_categories=arrays["token_categories"],
+        alternatives=msgspec.convert(record.get("alternatives", {}), Alternatives),
+        contrast=msgspec.convert(record.get("contrast"), Contrast | None),
+        rival_part=rival_part,
     )

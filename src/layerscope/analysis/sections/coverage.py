@@ -11,6 +11,10 @@ from layerscope.settings import Analysis
 from layerscope.store.manifest import Manifest
 
 _REASONS_SHOWN = 5
+_CONTRASTS = {
+    "gold": "each wrong answer against the gold one, and each right one against its runner-up",
+    "runner-up": "each answer against its runner-up",
+}
 
 
 class SkippedQuestion(NamedTuple):
@@ -83,6 +87,11 @@ class Coverage(Section):
             notes.append(
                 f"The model abstained on {counts.abstained:,} of {counts.general:,} questions. "
                 f"They {where} the averages, and their best spans have a table of their own."
+            )
+        if self.manifest.versus:
+            notes.append(
+                f"This run explains {_CONTRASTS[self.manifest.versus]}. Its importance is not the "
+                "papers' quantity, so its verdicts on their claims are about contrasts."
             )
         if not self.manifest.data.english:
             notes.append(

@@ -8,7 +8,7 @@ from typing import Any
 from layerscope.commands.predict import CHARACTERS_AT_ONCE, by_length
 from layerscope.commands.progress import track
 from layerscope.commands.study.plan import Plan
-from layerscope.methods.measuring import Question
+from layerscope.methods.choosing import Question
 from layerscope.records import Measurement, Skipped
 from layerscope.store.folder import RunFolder, ShardKind
 from layerscope.workers.dispatch import ATTEMPTS, Handle, capacity_of, dispatch
@@ -40,7 +40,7 @@ def collect(
     at_once = capacity_of(workers[0]).questions_at_once
     for kind, stage in _STAGES.items():
         questions = [q for q in getattr(todo, kind) if q.example.id not in unfit]
-        if kind in ("control", "states"):
+        if kind == "states" or (kind == "control" and not any(q.versus for q in questions)):
             questions = list(_in_measured_window(folder, questions))
         total = len(getattr(plan, kind))
         with track(stage, total, total - len(questions)) as advance:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 from layerscope.analysis.projection import chosen_methods
 from layerscope.commands.older_runs import refuse_mixing
@@ -13,8 +13,10 @@ from layerscope.commands.study.collecting import collect
 from layerscope.commands.study.plan import make_plan
 from layerscope.commands.study.resuming import has_shards, join_earlier_run
 from layerscope.commands.study.work import StudyJob
+from layerscope.errors import LayerscopeError
 from layerscope.keywords import StudyKeywords, shows_keywords
 from layerscope.model.reader import Reader, load_reader
+from layerscope.qa.labels import require_gold
 from layerscope.reading.dataset import Dataset, Source, read_dataset
 from layerscope.report.build import build_report
 from layerscope.run import Run
@@ -25,9 +27,12 @@ from layerscope.settings import (
     Answering,
     Execution,
     Reading,
+    Recipe,
     Sampling,
     Spreading,
+    Versus,
     named_recipe,
+    with_rival,
 )
 from layerscope.store.files import locked, refuse_foreign_folder
 from layerscope.store.folder import RunFolder
@@ -54,6 +59,7 @@ def study(
     tokenizer: Any = None,
     revision: str | None = None,
     recipe: str = "default",
+    versus: Versus | None = None,
     progress: bool = True,
     **options: Unpack[StudyKeywords],
 ) -> Run:
@@ -68,6 +74,8 @@ def study(
         tokenizer: Needed only if it cannot be loaded from where the model came.
         revision: The model's branch, tag or commit on the hub.
         recipe: default, preview, report, draft or gold-logit.
+        versus: Explain each answer against a rival. "gold" sets a wrong answer against the right
+            one, and a right answer against the runner-up; "runner-up" does the latter for all.
         progress: Show progress on standard error.
         options: The other flags of `layerscope study`, such as `n=50, seed=1, precision="fp32"`.
     """
@@ -75,7 +83,8 @@ def study(
     sampling, spreading = Sampling.pick(options), Spreading.pick(options)
     execution, answering = Execution.pick(options), Answering.pick(options)
     # The recipe, and what the report will need, are checked now and not after hours of work.
-    named_recipe(recipe, options)
+    asked, versus = with_rival(options, versus)
+    _refuse_bad_rival(versus, named_recipe(recipe, asked))
     chosen_methods(analysis.projection)
     tag_words(["ready"], analysis.tagger)
     folder = RunFolder(Path(out))
@@ -83,10 +92,12 @@ def study(
         refuse_foreign_folder(folder.path, MANIFEST_NAME, ["format_version"], "--out")
 
     dataset = read_dataset(data, reading)
+    if versus == "gold":
+        require_gold(dataset.name, dataset.examples)
     reader = load_reader(model, tokenizer, revision)
     answering, chosen = (
         reader.settled(answering_for(dataset, answering)),
-        reader.recipe(recipe, options),
+        reader.recipe(recipe, asked),
     )
     manifest = Manifest(
         *_identify(reader, dataset),
@@ -97,18 +108,24 @@ def study(
         sampling=sampling,
         planned=0,
         versions=library_versions(),
+        versus=versus,
     )
 
     with locked(folder.path), showing_progress(progress):
         manifest, stored = join_earlier_run(folder, manifest, reader, dataset, options)
-        plan = make_plan(dataset, manifest.data.english, manifest.sampling, stored)
+        plan = make_plan(dataset, manifest, stored)
         manifest, todo = replace(manifest, planned=len(plan.main)), plan.without(stored)
         examples = [question.example for question in todo.main + todo.predictions]
-        answering, english = manifest.answering, manifest.data.english
+        answering, language = manifest.answering, manifest.data.code
         unfit = unfit_examples(dataset.name, examples, reader.windower(answering), reading)
         warn_of_long_answers(examples, reader.windower(answering), answering.max_answer_tokens)
         job = StudyJob(
-            execution, answering, manifest.recipe, english, sampling.seed, spreading.batch_questions
+            execution,
+            answering,
+            manifest.recipe,
+            language,
+            sampling.seed,
+            spreading.batch_questions,
         ).with_execution(precision=manifest.precision)
         if todo.is_empty():
             write_manifest(folder.path, manifest)
@@ -123,6 +140,15 @@ def study(
         announce("Writing the report")
         report = build_report(folder, manifest, analysis)
     return Run(folder.path, report)
+
+
+def _refuse_bad_rival(versus: Any, recipe: Recipe) -> None:
+    if versus not in (None, *get_args(Versus)):
+        raise LayerscopeError(f"A study's --versus must be gold or runner-up, not {versus!r}.")
+    if versus == "gold" and recipe.positions == "gold":
+        raise LayerscopeError(
+            "This recipe explains the gold answer, so it cannot be the rival too."
+        )
 
 
 def _identify(reader: Reader, dataset: Dataset) -> tuple[ModelInfo, DataInfo]:

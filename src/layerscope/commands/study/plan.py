@@ -4,12 +4,13 @@ import logging
 from dataclasses import dataclass, field, replace
 
 from layerscope.errors import DamagedFileError, LayerscopeError
-from layerscope.methods.measuring import Question
+from layerscope.methods.choosing import Question, Rival
 from layerscope.qa.sampling import shuffled
 from layerscope.reading.dataset import Dataset
 from layerscope.records import Measurement
 from layerscope.settings import Sampling
 from layerscope.store.folder import RunFolder, ShardKind
+from layerscope.store.manifest import Manifest
 from layerscope.text.english import is_quantifier
 
 log = logging.getLogger(__name__)
@@ -87,10 +88,15 @@ def grown(wanted: Sampling, earlier: Sampling | None, stored: Stored, size: int)
     )
 
 
-def make_plan(dataset: Dataset, english: bool, sampling: Sampling, stored: Stored) -> Plan:
+def rival_in(manifest: Manifest) -> Rival | None:
+    return "mistake" if manifest.versus == "gold" else manifest.versus
+
+
+def make_plan(dataset: Dataset, manifest: Manifest, stored: Stored) -> Plan:
+    sampling, english, versus = manifest.sampling, manifest.data.english, rival_in(manifest)
     order = shuffled(dataset.examples, sampling.seed)
     questions = [
-        Question(rank, example, "general" if rank < sampling.n else "quantifier")
+        Question(rank, example, "general" if rank < sampling.n else "quantifier", versus=versus)
         for rank, example in enumerate(order)
     ]
     quantifier = [q for q in questions if english and is_quantifier(q.example.question)]

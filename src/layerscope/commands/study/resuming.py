@@ -9,9 +9,10 @@ import numpy as np
 
 from layerscope.analysis.importance import normalised, total_variation
 from layerscope.commands.older_runs import as_first_release_ran
-from layerscope.commands.study.plan import Stored, grown, scan
+from layerscope.commands.study.plan import Stored, grown, rival_in, scan
 from layerscope.errors import LayerscopeError
-from layerscope.methods.measuring import Measurer, Question
+from layerscope.methods.choosing import Question
+from layerscope.methods.measuring import Measurer
 from layerscope.model.reader import Reader
 from layerscope.options import given
 from layerscope.qa.sampling import shuffled
@@ -92,15 +93,18 @@ def _recovered(
         same_questions &= each.rank < len(order) and order[each.rank] == each.example
     precisions = list(_SAME_WITHIN) if wanted.precision == "auto" else [wanted.precision]
     # Only release 0.1.0 kept no copy, so its rules are tried first, if it had these settings.
-    older = [] if given(options).keys() & NEWER_SETTINGS else [as_first_release_ran(wanted, reader)]
+    newer = wanted.versus or given(options).keys() & NEWER_SETTINGS
+    older = [] if newer else [as_first_release_ran(wanted, reader)]
     for manifest in (*older, wanted):
         for precision in precisions if first and same_questions else ():
             engine = reader.engine(
                 manifest.answering, Execution.pick({**options, "precision": precision})
             )
-            measurer = Measurer(engine, manifest.recipe, manifest.data.english)
+            measurer = Measurer(engine, manifest.recipe, manifest.data.code)
             assert first is not None
-            [again] = measurer.measure([Question(first.rank, first.example)])
+            [again] = measurer.measure(
+                [Question(first.rank, first.example, versus=rival_in(manifest))]
+            )
             if isinstance(again, Measurement) and _alike(first, again, _SAME_WITHIN[precision]):
                 return replace(manifest, precision=precision)
     raise LayerscopeError(

@@ -13,7 +13,7 @@ from layerscope.workers.tasks import Capacity, Job, Task
 class StudyJob(Job):
     answering: Answering
     recipe: Recipe
-    english: bool
+    language: str
     seed: int
     batch_questions: int | None
 
@@ -22,7 +22,7 @@ class StudyJob(Job):
         capacity = Capacity(
             engine.device, engine.precision, self.batch_questions or engine.questions_at_once()
         )
-        return StudyWorker(Measurer(engine, self.recipe, self.english, self.seed), capacity)
+        return StudyWorker(Measurer(engine, self.recipe, self.language, self.seed), capacity)
 
 
 @dataclass

@@ -10,7 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from layerscope.model.backbone import Backbone, Redraw, Row, by_layer, differentiated
+from layerscope.model.backbone import (
+    Backbone,
+    Redraw,
+    Row,
+    averaged_heads,
+    by_layer,
+    differentiated,
+)
 from layerscope.model.fast import architectures
 from layerscope.model.fast.merging import Merged, merged_replacements, merged_zeros
 from layerscope.model.kernels import FrozenLinear, Kernel, choose_kernel
@@ -43,6 +50,8 @@ def _linear(kernel: Kernel, *modules: Any) -> FrozenLinear:
 class Block:
     def __init__(self, parts: architectures.BlockParts, heads: int, kernel: Kernel) -> None:
         self.parts, self.heads = parts, heads
+        # [row, head]: the heads that give only their mean output.
+        self.muted: Tensor | None = None
         self.project = _linear(kernel, parts.query, parts.key, parts.value)
         self.attention_out = _linear(kernel, parts.attention_out)
         self.attention_norm = _norm(parts.attention_norm, kernel.device)
@@ -61,6 +70,8 @@ class Block:
         mask = None if bias is None else bias[:, None, None, :]
         mixed = functional.scaled_dot_product_attention(query, key, value, attn_mask=mask)
         mixed = mixed.transpose(1, 2).reshape(rows, tokens, width)
+        if self.muted is not None:
+            mixed = averaged_heads(mixed, self.muted, tokens)
         states = self.attention_norm(self.attention_out(mixed) + states)
         return self.output_norm(self.contract(self.activation(self.expand(states))) + states)
 
@@ -144,6 +155,16 @@ class Encoder(Backbone):
             return super().resume_filled(window, layer, states, filler, replaced)
         merged = merged_replacements(states, filler, replaced)
         return self._run_merged({layer: merged.states}, merged)
+
+    def count_heads(self) -> int:
+        return self.blocks[0].heads
+
+    def with_heads_muted(self, muted: Tensor) -> Self:
+        changed = copy.copy(self)
+        changed.blocks = [copy.copy(block) for block in self.blocks]
+        for index in muted.any(dim=2).any(dim=0).nonzero()[:, 0].tolist():
+            changed.blocks[index].muted = muted[:, index].to(self.device)
+        return changed
 
     def with_new_head(self, redraw: Redraw) -> Self:
         changed = copy.copy(self)

@@ -30,13 +30,14 @@ class Merged(NamedTuple):
 def merged_zeros(
     targets: Sequence[Target], tokens: int, width: int, device: torch.device
 ) -> Merged:
-    """A window of zeros as three tokens: the target's start, its end, and all the others."""
-    places, counts = torch.full((len(targets), tokens), 2), torch.zeros(len(targets), 3)
+    """A window of zeros as a few tokens: those that the target singles out, and all the others."""
+    size = 1 + max(len(target.singled_out) for target in targets)
+    places, counts = torch.full((len(targets), tokens), size - 1), torch.zeros(len(targets), size)
     for row, target in enumerate(targets):
-        places[row, target.end] = 1
-        places[row, target.start] = 0
-        counts[row] = places[row, : len(target.window.token_ids)].bincount(minlength=3)
-    zeros = torch.zeros(len(targets), 3, width, device=device)
+        for place, token in enumerate(dict.fromkeys(target.singled_out)):
+            places[row, token] = place
+        counts[row] = places[row, : len(target.window.token_ids)].bincount(minlength=size)
+    zeros = torch.zeros(len(targets), size, width, device=device)
     return Merged(zeros, counts.to(device), places.to(device))
 
 

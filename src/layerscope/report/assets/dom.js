@@ -14,3 +14,27 @@ const withInterval = (mean, low, high, digits) =>
   fixed(mean, digits) + (low == null ? "" : ` [${fixed(low, digits)}, ${fixed(high, digits)}]`);
 const percent = (share) => (100 * share).toFixed(1);
 const labelled = (text, control) => html("label", {}, `${text} `, control);
+const signed = (value, digits) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(digits);
+const quoted = (text) => html("bdi", {}, `“${text}”`);
+const term = (meaning, text) => html("dfn", { tabindex: 0, "data-tip": meaning }, text);
+const button = (attributes, onclick, ...children) =>
+  Object.assign(html("button", { type: "button", ...attributes }, ...children), { onclick });
+
+// An address may name a choice that this page does not offer. The first one is then taken.
+function choose(select, value) {
+  select.selectedIndex = Math.max(0, [...select.options].findIndex((each) => each.value === value && !each.disabled));
+}
+
+function download(name, text, type) {
+  const href = URL.createObjectURL(new Blob([text], { type }));
+  html("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+// A saved picture has no page around it, so it takes its few styles along.
+function downloadPicture(name, picture) {
+  const copy = picture.cloneNode(true);
+  for (const each of copy.querySelectorAll("[data-published], circle[fill=transparent]")) each.remove();
+  copy.setAttribute("style", "color:#000;background:#fff;font-family:sans-serif");
+  download(`${name}.svg`, new XMLSerializer().serializeToString(copy), "image/svg+xml");
+}

@@ -10,7 +10,8 @@ function mapColour(share) {
 function heatmap(title, map, top) {
   const layers = map.mean.length;
   const cell = 340 / layers;
-  const picture = svg("svg", { viewBox: "-24 0 364 362", role: "img", "aria-label": title });
+  const picture = svg("svg", { viewBox: "-24 0 364 362", role: "img", "aria-label": title,
+    fill: "currentColor", "font-size": 12, "text-anchor": "middle", "dominant-baseline": "central" });
   map.mean.forEach((row, i) => {
     const middle = (i + 0.5) * cell;
     if (layers <= 13 || i % 2 === 0) {
@@ -30,29 +31,36 @@ function heatmap(title, map, top) {
       picture.append(svg("text", { x: (j + 0.5) * cell, y: middle, style }, label));
     });
   });
-  return html("figure", {}, html("figcaption", {}, title), picture);
-}
-
-// Maps that stand side by side share one colour scale. Chance would wash it out, so it has no say.
-function heatmaps(maps) {
-  const top = Math.max(1e-9, ...maps.flatMap(([, map]) => (map.chance ? [] : map.mean.flat())));
   const gradient = `background:linear-gradient(90deg,${[0, 0.25, 0.5, 0.75, 1].map(mapColour)})`;
-  const scale = html("p", { class: "note scale" }, "0", html("i", { style: gradient }), `${top.toFixed(2)} bits or more`);
-  return { element: html("div", { class: "maps" }, ...maps.map(([title, map]) => heatmap(title, map, top)), scale) };
+  const scale = html("p", { class: "note scale" }, "0", html("i", { style: gradient }), `${top.toFixed(2)} bits`);
+  const rows = [["layer", ...map.mean.keys()], ...map.mean.map((row, i) => [i, ...row])];
+  const name = `divergence_${title.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "_").replace(/^_|_$/g, "")}`;
+  const saving = html("p", { class: "downloads" }, "Download ",
+    button({ class: "link" }, () => downloadPicture(name, picture), "SVG"), " ",
+    button({ class: "link" }, () => download(`${name}.csv`, `${rows.join("\n")}\n`, "text/csv"), "CSV"));
+  return html("figure", {}, html("figcaption", {}, title), picture, scale, saving);
 }
 
-function mapChooser(data) {
+// Maps that stand side by side share one colour scale. Chance would wash it out, so it has its own.
+function heatmaps(maps) {
+  const topOf = (some) => Math.max(1e-9, ...some.flatMap((map) => map.mean.flat()));
+  const shared = topOf(maps.map(([, map]) => map).filter((map) => !map.chance));
+  const figures = maps.map(([title, map]) => heatmap(title, map, map.chance ? topOf([map]) : shared));
+  return { element: html("div", { class: "maps" }, ...figures) };
+}
+
+function mapChooser(data, changed) {
   const select = (name, options) => html("select", { name, autocomplete: "off" }, ...options);
   const variant = select("variant", [
-    new Option("full"), new Option("top K retained", "retained"), new Option("top K removed", "removed"),
+    new Option("all", "full"), new Option("top K retained", "retained"), new Option("top K removed", "removed"),
   ]);
   const k = select("k", data.top_k.map((each) => new Option(each)));
   const type = select("type", [new Option("all", ""), ...Object.entries(data.by_type).map(([name, group]) =>
     Object.assign(new Option(`${name} (${group.questions})`, name), { disabled: !group.questions }))]);
-  const controls = html("div", { class: "controls" }, labelled("Variant", variant), labelled("K", k));
+  const controls = html("div", { class: "controls" }, labelled("Tokens", variant), labelled("K", k));
   if (type.length > 1) controls.append(labelled("Question type", type));
   if (data.published_name) {
-    const box = html("input", { type: "checkbox", class: "show-published" });
+    const box = html("input", { type: "checkbox", class: "show-published", autocomplete: "off" });
     controls.append(html("label", {}, box, " Show the published figures"));
   }
   const shown = html("div");
@@ -61,25 +69,29 @@ function mapChooser(data) {
   function draw() {
     const name = variant.value === "full" ? "full" : `top${k.value}_${variant.value}`;
     const [whole, group] = [data.whole.maps[name], data.by_type[type.value]];
+    const about = variant.value === "full" ? "all of each layer" : `top ${k.value} ${variant.value}`;
     k.disabled = variant.value === "full";
     const maps = group
       ? [[`“${type.value}” questions (${group.questions})`, group.maps[name]], ["All questions", whole]]
       : [[`This run (${data.whole.questions} questions)`, whole],
-        ["Shuffled: chance alone", { ...data.shuffled[name], chance: true }]];
+        ["Shuffled, by chance alone", { ...data.shuffled[name], chance: true }]];
     const theirs = withPublished && data.published[name];
-    if (theirs) maps.push([`Published: ${data.published_name}`, theirs]);
-    shown.replaceChildren(heatmaps(maps).element);
+    if (theirs) maps.push([`Published, ${data.published_name}`, theirs]);
+    shown.replaceChildren(heatmaps(maps.map(([title, map]) => [`${title}: ${about}`, map])).element);
     if (withPublished && !theirs) {
       shown.append(html("p", { class: "note" }, "Published maps exist for top 2, 5 and 10, retained and removed."));
     }
   }
 
-  for (const each of [variant, k, type]) each.onchange = draw;
-  draw();
+  for (const each of [variant, k, type]) each.onchange = () => { draw(); changed("moved"); };
   return {
     element: html("div", {}, controls, shown),
-    showPublished(wanted) {
-      withPublished = wanted;
+    state: () => ({ map: variant.selectedIndex ? variant.value : "", k: k.selectedIndex ? k.value : "", map_type: type.value }),
+    restore(view) {
+      choose(variant, view.map);
+      choose(k, view.k);
+      choose(type, view.map_type);
+      withPublished = Boolean(view.published);
       draw();
     },
   };

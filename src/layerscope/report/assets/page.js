@@ -1,51 +1,48 @@
-// The page itself. Only this file touches the document; components keep to their own elements.
+// The page itself. Only this file and its two helpers touch the document; components keep to their own elements.
 const COMPONENTS = { heatmaps, mapChooser, explorer, singleExample };
+let [part, published] = ["", false];
+const address = addressBar(state, restore);
 const mounted = [...document.querySelectorAll("[data-component]")].map((place) => {
-  const component = COMPONENTS[place.dataset.component](JSON.parse(place.textContent));
+  const component = COMPONENTS[place.dataset.component](JSON.parse(place.textContent), (how) => {
+    part = place.closest("section")?.id ?? "";
+    return address.changed(how);
+  });
   place.replaceChildren(component.element);
   return component;
 });
 
+function state() {
+  return Object.assign({ at: part, published }, ...mounted.map((component) => component.state?.()));
+}
+
+function restore(view, scroll) {
+  // Links of release 0.1.0 name an example, or a part of the page, and nothing else.
+  part = view.at ?? (view.example ? "explorer" : Object.keys(view).find((name) => document.getElementById(name)) ?? "");
+  published = Boolean(view.published);
+  for (const each of document.querySelectorAll(".show-published")) each.checked = published;
+  document.body.classList.toggle("with-published", published);
+  for (const component of mounted) component.restore?.(view);
+  if (scroll) document.getElementById(part)?.scrollIntoView();
+}
+
 // All the switches of the published figures act as one.
 document.addEventListener("change", ({ target }) => {
   if (!target.matches(".show-published")) return;
-  for (const each of document.querySelectorAll(".show-published")) each.checked = target.checked;
-  document.body.classList.toggle("with-published", target.checked);
-  for (const component of mounted) component.showPublished?.(target.checked);
+  restore({ ...state(), at: target.closest("section")?.id, published: target.checked }, false);
+  address.changed("moved");
 });
 
-// The address names the explorer's example and layer. A notebook's frame has no address.
-const examples = mounted.find((component) => component.follow);
-if (examples && location.protocol !== "about:") {
-  examples.onMove((address) => history.replaceState(null, "", address));
-  addEventListener("hashchange", () => examples.follow(location.hash));
-  examples.follow(location.hash);
-}
-
-// With nothing in focus, the arrow keys go to the page's viewer.
-document.addEventListener("keydown", (event) => {
-  if (event.target === document.body) mounted.find((component) => component.press)?.press(event);
-});
-
-// One tooltip serves every element with data-tip, for the mouse and for a tap.
-const tip = document.getElementById("tip");
-function showTip(event) {
-  const source = event.target.closest("[data-tip]");
-  tip.hidden = !source;
-  if (!source) return;
-  tip.textContent = source.dataset.tip;
-  const room = document.documentElement.clientWidth - tip.offsetWidth - 6;
-  tip.style.left = `${Math.max(6, Math.min(event.clientX + 12, room))}px`;
-  tip.style.top = `${Math.max(6, event.clientY - tip.offsetHeight - 10)}px`;
-}
-document.addEventListener("pointermove", showTip);
-document.addEventListener("pointerdown", showTip);
-document.addEventListener("touchmove", () => (tip.hidden = true));
-
-// A notebook's frame would follow "#name" out of the page, so such links scroll instead.
 document.addEventListener("click", (event) => {
-  const link = event.target.closest("nav a");
-  if (!link) return;
-  event.preventDefault();
-  document.getElementById(link.getAttribute("href").slice(1)).scrollIntoView();
+  const [link, saving] = ["nav a", "[data-save]"].map((each) => event.target.closest(each));
+  if (link) {
+    event.preventDefault();
+    part = link.getAttribute("href").slice(1);
+    address.changed("moved");
+    document.getElementById(part).focus({ preventScroll: true });
+    document.getElementById(part).scrollIntoView();
+  } else if (saving?.dataset.text) download(saving.dataset.save, JSON.parse(saving.dataset.text), "text/plain");
+  else if (saving) downloadPicture(saving.dataset.save, saving.closest("figure").querySelector("svg"));
 });
+
+tooltip(document.getElementById("tip"), document.querySelector("main"));
+address.follow();

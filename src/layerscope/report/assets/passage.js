@@ -1,33 +1,62 @@
-// A text whose words are coloured by one layer's importance.
+// A text whose words are coloured by one layer's evidence or importance.
 function passageView(className) {
   const element = html("p", { class: className, dir: "auto" });
 
-  function show(words, layer) {
+  function show(words, layer, scale) {
     element.replaceChildren(...words.flatMap((word) => [word.before, html("span", {
-      class: `word ${word.kind} ${word.onTop[layer] ? "top" : ""}`,
-      style: shade(word.strengths[layer]),
-      "data-tip": `${word.text}: ${percent(word.shares[layer])}%${word.kind && `, ${word.kind}`}`,
+      class: `word ${word.kind} ${scale.measure === "importance" && word.onTop[layer] ? "top" : ""}`,
+      style: scale.style(word, layer),
+      "data-tip": `${word.text}: ${scale.text(word[scale.measure][layer], 1)}${word.kind && `, ${word.kind}`}`,
     }, word.text)]));
   }
 
   return { element, show };
 }
 
-// The words that are on top in some layer, with their share of every layer.
+// The words that are strongest in some layer, with their value in every layer.
 function wordMap(onChoose) {
+  const STRONGEST = 4;
   const table = html("table", { class: "word-map" });
   table.onclick = ({ target }) => target.dataset.layer && onChoose(Number(target.dataset.layer));
 
-  function show(words, current) {
+  function strongest(words, scale) {
+    if (scale.measure === "importance") return words.passage.filter((word) => word.onTop.includes(true));
+    const all = [...words.question, ...words.passage, ...words.special];
+    const chosen = new Set(scale.largest.flatMap((_, layer) => [1, -1].flatMap((sign) => all
+      .filter((word) => sign * scale.strength(word, layer) > 0.08)
+      .sort((a, b) => sign * (b.evidence[layer] - a.evidence[layer])).slice(0, STRONGEST))));
+    return all.filter((word) => chosen.has(word));
+  }
+
+  function show(words, current, scale) {
     const cell = (tag, layer, style, text) =>
       html(tag, { class: layer === current ? "current" : "", style, "data-layer": layer }, text);
     table.replaceChildren(
-      html("tr", {}, html("th", {}, "layer"), ...(words[0]?.shares ?? []).map((_, layer) => cell("th", layer, "", layer))),
-      ...words.filter((word) => word.onTop.includes(true)).map((word) => html("tr", {},
-        html("th", {}, html("bdi", { class: `word ${word.kind}` }, word.text)),
-        ...word.shares.map((share, layer) => cell("td", layer, shade(word.strengths[layer]), percent(share))))),
+      html("tr", {}, html("th", {}, "layer"), ...scale.largest.map((_, layer) => cell("th", layer, "", layer))),
+      ...strongest(words, scale).map((word) => html("tr", {},
+        html("th", {}, html("bdi", { class: `word ${word.kind}` }, word.text), word.inQuestion ? html("small", {}, " question") : ""),
+        ...word[scale.measure].map((value, layer) => cell("td", layer, scale.style(word, layer), scale.text(value))))),
     );
   }
 
-  return { element: html("div", { class: "scroll" }, table), show };
+  return { element: html("div", { class: "scroll", tabindex: 0, role: "region", "aria-label": "Words by layers" }, table), show };
+}
+
+// The switch between evidence and importance, and what the colours then mean.
+function legend(terms, onChoose) {
+  const buttons = ["evidence", "importance"].map((name) =>
+    button({ "data-measure": name, "data-tip": terms[name] }, () => onChoose(name), name));
+  const meaning = html("span", { class: "legend" });
+
+  function show(example, layer, scale) {
+    for (const each of buttons) each.setAttribute("aria-pressed", each.dataset.measure === scale.measure);
+    const [top, ramp] = [scale.largest[layer], html("i", { class: `ramp ${scale.measure}` })];
+    meaning.replaceChildren(...(scale.measure === "importance"
+      ? [html("span", {}, "0"), ramp, html("span", {}, `${scale.text(top)} of the layer`)]
+      : [html("span", {}, html("bdi", {}, example.sides[1]), ` ${scale.text(-top)}`), ramp,
+        html("span", {}, `${scale.text(top)} `, html("bdi", {}, example.sides[0]))]));
+  }
+
+  const group = html("span", { class: "switch", role: "group", "aria-label": "Colour by" }, ...buttons);
+  return { element: html("div", { class: "controls" }, group, meaning), show };
 }

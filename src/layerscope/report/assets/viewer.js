@@ -1,6 +1,5 @@
 // One example: its answer, its text by layer, the words-by-layers map and the projection.
 function answerLine(example) {
-  const quoted = (text) => html("bdi", {}, `“${text}”`);
   const parts = example.outcome === "abstained"
     ? ["No answer; its best span is ", quoted(example.answer)]
     : ["Answer ", html("b", {}, quoted(example.answer))];
@@ -10,58 +9,103 @@ function answerLine(example) {
     parts.push(html("span", { class: `verdict ${example.outcome}` }, example.outcome));
     parts.push(html("span", { class: "note" }, " Gold: ", ...(gold.length ? gold : ["no answer"])));
   }
-  if (example.explained !== example.answer) parts.push(" Explained: ", quoted(example.explained));
   if (example.windows > 1) parts.push(html("span", { class: "note" }, ` · window ${example.window} of ${example.windows}`));
+  const { contrast } = example;
+  if (contrast) {
+    parts.push(html("br"), "Explained: ", quoted(contrast.span.text), " against ",
+      contrast.rival.text ? quoted(contrast.rival.text) : "no answer",
+      `; its logits lead by ${signed(contrast.span.score - contrast.rival.score, 2)}.`);
+  } else if (example.explained !== example.answer) parts.push(html("br"), "Explained: ", quoted(example.explained));
   return parts;
 }
 
-function viewer(data, onStep = () => {}) {
-  let example, words, layer = 0;
-  const [question, passage, answer] = [passageView("question"), passageView("passage"), html("p")];
-  const [strip, map, projection] = [layerStrip(step), wordMap(step), projectionView(data)];
-  const sample = (className, text) => html("span", { class: `word ${className}` }, text);
-  const element = html("article", { class: "viewer", tabindex: -1 },
-    question.element, answer, strip.element, passage.element,
-    html("p", { class: "note key" }, sample("shade", "more important"), sample("top", "top word"),
-      ...Object.values(WORD_KINDS).map((kind) => sample(kind, kind)), html("span", {}, "← → step through the layers")),
-    html("h3", {}, "Words by layers"), map.element,
-    html("p", { class: "note" }, "Each word's % of a layer's importance, for the words that are on top in some layer."),
-    projection.element);
+// A window's passage and special tokens, and the map of its strongest words.
+function windowView(onChoose) {
+  const [passage, special, map] = [passageView("passage"), passageView("special"), wordMap(onChoose)];
+  const specials = html("div", { class: "specials note" }, "Special tokens:", special.element);
 
-  function draw(wanted) {
-    layer = Math.max(0, Math.min(Math.round(wanted), example.gap.length - 1));
-    strip.show(example, layer);
-    question.show(words.question, layer);
-    passage.show(words.passage, layer);
-    map.show(words.passage, layer);
-    projection.show(example.projection, layer);
+  function show(words, layer, scale) {
+    passage.show(words.passage, layer, scale);
+    specials.hidden = scale.measure !== "evidence";
+    special.show(specials.hidden ? [] : words.special, layer, scale);
+    map.show(words, layer, scale);
   }
 
-  function step(wanted) {
-    draw(wanted);
+  return { text: html("div", {}, passage.element, specials), map: map.element, show };
+}
+
+// `onStep` hears of each change of layer or measure that the reader makes.
+function viewer(data, onStep = () => {}) {
+  let example, words, rivalWords, layer = 0, measure = "evidence";
+  const { terms } = data;
+  const [question, answer, own] = [passageView("question"), html("p"), windowView(step)];
+  const [candidates, whole, projection] = [candidateList(terms), documentMap(terms), projectionView(data)];
+  const [strip, colours] = [layerStrip(terms, step), legend(terms, (chosen) => step(layer, chosen))];
+  const [key, rivalPlace] = [html("p", { class: "note key" }), html("div", { class: "rival-part" })];
+  const [rivalQuestion, rival, rivalColours] = [passageView("question"), windowView(step), legend(terms, (chosen) => step(layer, chosen))];
+  const element = html("article", { class: "viewer", tabindex: 0, "aria-label": "Example. The left and right arrows step through its layers." },
+    question.element, answer, candidates.element, whole.element, ...strip.elements, colours.element, own.text, key,
+    html("h3", {}, "Words by layers"), own.map, rivalPlace, projection.element);
+
+  function drawKey() {
+    const meanings = { answer: "explained span", rival: "rival", query: "repeats the question", contextual: "near the span" };
+    const sample = (className, text) => html("span", { class: `word ${className}` }, text);
+    key.replaceChildren(
+      ...Object.entries(meanings).filter(([kind]) => example.kinds.includes(kind[0])).map(([kind, text]) => sample(kind, text)),
+      measure === "importance" ? sample("top", "top word") : "");
+  }
+
+  function draw(wanted, chosen) {
+    layer = Math.max(0, Math.min(Math.round(wanted), example.gap.length - 1));
+    measure = chosen === "importance" ? chosen : "evidence";
+    const scale = scaleOf(words, measure);
+    strip.show(example, layer);
+    colours.show(example, layer, scale);
+    question.show(words.question, layer, scale);
+    own.show(words, layer, scale);
+    drawKey();
+    projection.show(example.projection, layer);
+    if (!rivalWords) return;
+    const rivalScale = scaleOf(rivalWords, measure);
+    rivalColours.show(example, layer, rivalScale);
+    rivalQuestion.show(rivalWords.question, layer, rivalScale);
+    rival.show(rivalWords, layer, rivalScale);
+  }
+
+  function step(wanted, chosen = measure) {
+    draw(wanted, chosen);
     onStep();
   }
 
-  function show(chosen, wanted = layer) {
-    [example, words] = [chosen, wordsOf(chosen)];
+  function show(chosen, wanted = layer, by = measure) {
+    const part = chosen.rival_part;
+    [example, words, rivalWords] = [chosen, wordsOf(chosen), part && wordsOf(part)];
     answer.replaceChildren(...answerLine(example));
-    draw(wanted);
+    candidates.show(example);
+    whole.show(example);
+    rivalPlace.replaceChildren(...(part ? [
+      html("p", { class: "caution" }, "No window holds both spans, so each is explained in its own. " +
+        `Above is window ${example.window}; here is the rival, in window ${part.window}.`),
+      rivalQuestion.element, rivalColours.element, rival.text, rival.map] : []));
+    draw(wanted, by);
   }
 
+  // Arrows keep their usual work in a control, in a table that scrolls, and with a modifier.
   function press(event) {
     const change = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    const taken = event.altKey || event.metaKey || event.shiftKey || event.target.matches("select, input");
-    if (!change || taken) return;
+    const modified = event.altKey || event.metaKey || event.shiftKey || event.ctrlKey;
+    if (!change || modified || event.target.closest("select, input, .scroll")) return;
     event.preventDefault();
     step(layer + change);
   }
 
   element.onkeydown = press;
-  return { element, show, press, layer: () => layer };
+  const state = () => ({ layer, show: measure === "evidence" ? "" : measure });
+  return { element, show, press, state };
 }
 
-function singleExample(data) {
-  const shown = viewer(data);
-  shown.show(data.examples[0]);
-  return shown;
+function singleExample(data, changed) {
+  const shown = viewer(data, () => changed("adjusted"));
+  const restore = (view) => shown.show(data.examples[0], Number(view.layer) || 0, view.show ?? "");
+  return { element: shown.element, state: shown.state, restore };
 }

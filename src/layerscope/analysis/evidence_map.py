@@ -1,0 +1,39 @@
+"""Charts of single explanations: the words with the most evidence, by layer."""
+
+import numpy as np
+
+from layerscope.records import Array
+from layerscope.results.charts import SignedMap
+from layerscope.results.examples import ExampleView
+
+_MOST_ROWS = 24
+
+
+def strongest_rows(values: Array) -> Array:
+    """Of [layer, row], the rows that come nearest to the top of some layer, in their own order."""
+    sizes = np.abs(values)
+    reach = (sizes / np.maximum(sizes.max(axis=1, keepdims=True), 1e-30)).max(axis=0)
+    return np.sort(np.argsort(-reach, kind="stable")[:_MOST_ROWS])
+
+
+def evidence_map(example: ExampleView, source: str) -> SignedMap:
+    names, columns = [], []
+    for part in filter(None, (example, example.rival_part)):
+        where = f" (window {part.window})" if example.rival_part else ""
+        own = [f"{word.text} (question)" for word in part.question]
+        own += [word.text for word in part.passage] + [name for name, _ in part.special]
+        names += [name + where for name in own]
+        columns += [part.evidence, *(values[:, None] for _, values in part.special)]
+    values = np.hstack(columns)
+    rows = strongest_rows(values)
+    return SignedMap(
+        "evidence",
+        f"Evidence by layer: {example.question_text}",
+        values[:, rows].T,
+        [names[row] for row in rows],
+        [str(layer) for layer in range(len(values))],
+        "",
+        "layer",
+        example.sides,
+        source,
+    )

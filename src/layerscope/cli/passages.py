@@ -1,0 +1,165 @@
+"""One explanation in the terminal. Users' text is never read as markup."""
+
+from typing import Literal
+
+import numpy as np
+from rich import box
+from rich.color import Color, blend_rgb
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table as Grid
+from rich.text import Text
+
+from layerscope.cli.terminal import plain_console, print_table
+from layerscope.explanation import Explanation, source_of, view_of
+from layerscope.interventions import Heads, head_map, strongest_heads
+from layerscope.records import Array, Candidate
+from layerscope.results.charts import AGAINST_COLOUR, FOR_COLOUR
+from layerscope.results.examples import ExampleView
+from layerscope.results.tables import Table
+from layerscope.results.wording import one_line, printable, quoted
+
+Measure = Literal["evidence", "importance"]
+
+# Below this share of the layer's top word, a word stays uncoloured.
+_FAINTEST = 0.08
+_NAMED = 4
+_WINDOWS_LISTED = 8
+_IMPORTANCE_COLOUR = "#2fb890"
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def print_explanation(explanation: Explanation, measure: Measure) -> None:
+    console, answer, example = plain_console(), explanation.answer, view_of(explanation)
+    opening = "No answer. Best span: " if answer.abstained else "Answer: "
+    facts = f" (confidence {answer.confidence:.2f}, characters {answer.start} to {answer.end})"
+    console.print(Text.assemble(opening, (one_line(answer.text), "bold"), facts))
+    console.print(Text(one_line(source_of(explanation)), "dim"), end="\n\n")
+    print_table(_spans_table("Candidates", "rank", dict(enumerate(example.candidates, 1))))
+    if example.by_window:
+        _print_windows(console, example, answer.window + 1)
+    if example.explained != answer.text:
+        console.print(f"Explained: {one_line(example.explained)}")
+    if contrast := example.contrast:
+        console.print(
+            f"Against: {one_line(contrast.rival.text)}. The logits of {quoted(contrast.span.text)} "
+            f"lead by {contrast.span.score - contrast.rival.score:+.2f}."
+        )
+    console.print(f"The answer is decided at layer {example.decided}.")
+    console.print(_legend(example, measure, console.color_system is None))
+    for part in filter(None, (example, example.rival_part)):
+        if example.rival_part:
+            heading = f"No window holds both spans, so {quoted(part.explained)} is explained alone"
+            console.print(Text(f"\n{heading}, in window {part.window}.", "bold"))
+        for layer in range(len(part.gap)):
+            _print_layer(console, part, layer, measure)
+    if explanation.heads:
+        _print_heads(console, explanation.heads)
+
+
+def _spans_table(title: str, numbered: str, spans: dict[int, Candidate]) -> Table:
+    rows = [
+        [number, one_line(each.text, 70), f"{each.start}:{each.end}", each.probability, each.score]
+        for number, each in spans.items()
+    ]
+    return Table("", title, [numbered, "span", "characters", "probability", "logits"], rows, 3)
+
+
+def _print_windows(console: Console, example: ExampleView, answer_window: int) -> None:
+    best = sorted(example.by_window, key=lambda each: -each.score)[:_WINDOWS_LISTED]
+    listed: dict[int, Candidate] = {e.window + 1: e for e in example.by_window if e in best}
+    print_table(_spans_table("The best span of each of the strongest windows", "window", listed))
+    scores = np.array([each.score for each in example.by_window])
+    heights = (scores - scores.min()) / (np.ptp(scores) or 1) * (len(_BARS) - 1)
+    console.print("All windows, by their best logits: " + "".join(_BARS[round(h)] for h in heights))
+    console.print(
+        f"Showing window {example.window} of {example.windows}; the answer is in window "
+        f"{answer_window}. --show-window or --span picks another."
+    )
+
+
+def _legend(example: ExampleView, measure: Measure, plain: bool) -> Text:
+    if measure == "importance":
+        sample = Text("[top words]") if plain else Text(" more important ", _shade(1, measure))
+        return Text.assemble("Importance, which is how much a word matters either way: ", sample)
+    sides = [
+        Text(f"[{mark}word] {side}") if plain else Text(f" {side} ", _shade(sign, measure))
+        for side, mark, sign in zip(example.sides, "+-", (1, -1), strict=True)
+    ]
+    return Text.assemble("Evidence: ", sides[0], ", ", sides[1], ". --show importance switches.")
+
+
+def _print_layer(console: Console, example: ExampleView, layer: int, measure: Measure) -> None:
+    here = example.by_layer[layer]
+    console.print(
+        Text.assemble(
+            (f"\nLayer {layer}", "bold"),
+            f"  reads {quoted(here.text, 40)}; the answer has {here.answer_probability:.2f}",
+            "" if here.gold_probability is None else f", gold {here.gold_probability:.2f}",
+            (f"  gap {example.gap[layer]:+.1%}, {example.nodes[layer]} nodes", "dim"),
+            ("  NOT CONVERGED" if layer in example.flagged else "", "bold red"),
+        )
+    )
+    lines = [Text("top: " + " | ".join(map(one_line, example.top_words[layer])))]
+    if measure == "evidence":
+        lines = _strongest(example, layer)
+    lines.append(_coloured(example, layer, measure, console.color_system is None))
+    for line in lines:
+        console.print(Padding(line, (0, 0, 0, 2), expand=False))
+
+
+def _strongest(example: ExampleView, layer: int) -> list[Text]:
+    names = [f"{word.text} (question)" for word in example.question]
+    names += [word.text for word in example.passage] + [name for name, _ in example.special]
+    values = np.array([*example.evidence[layer], *(each[layer] for _, each in example.special)])
+    digits = 2 if np.abs(values).max() >= 0.1 else 4
+    lines = []
+    for label, sign in (("for:     ", 1), ("against: ", -1)):
+        top = [i for i in _top(sign * values) if round(values[i], digits)]
+        named = " | ".join(f"{one_line(names[i], 30)} {values[i]:+.{digits}f}" for i in top)
+        lines.append(Text(label + (named or "none")))
+    return lines
+
+
+def _top(values: Array) -> list[int]:
+    return [i for i in np.argsort(-values, kind="stable")[:_NAMED].tolist() if values[i] > 0]
+
+
+def _coloured(example: ExampleView, layer: int, measure: Measure, plain: bool) -> Text:
+    """The passage. Where there is no colour, brackets mark the top words."""
+    values = getattr(example, measure)[layer, len(example.question) :]
+    marks = dict.fromkeys(example.top[layer], "")
+    if measure == "evidence":
+        marks = dict.fromkeys(_top(values), "+") | dict.fromkeys(_top(-values), "-")
+    text = Text()
+    for index, share in enumerate((values / (np.abs(values).max() or 1)).tolist()):
+        word, strong = example.passage[index], abs(share) >= _FAINTEST
+        style = {"answer": "underline", "rival": "underline2"}.get(word.kind, "")
+        marked = plain and index in marks and (strong or measure == "importance")
+        text.append(printable(word.before))
+        text.append(
+            printable(f"[{marks[index]}{word.text}]" if marked else word.text),
+            f"{style} {_shade(share, measure) if strong else ''}".strip(),
+        )
+    return text
+
+
+def _shade(share: float, measure: Measure) -> str:
+    signed = FOR_COLOUR if share > 0 else AGAINST_COLOUR
+    white, full = (
+        Color.parse(colour).get_truecolor()
+        for colour in ("#ffffff", signed if measure == "evidence" else _IMPORTANCE_COLOUR)
+    )
+    return f"black on {blend_rgb(white, full, abs(share) ** 0.6).hex}"
+
+
+def _print_heads(console: Console, heads: Heads) -> None:
+    chart, top = head_map(heads), np.abs(heads.falls).max() or 1
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
+    for name in ("block", *chart.columns):
+        grid.add_column(name, justify="right", overflow="fold")
+    for block, falls in zip(chart.rows, heads.falls.tolist(), strict=True):
+        styles = (_shade(f / top, "evidence") if abs(f) >= _FAINTEST * top else "" for f in falls)
+        grid.add_row(block, *map(Text, (f"{fall:+z.1f}" for fall in falls), styles))
+    console.print(Text(f"\n{chart.title}", "bold"), Text(one_line(chart.source), "dim"), sep="\n")
+    console.print(grid, strongest_heads(heads))

@@ -1,0 +1,118 @@
+"""The results of interventions, as Python objects. Needs no torch."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from layerscope.records import Answer, Array, Candidate
+from layerscope.report.page import figure_of, notebook_frame, result_page
+from layerscope.results.blocks import Block, Heading, Note
+from layerscope.results.charts import SignedMap
+from layerscope.results.wording import quoted
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_STRONGEST = 5
+
+
+@dataclass(frozen=True)
+class Ablation:
+    """What knocking out some words or heads did.
+
+    Attributes:
+        answer, candidates: The model's answer and its best spans afterwards.
+        before, after: The span that was watched, with its probability before and afterwards. It is
+            the intact model's answer unless another was named.
+        fall: How far that span's log-odds fell. A negative fall is a rise.
+        settings: The model and all else that made it, by keyword.
+    """
+
+    answer: Answer = field(repr=False)
+    candidates: list[Candidate] = field(repr=False)
+    before: Candidate
+    after: Candidate
+    fall: float
+    settings: dict[str, Any] = field(repr=False)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Ablation of {self.settings['model']}: {self.before.text!r} goes from probability "
+            f"{self.before.probability:.3f} to {self.after.probability:.3f}, a fall of "
+            f"{self.fall:.2f} in log-odds; the answer is now {self.answer.prediction!r}>"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Heads:
+    """What each attention head alone does for a span.
+
+    Attributes:
+        span: The span that was watched. It is the answer unless another was named.
+        falls: [block, head]: how far its log-odds fall when that head gives only its mean output.
+            Blocks and heads are numbered from 1, so `falls[0, 0]` is block 1, head 1. The falls do
+            not add up, since heads stand in for one another.
+        ranked: Every (block, head), from the largest fall to the largest rise.
+        settings: The model and all else that made it, by keyword.
+    """
+
+    span: Candidate
+    falls: Array
+    settings: dict[str, Any]
+
+    @property
+    def ranked(self) -> list[tuple[int, int]]:
+        order = np.argsort(-self.falls, axis=None, kind="stable").tolist()
+        return [(i // self.falls.shape[1] + 1, i % self.falls.shape[1] + 1) for i in order]
+
+    def plot(self) -> "Figure":
+        """A matplotlib figure of the falls, as blocks by heads."""
+        return figure_of(head_map(self))
+
+    def _repr_html_(self) -> str:
+        return notebook_frame(result_page("Attention heads", blocks_of(self)))
+
+    def __repr__(self) -> str:
+        return f"<Heads of {self.settings['model']}. {strongest_heads(self)}>"
+
+
+def intervention_source(settings: dict[str, Any], measure: str) -> str:
+    return f"{settings['model']}: {measure}, in {settings['precision']} on {settings['device']}"
+
+
+def head_map(heads: Heads) -> SignedMap:
+    blocks, count = ([str(i + 1) for i in range(size)] for size in heads.falls.shape)
+    return SignedMap(
+        "heads",
+        f"What each attention head does for {quoted(heads.span.text)}",
+        heads.falls,
+        blocks,
+        count,
+        "block",
+        "head",
+        ("works for it", "works against it"),
+        intervention_source(heads.settings, "fall in log-odds when a head gives its mean output"),
+    )
+
+
+def strongest_heads(heads: Heads) -> str:
+    def named(places: list[tuple[int, int]], sign: int) -> str:
+        falls = {place: heads.falls[place[0] - 1, place[1] - 1] for place in places}
+        found = [f"{b}.{h} ({fall:+.2f})" for (b, h), fall in falls.items() if sign * fall > 0]
+        return ", ".join(found) or "none"
+
+    most, least = heads.ranked[:_STRONGEST], heads.ranked[::-1][:_STRONGEST]
+    return (
+        f"As block.head, most for {quoted(heads.span.text)}: {named(most, 1)}. "
+        f"Most against it: {named(least, -1)}."
+    )
+
+
+def blocks_of(heads: Heads) -> list[Block]:
+    note = Note(
+        "Each attention head in turn gives every token its own mean output, and the rest of the "
+        "model runs on. The number is how far the span's log-odds then fall. The falls do not add "
+        "up, since heads stand in for one another."
+    )
+    return [Heading("Attention heads"), note, head_map(heads)]

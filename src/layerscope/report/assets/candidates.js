@@ -1,0 +1,50 @@
+// The spans that the model weighed.
+function candidateList(terms) {
+  const element = html("div", { class: "scroll" });
+
+  function show({ candidates }) {
+    element.hidden = !candidates.length;
+    element.replaceChildren(html("table", { class: "candidates" },
+      html("tr", {}, html("th", { class: "text" }, "candidate"), html("th", {}, "probability"),
+        html("th", {}, term(terms.logits, "logits")), html("th", {}, "characters")),
+      ...candidates.map((each) => html("tr", {},
+        html("td", { class: "text" }, html("bdi", {}, each.text)),
+        html("td", { class: "meter", style: `--share:${percent(each.probability)}%` }, each.probability.toFixed(3)),
+        html("td", {}, each.score.toFixed(1)), html("td", {}, `${each.start}:${each.end}`)))));
+  }
+
+  return { element, show };
+}
+
+// A long passage from end to end, with each window's best span where it stands.
+function documentMap(terms) {
+  const LISTED = 5;
+  const element = html("div", { class: "document-map" });
+
+  function show(example) {
+    const windows = example.by_window;
+    element.hidden = !windows.length;
+    if (!windows.length) return;
+    const scores = windows.map((each) => each.score);
+    const [low, high, length] = [Math.min(...scores), Math.max(...scores), windows.at(-1).covers[1]];
+    const across = (character) => `${percent(character / length)}%`;
+    const about = (each) => `logits ${each.score.toFixed(1)}, characters ${each.start}:${each.end}`;
+    const shown = windows.filter((each) => [example.window, example.rival_part?.window].includes(each.window + 1));
+    const picture = html("div", { class: "document", role: "img", "aria-label": "Each window's best span along the passage" },
+      ...shown.map(({ covers: [from, to] }) => html("i", { style: `left:${across(from)};width:${across(to - from)}` })),
+      ...windows.map((each) => html("b", {
+        class: each.score === high ? "best" : "",
+        style: `left:${across((each.start + each.end) / 2)};height:${percent(0.08 + 0.88 * ((each.score - low) / (high - low) || 0))}%`,
+        "data-tip": `Window ${each.window + 1}: “${each.text}”, ${about(each)}`,
+      })));
+    const strongest = [...windows].sort((a, b) => b.score - a.score).slice(0, LISTED);
+    element.replaceChildren(html("h3", {}, "The whole passage"), picture,
+      html("p", { class: "note" }, "Each ", term(terms.window, "window"), "'s best span stands where it lies, and is taller the " +
+        "higher it scores. The shaded part is shown below. To explain another, give its characters to ",
+      html("code", {}, "explain --span"), " or ", html("code", {}, "--versus"), "."),
+      html("ul", { class: "note" }, ...strongest.map((each) =>
+        html("li", {}, `Window ${each.window + 1}: `, quoted(each.text), `, ${about(each)}`))));
+  }
+
+  return { element, show };
+}

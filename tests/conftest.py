@@ -11,6 +11,7 @@ from hypothesis import settings
 import layerscope
 import tiny
 from layerscope.cli import main
+from layerscope.reading.dataset import FIRST_SAMPLE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -26,6 +27,12 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 def pytest_collection_modifyitems(items):
     """The slowest files first, so that no core waits for the other at the end."""
     items.sort(key=lambda item: item.path.name not in ("test_workers.py", "test_real_model.py"))
+
+
+@pytest.fixture(autouse=True)
+def small_sample(monkeypatch):
+    """The tiny models know the words of release 0.1.0's sample, so that one stands in."""
+    monkeypatch.setattr("layerscope.reading.dataset.BUNDLED_SAMPLE", FIRST_SAMPLE)
 
 
 @pytest.fixture(scope="session")
@@ -61,7 +68,7 @@ def study(model, tmp_path, monkeypatch):
 def full_run(model, tmp_path_factory):
     """A run with every figure. Tests must not change it."""
     out = tmp_path_factory.mktemp("runs") / "full"
-    return layerscope.study(model=model, out=out, controls=4, project=1, progress=False)
+    return layerscope.study(FIRST_SAMPLE, model, out=out, controls=4, project=1, progress=False)
 
 
 @pytest.fixture

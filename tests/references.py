@@ -117,7 +117,8 @@ class Hooked:
         if "token_type_ids" not in inspect.signature(self.model.forward).parameters:
             inputs.pop("token_type_ids", None)
         with hook:
-            output = self.model(**inputs, attention_mask=torch.ones(1, tokens).long())
+            seen_by_attention = [[int(token not in window.unseen) for token in range(tokens)]]
+            output = self.model(**inputs, attention_mask=torch.tensor(seen_by_attention))
         return torch.stack([output.start_logits[0], output.end_logits[0]], dim=-1), seen[0]
 
 

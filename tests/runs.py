@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 
+from layerscope.reading.dataset import FIRST_SAMPLE
 from references import total_variation
 
 QUICK = ["--no-figures", "--projection", "none", "--resamples", "100", "--precision", "fp32"]
@@ -21,7 +22,8 @@ def shard_times(folder):
 
 
 def start_study(folder, *arguments):
-    command = [sys.executable, "-m", "layerscope", "study", "--out", folder, *QUICK, *arguments]
+    command = [sys.executable, "-m", "layerscope", "study", FIRST_SAMPLE, "--out", folder]
+    command += [*QUICK, *arguments]
     return subprocess.Popen(
         list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )

@@ -17,7 +17,7 @@ from tokenizers import (
 
 from layerscope.model.loading import Checkpoint
 from layerscope.model.reader import Reader
-from layerscope.reading.dataset import read_dataset
+from layerscope.reading.dataset import FIRST_SAMPLE, read_dataset
 from layerscope.settings import Answering, Execution, Reading
 
 FAMILY_OF = {
@@ -29,14 +29,14 @@ FAMILY_OF = {
     "albert": "sentencepiece",
 }
 FAMILIES = ("wordpiece", "bpe", "sentencepiece")
-EXAMPLES = read_dataset(None, Reading()).examples
+EXAMPLES = read_dataset(FIRST_SAMPLE, Reading()).examples
 _OTHER_SCRIPTS = (
     "Größe für Ärzte. 北京大学位于北京。 שלום עולם مرحبا بالعالم “x” ’ 0123456789 []<>/"
 )
 
 
 def records(count=None):
-    """The bundled sample as flat records."""
+    """The small sample of release 0.1.0, as flat records."""
     return [
         {"id": e.id, "question": e.question, "context": e.context, "answer": e.gold[0]}
         for e in EXAMPLES[:count]

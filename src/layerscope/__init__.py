@@ -11,12 +11,13 @@ if TYPE_CHECKING:
     from layerscope.commands.predict import Predictions, predict
     from layerscope.commands.prune.command import PruningResults, prune
     from layerscope.commands.study.command import study
+    from layerscope.commands.trace import trace
     from layerscope.commands.train import TrainedModel, train
     from layerscope.difference import Difference
     from layerscope.errors import LayerscopeError
     from layerscope.explainer import Explainer
     from layerscope.explanation import Explanation
-    from layerscope.interventions import Ablation, Heads
+    from layerscope.interventions import Ablation, Heads, Trace
     from layerscope.records import Answer, Candidate
     from layerscope.run import Run, open_run
 
@@ -35,6 +36,7 @@ __all__ = [
     "Predictions",
     "PruningResults",
     "Run",
+    "Trace",
     "TrainedModel",
     "check",
     "compare",
@@ -44,6 +46,7 @@ __all__ = [
     "predict",
     "prune",
     "study",
+    "trace",
     "train",
 ]
 
@@ -63,6 +66,7 @@ _HOMES = {
     "Predictions": "commands.predict",
     "PruningResults": "commands.prune.command",
     "Run": "run",
+    "Trace": "interventions",
     "TrainedModel": "commands.train",
     "check": "commands.check",
     "compare": "commands.compare",
@@ -72,6 +76,7 @@ _HOMES = {
     "predict": "commands.predict",
     "prune": "commands.prune.command",
     "study": "commands.study.command",
+    "trace": "commands.trace",
     "train": "commands.train",
 }
 

@@ -9,8 +9,9 @@ from layerscope.commands.asking import nothing_to
 from layerscope.commands.explain import answer_of, explain
 from layerscope.commands.predict import Predictions, predict
 from layerscope.commands.study.command import study
+from layerscope.commands.trace import trace_of
 from layerscope.explanation import Explanation
-from layerscope.interventions import Ablation, Heads
+from layerscope.interventions import Ablation, Heads, Trace
 from layerscope.keywords import (
     AnswerKeywords,
     ExplainKeywords,
@@ -149,6 +150,13 @@ class Explainer:
         """Knock out each head in turn, and measure how far the answer or `span` falls."""
         with nothing_to("knock out"):
             return heads_of(*self._engine(options), watching(question, context, span))
+
+    @shows_keywords
+    def trace(
+        self, question: str, other_question: str, context: str, **options: Unpack[AnswerKeywords]
+    ) -> Trace:
+        """Find where each layer keeps the choice between two questions' answers in one passage."""
+        return trace_of(*self._engine(options), question, other_question, context)
 
     @shows_keywords
     def study(

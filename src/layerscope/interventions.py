@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from layerscope.analysis.block_roles import HOW_TO_READ
 from layerscope.records import Answer, Array, Candidate
 from layerscope.report.page import figure_of, notebook_frame, result_page
 from layerscope.results.blocks import Block, Heading, Note
-from layerscope.results.charts import SignedMap
+from layerscope.results.charts import LayerMapChart, SignedMap, without_interval
 from layerscope.results.wording import quoted
 
 if TYPE_CHECKING:
@@ -75,6 +76,48 @@ class Heads:
 
     def __repr__(self) -> str:
         return f"<Heads of {self.settings['model']}. {strongest_heads(self)}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Where each layer keeps the choice between the answers to two questions on one passage.
+
+    Attributes:
+        questions, answers: The two questions, and the model's answers to them.
+        shares: For "question", "answers", "passage" and "special", by layer: how far the answer
+            goes with those tokens when their states are swapped between the two runs. At 1 they
+            hold the whole choice. The shares need not sum to 1.
+        swing: By how many logits the questions move the one answer's lead over the other.
+        settings: The model and all else that made it, by keyword.
+    """
+
+    questions: tuple[str, str]
+    answers: tuple[Answer, Answer]
+    shares: dict[str, Array]
+    swing: float
+    settings: dict[str, Any]
+
+    def plot(self) -> "Figure":
+        """A matplotlib figure of the shares, block by block."""
+        return figure_of(self._chart())
+
+    def _repr_html_(self) -> str:
+        return notebook_frame(result_page("Trace", [self._chart(), Note(HOW_TO_READ)]))
+
+    def __repr__(self) -> str:
+        first, second = (answer.text for answer in self.answers)
+        by_layer = " ".join(f"{share:z.2f}" for share in self.shares["question"])
+        return f"<Trace of {first!r} against {second!r}; the question's share: {by_layer}>"
+
+    def _chart(self) -> LayerMapChart:
+        first, second = (quoted(answer.text, 24) for answer in self.answers)
+        return LayerMapChart(
+            "trace",
+            f"Where the choice between {first} and {second} lies",
+            {name: without_interval(values) for name, values in self.shares.items()},
+            [[] for _ in self.shares["question"][1:]],
+            intervention_source(self.settings, "the trace of one pair"),
+        )
 
 
 def intervention_source(settings: dict[str, Any], measure: str) -> str:

@@ -59,6 +59,7 @@ class RecipeKeywords(TypedDict, total=False):
 
 class SamplingKeywords(TypedDict, total=False):
     n: int
+    traces: int | None
     seed: int
     quantifier: int
     predictions: int
@@ -139,6 +140,9 @@ class PredictKeywords(AnswerKeywords, ReadingKeywords): ...
 class StudyKeywords(
     ExplainKeywords, ReadingKeywords, SamplingKeywords, SpreadingKeywords, AnalysisKeywords
 ): ...
+
+
+class TraceKeywords(PredictKeywords, SpreadingKeywords): ...
 
 
 class CheckKeywords(CheckingKeywords, ExecutionKeywords): ...

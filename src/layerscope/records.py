@@ -9,6 +9,7 @@ Array = NDArray[Any]
 Stratum = Literal["general", "quantifier"]
 
 DISTANCES = ("query_answer", "query_sentence", "repeats", "numerical")
+TRACE_GROUPS = ("question", "answers", "passage", "special")
 TOKEN_CATEGORIES = ("answer", "special", "query", "sentence", "background")
 
 
@@ -49,6 +50,8 @@ class Window:
     passage: range
     # The token at which the model points when it has no answer. A run does not store it.
     classifier: int = 0
+    # Positions after the question that attention cannot see. Only the trace has any.
+    unseen: range = range(0)
 
 
 @dataclass(frozen=True)
@@ -206,6 +209,33 @@ class Skipped:
     reason: str
     # A failure may pass, so the next run tries again.
     retry: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """Two questions on one passage. The first is the sampled one, and gives the pair its rank."""
+
+    rank: int
+    example: Example
+    answer: Answer
+    other_id: str
+    other_question: str
+    other_answer: Answer
+    # How far the lead of one answer over the other moves between the two questions, in logits.
+    swing: float
+    # [TRACE_GROUPS, layer], or None and the reason if the pair was dropped.
+    shares: Array | None
+    dropped: str | None = None
+
+
+@dataclass(frozen=True)
+class TracePlan:
+    """What was last asked of the trace, and how that ended."""
+
+    wanted: int
+    finished: bool
+    # Why this model or data can have no trace.
+    obstacle: str | None = None
 
 
 @dataclass(frozen=True)

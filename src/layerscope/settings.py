@@ -16,6 +16,9 @@ DEFAULT_BASE_MODEL = "google-bert/bert-base-uncased"
 DEFAULT_RUN = "run"
 DEFAULT_COMPARISON = "comparison"
 DEFAULT_PRUNING = "pruning"
+DEFAULT_PAIRS = 60
+# So many take about a minute and a half on two cores, and lie on enough passages for a verdict.
+BUNDLED_QUESTIONS = 26
 WINDOW = 384
 OVERLAP = 128
 # The adaptive rule's own work grows with the cube of its nodes.
@@ -45,6 +48,8 @@ CHECKS = {
     "faithfulness": "faithfulness:Faithfulness",
     "randomisation": "randomisation:Randomisation",
 }
+# It runs with the checks, but judges the papers' claims and not the layers.
+TWIN = "twin"
 Language = Literal["auto", "english", "other", "ar", "de", "es", "hi", "ko", "vi", "zh"]
 Versus = Literal["gold", "runner-up"]
 BASELINES = ("zero", "mask", "pad", "unknown")
@@ -244,7 +249,18 @@ def warn_of_idle_settings(recipe: Recipe, options: Mapping[str, Any]) -> None:
 class Sampling(Options):
     """Sample"""
 
-    n: int = option(1000, "Questions to attribute. A larger number extends a run.", least=1)
+    n: int = option(
+        1000,
+        f"Questions to attribute; {BUNDLED_QUESTIONS} of the bundled sample unless this is given. "
+        "A larger number extends a run.",
+        least=1,
+    )
+    traces: int | None = option(
+        None,
+        "Pairs of questions to trace for the layer map; 0 makes none. Default: half of -n, but at "
+        "least 20, or -n if that is smaller.",
+        least=0,
+    )
     seed: int = option(0, "Seed of the sample.", least=0, most=MOST_SEED)
     quantifier: int = option(
         0,
@@ -358,7 +374,9 @@ class Checking(Options):
 
     n: int = option(20, "Questions to check. A larger number extends the checks.", least=1)
     only: tuple[str, ...] = option(
-        (), f"Run only this check: {', '.join(CHECKS)}. Repeatable.", among=CHECKS
+        (),
+        f"Run only this check: {', '.join(CHECKS)}, or the untrained {TWIN}. Repeatable.",
+        among=[*CHECKS, TWIN],
     )
 
 

@@ -98,7 +98,7 @@ def test_the_controls_expose_a_trend_that_belongs_to_the_method(tmp_path):
         "wrong_span": "supported",
     }
     section = planted.report_of(tmp_path, last_only, last_only)[Claims]
-    assert "belongs to the method" in section.caveat(section.claims[1])
+    assert "belongs to the method" in " ".join(section.caveats(section.claims[1]))
 
 
 def test_confidence_that_comes_from_short_answers_vanishes_within_one_length(tmp_path):

@@ -52,7 +52,10 @@ def planted(tmp_path_factory):
     run = layerscope.study(mechanism.records(60), model, out=root / "true", **QUICK)
     folder = RunFolder(shutil.copytree(run.path, root / "shuffled"))
     for shard in folder.shards(pytest.fail):
-        noise = replace(shard.attribution, norms=rng.permuted(shard.attribution.norms, axis=1))
+        shuffled = {
+            k: rng.permuted(getattr(shard.attribution, k), axis=1) for k in ("norms", "signed")
+        }
+        noise = replace(shard.attribution, **shuffled)
         folder.write_shard(replace(shard, attribution=noise))
     found = {}
     for name in ("true", "shuffled"):
@@ -75,6 +78,34 @@ def test_each_check_passes_the_true_ranking_and_fails_a_shuffled_one(planted, na
     below_the_mechanism = slice(0, 2)
     assert planted[1]["true"][name]["verdicts"][below_the_mechanism] == ["passed"] * 2
     assert planted[1]["shuffled"][name]["verdicts"][below_the_mechanism] == ["failed"] * 2
+
+
+def test_both_rankings_are_trusted_where_they_are_true_and_neither_where_shuffled(planted):
+    true, shuffled = (planted[1][name]["faithfulness"]["trust"] for name in ("true", "shuffled"))
+    assert true == ["both", "both", "not applicable"]
+    assert shuffled == ["neither", "neither", "not applicable"]
+
+
+def test_evidence_is_judged_by_the_fall_and_importance_also_either_way():
+    """Removing the most important positions raises the probability here."""
+    probability = np.full((2, 2, 2, 2, len(RANKINGS), len(PERCENTS)), 0.5)
+    probability[..., RANKINGS.index("importance"), :] = 0.8
+    arrays = {"whole": [0.5], "probability": probability, "by_evidence": np.full((2, 5), 0.1)}
+    found = Faithfulness.features(None, arrays)
+    leads = [found[name][0] for name in ("statistic", "importance_either_way", "evidence")]
+    assert leads == pytest.approx([-0.3, 0.3, 0.4])
+
+
+def test_the_ranking_by_evidence_equals_replacing_positions_one_by_one():
+    model, measured, trial = measured_and_trial(Recipe())
+    (start, end), found = measured.positions, Faithfulness.measure(trial)["by_evidence"]
+    hidden = own_hidden_states(model, measured.window)[1][0]
+    order = [t for t in np.argsort(-measured.attribution.signed[1]) if not start <= t <= end]
+    for percent, ours in zip(PERCENTS, found[1], strict=True):
+        states = hidden.clone()
+        states[order[: math.ceil(percent * len(hidden) / 100)]] = hidden.mean(dim=0)
+        shares = own_logits(model, 1, states[None])[0].softmax(dim=0)
+        assert ours == pytest.approx((shares[start, 0] * shares[end, 1]).item(), rel=1e-3)
 
 
 def test_convergence_fails_too_few_nodes(study, tmp_path):

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+import relay
 import tiny
 from layerscope import LayerscopeError
 from layerscope.store.folder import RunFolder
@@ -88,8 +89,11 @@ def test_a_run_moves_between_local_and_cluster_and_survives_a_killed_worker(
     assert_same_results(run, full_run)
 
 
-def test_ray_local_starts_and_stops_its_own_cluster(study, ray):
-    assert_same_results(study(n=2, ray="local"), study(n=2, out="plain"))
+def test_ray_local_starts_and_stops_its_own_cluster(study, ray, tmp_path):
+    given = {"data": relay.records(2), "model": relay.save(tmp_path / "relay"), "n": 2, "traces": 2}
+    run = study(ray="local", **given)
+    assert_same_results(run, study(out="plain", **given))
+    assert run.summary["trace"]["pairs"] == 2
     assert not ray.is_initialized()
 
 

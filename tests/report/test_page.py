@@ -1,6 +1,7 @@
 import re
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ def hovered(page, locator):
 
 def test_findings_and_verdicts_are_the_summarys(visit, full_run):
     page, summary = visit(full_run.path / "report.html"), full_run.summary
-    assert "converged: all 96 layer integrals" in page.inner_text("#found")
+    assert "all 96 layer integrals are within" in page.inner_text("#found")
     for claim in summary["claims"]:
         assert page.inner_text(f"#claim-{claim['claim']} .verdict") == claim["verdict"]
     share = summary["semantic"]["query"]["mean"][2]
@@ -192,7 +193,7 @@ def test_the_checks_and_the_roles_are_shown(visit, tmp_path):
     row = page.locator("#check-verdicts tbody tr").nth(1)
     assert f"inconclusive {distance:.3f}" in row.inner_text()
     assert page.locator("#checks figure svg").count() == 9
-    assert page.locator("#roles figure svg").count() == 2
+    assert page.locator("#pruning figure svg").count() == 2
     page.set_viewport_size({"width": 380, "height": 800})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 380")
 
@@ -216,3 +217,117 @@ def test_a_curves_tooltip_lies_on_its_marker(visit, full_run):
     boxes = [chart.locator(each).nth(2).bounding_box() for each in (".line use", "[data-tip]")]
     marker, tip = ([b["x"] + b["width"] / 2, b["y"] + b["height"] / 2] for b in boxes)
     assert tip == pytest.approx(marker, abs=1)
+
+
+def view(page):
+    """What the controls say, and what is drawn."""
+    controls = "all => all.map(each => each.type == 'checkbox' ? each.checked : each.value)"
+    drawn = [page.inner_html(each) for each in (".maps", ".passage", ".examples")]
+    return page.eval_on_selector_all("main input:visible, main select:visible", controls), drawn
+
+
+def test_back_reload_and_a_pasted_link_all_show_the_view(visit, full_run):
+    page = visit(full_run.path / "report.html")
+    views = [view(page)]
+    for step in (
+        lambda: page.select_option("[name=variant]", "removed"),
+        lambda: page.check("#divergence .show-published"),
+        lambda: page.select_option("#explorer [name=type]", "who"),
+        lambda: page.locator(".examples button").nth(1).click(),
+        lambda: page.locator("[type=search]").press_sequentially("the"),
+    ):
+        step()
+        views.append(view(page))
+    link = page.url
+    page.goto("data:text/html,elsewhere")
+    for expected in reversed(views):
+        page.go_back()
+        assert view(page) == expected
+    page.goto(link)
+    assert view(page) == views[-1]
+    page.reload()
+    assert view(page) == views[-1] != views[0]
+
+
+def test_a_link_of_the_first_release_still_opens_and_a_link_is_copied(visit, full_run):
+    page = visit(full_run.path / "report.html", "#example=sample-06&layer=2")
+    assert page.inner_text(".passage") == full_run["sample-06"].context
+    assert abs(page.locator("#explorer").bounding_box()["y"]) < 100
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.click(".copy")
+    playwright.expect(page.locator(".copy")).to_have_text("Copied")
+    assert "example=sample-06&layer=2" in page.evaluate("navigator.clipboard.readText()")
+
+
+def test_keys_act_only_where_the_focus_is(visit, full_run):
+    page = visit(full_run.path / "report.html")
+    page.keyboard.press("ArrowRight")
+    for place, key in (
+        (".viewer .scroll[tabindex]", "ArrowRight"),
+        (".viewer", "Shift+ArrowRight"),
+    ):
+        page.focus(place)
+        page.keyboard.press(key)
+    assert page.inner_text(".layer-number") == "0"
+    page.keyboard.press("ArrowRight")
+    assert page.inner_text(".layer-number") == "1"
+    page.keyboard.press("Tab")
+    page.focus("#found dfn >> text=gap")
+    assert "How far the scores miss" in page.inner_text("#tip")
+
+
+def test_the_tooltip_follows_the_layer(visit, full_run):
+    page = visit(full_run.path / "report.html")
+    page.focus(".viewer")
+    before = hovered(page, word := page.locator(".passage .word").nth(2))
+    page.keyboard.press("ArrowRight")
+    playwright.expect(page.locator("#tip")).to_have_text(word.get_attribute("data-tip"))
+    assert page.inner_text("#tip") != before
+
+
+def test_a_search_ignores_the_shape_of_quotes_and_says_when_nothing_is_found(visit, study):
+    page = visit(study([{"question": "Who?", "context": "Ada's café."}]).path / "report.html")
+    page.fill("[type=search]", "ADA’S cafe")
+    assert page.inner_text(".matches") == "1 of 1"
+    page.fill("[type=search]", "zebra")
+    assert page.is_visible(".nothing") and not page.is_visible(".passage")
+
+
+def test_every_figure_and_table_has_its_download(visit, full_run):
+    page = visit(full_run.path / "report.html")
+    assert page.locator("figure:not(:has(.downloads)), details:not(:has(.downloads))").count() == 0
+    page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+
+    def saved(selector):
+        with page.expect_download() as started:
+            page.locator(selector).first.click()
+        return Path(started.value.path()).read_bytes()
+
+    for name in ("semantic.csv", "semantic.tex"):
+        assert saved(f'[data-save="{name}"]') == (full_run.path / "tables" / name).read_bytes()
+    for selector in ('[data-save="semantic"]', ".maps .link"):
+        assert ElementTree.fromstring(saved(selector)).tag == "{http://www.w3.org/2000/svg}svg"
+
+
+def test_the_dark_theme_reaches_the_text_and_the_charts(visit, full_run):
+    page = visit(full_run.path / "report.html")
+    page.emulate_media(color_scheme="dark")
+
+    def brightness(selector, part):
+        colour = page.eval_on_selector(selector, f"each => getComputedStyle(each).{part}")
+        return np.mean([int(each) for each in re.findall(r"\d+", colour)[:3]])
+
+    assert brightness("body", "backgroundColor") < 50 > brightness("[data-chart] path", "fill")
+    assert brightness(".word", "color") > 200 < brightness("[data-chart] text", "fill")
+
+
+def test_a_long_passage_has_its_map_and_a_contrast_both_windows(visit, model, tmp_path):
+    passage = " ".join(each.context for each in tiny.EXAMPLES[:4])
+    asked = {"span": "granite", "versus": "Danube", "window": 48, "overlap": 8, "recipe": "preview"}
+    found = layerscope.explain("Who?", passage, model, **asked)
+    (tmp_path / "one.html").write_text(found.to_html())
+    page = visit(tmp_path / "one.html")
+    assert page.locator(".document b").count() == found.windows
+    assert found.answer.text in page.get_attribute(".document .best", "data-tip")
+    assert page.locator(".rival-part .passage .rival").all_inner_texts() == ["Danube"]
+    assert "for “Danube”" in page.inner_text(".legend")

@@ -110,6 +110,21 @@ CLAIMS = {
         "",
     ),
 }
+# Each claim for someone who has not read the papers.
+MEANINGS = {
+    "1": "Layers differ mainly in which two tokens matter most, and little in the rest.",
+    "2a": "Late layers rely more than early ones on the words of the answer itself.",
+    "2b": "Late layers rely more than early ones on the words around the answer.",
+    "2c": "Late layers rely less than early ones on the words that repeat the question.",
+    "3": "Within one example, importance leaves the words that repeat the question as it gathers "
+    "on the answer.",
+    "4a": "In early layers, two uses of one word have nearly the same hidden state.",
+    "4b": "The states of the question's words and of the answer come closer in the middle layers.",
+    "4c": "In the late layers they move apart again.",
+    "5": "The numbers of a passage keep like states, from the first layer to the last.",
+    "6": "Asked how many or how much, late layers look at all the numbers, not only the answer.",
+    "7": "The model is surer of a number among several than of its other answers.",
+}
 
 
 def top_minus_rest(sample: Sample, name: str = "divergence") -> Array:

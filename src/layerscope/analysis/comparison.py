@@ -8,7 +8,7 @@ from layerscope.analysis.bootstrap import Bootstrap
 from layerscope.analysis.claim_statistics import PER_EXAMPLE, Thirds, top_minus_rest
 from layerscope.analysis.sample import Columns, Sample
 from layerscope.analysis.word_classes import SEMANTIC
-from layerscope.records import Array
+from layerscope.records import TRACE_GROUPS, Array
 from layerscope.results.estimate import Estimate
 
 
@@ -28,6 +28,8 @@ class Paired:
     # The relative depths at which `semantic` is given.
     depths: Array
     semantic: dict[str, Difference]
+    # By group of tokens, at the same depths, on the pairs of questions that both traced.
+    trace: dict[str, Difference]
 
 
 def relative_depths(blocks: int) -> Array:
@@ -66,6 +68,17 @@ class _Pairs:
 
 
 def paired_differences(first: Sample, second: Sample) -> Paired:
+    depths = relative_depths(min(first.manifest.model.blocks, second.manifest.model.blocks))
+    a, b, trace = first.traced, second.traced, {}
+    if a.general.any() and b.general.any():
+        traced = _Pairs(a, b, (a.general, b.general), first)
+        for index, name in enumerate(TRACE_GROUPS):
+            trace[name] = traced.difference(
+                *(at_depths(c["shares"][:, index], depths) for c in (a, b))
+            )
+    if not all(len(each.attributed["rank"]) for each in (first, second)):
+        return Paired(0, 0, {}, {}, depths, {}, trace)
+
     a, b = first.answered, second.answered
     answers = _Pairs(a, b, (a["general"], b["general"]), first)
     scores = {name: answers.difference(a[name], b[name]) for name in ("f1", "em", "confidence")}
@@ -80,10 +93,9 @@ def paired_differences(first: Sample, second: Sample) -> Paired:
         pairs = _Pairs(a, b, (a.quantifier, b.quantifier), first) if claim == "6" else general
         claims[claim] = pairs.difference(statistic(a, thirds[0]), statistic(b, thirds[1]))
 
-    depths = relative_depths(min(first.manifest.model.blocks, second.manifest.model.blocks))
     shares = [at_depths(columns["semantic"], depths) for columns in (a, b)]
     semantic = {
         name: general.difference(shares[0][..., index], shares[1][..., index])
         for index, name in enumerate(SEMANTIC)
     }
-    return Paired(len(answers.first), len(general.first), scores, claims, depths, semantic)
+    return Paired(len(answers.first), len(general.first), scores, claims, depths, semantic, trace)

@@ -16,7 +16,7 @@ from layerscope.qa.sampling import passage_key, stable_hash
 from layerscope.qa.scoring import score
 from layerscope.qa.window_words import word_texts
 from layerscope.qa.windows import characters, filled_tokens
-from layerscope.records import Array, Measurement, Prediction, span_of
+from layerscope.records import Array, Measurement, Prediction, Traced, span_of
 from layerscope.settings import Analysis, Recipe
 from layerscope.text.english import is_quantifier, question_type
 from layerscope.text.tagging import tag_alone, tag_words
@@ -217,4 +217,16 @@ def prediction_features(prediction: Prediction, version_2: bool, language: str) 
         "em": 100 * em,
         "f1": 100 * f1,
         **{name: getattr(answer, name) for name in CONFIDENCES},
+    }
+
+
+def trace_features(traced: Traced) -> Features:
+    return {
+        "rank": traced.rank,
+        "id": traced.example.id,
+        "passage": passage_key(traced.example.context),
+        "question_key": f"{stable_hash(traced.example.question, traced.other_question):016x}",
+        "general": True,
+        "abstained": False,
+        "shares": traced.shares,
     }

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,14 +14,15 @@ from layerscope.analysis.features import (
     WordView,
     divergence_features,
     prediction_features,
+    trace_features,
     word_features,
 )
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.qa.decoding import prediction_of
-from layerscope.records import Array, Checked, Measurement, Prediction, Skipped
+from layerscope.records import Array, Checked, Measurement, Prediction, Skipped, Traced, TracePlan
 from layerscope.results.estimate import Estimate
 from layerscope.settings import Analysis
-from layerscope.store.folder import RunFolder
+from layerscope.store.folder import TWIN_KINDS, RunFolder
 from layerscope.store.manifest import Manifest
 from layerscope.store.pruning import PruningResult
 from layerscope.text.language import excerpt, language_of
@@ -33,13 +34,20 @@ class Columns:
     """Features with a row for each example, and the bootstrap over their passages."""
 
     def __init__(self, rows: list[Features], analysis: Analysis, seed: int) -> None:
-        self._columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        self._columns = {name: np.array([row[name] for row in rows]) for name in (rows or [{}])[0]}
         self.bootstrap = Bootstrap(self["passage"], analysis.resamples, seed)
         # Abstentions are reported apart, unless they are to be counted as published.
         self.counted = ~self["abstained"] | (analysis.preset == "as-published")
 
     def __getitem__(self, name: str) -> Array:
-        return self._columns[name]
+        return self._columns[name] if self._columns else np.zeros(0, bool)
+
+    def within(self, rows: Array) -> "Columns":
+        """The same columns and resamples, with only some rows counted."""
+        part = copy.copy(self)
+        part.counted = self.counted & rows
+        part._columns = self._columns and self._columns | {"general": self["general"] & rows}
+        return part
 
     def under(self, prefix: str) -> "Columns":
         """The columns whose names start so, without that start."""
@@ -81,6 +89,21 @@ class Sample:
     pruning: list[PruningResult]
     # What the checks measured, each beside its example.
     checked: list[tuple[WordView, Checked]]
+    # Every pair that was tried, and the columns of those that have shares.
+    pairs: list[Traced | Skipped]
+    traced: Columns
+    trace_plan: TracePlan | None
+    twinned: "Twinned | None" = None
+
+
+@dataclass(frozen=True)
+class Twinned:
+    """The model and its untrained twin on the same questions, and so with the same resamples."""
+
+    model: Sample
+    twin: Sample
+    # For each question, which draw of the twin's weights it got.
+    draws: Array
 
 
 def resolved(analysis: Analysis, manifest: Manifest) -> Analysis:
@@ -123,6 +146,13 @@ def read_sample(
     for result in folder.checks(on_damage):
         checked.setdefault(result.rank, []).append(result)
     checked_views = []
+    twins = {
+        each.rank: (draw, each)
+        for draw, kind in enumerate(TWIN_KINDS)
+        for each in folder.shards(on_damage, kind)
+        if isinstance(each, Measurement)
+    }
+    twinned: list[tuple[int, WordView, WordView]] = []
     predictions = {each.rank: each for each in folder.predictions(on_damage)}
     for shard in _with_current_strata(folder.shards(on_damage), sampling.n):
         if isinstance(shard, Skipped):
@@ -134,7 +164,10 @@ def read_sample(
             shard.example, shard.rank, shard.answer, shard.numerical_words
         )
         checked_views += [(view, result) for result in checked.get(shard.rank, ())]
-    if not rows:
+        if shard.rank in twins:
+            draw, twin = twins[shard.rank]
+            twinned.append((draw, view, replace(view, measurement=twin)))
+    if not rows and manifest.planned:
         why = f" The first was skipped because {skipped[0].reason}." if skipped else ""
         raise LayerscopeError(f"{folder.path} holds no attributed question.{why}")
 
@@ -151,7 +184,9 @@ def read_sample(
         | {"general": rank in general}
         for rank, each in sorted(predictions.items())
     ]
-    return Sample(
+    pairs = list(folder.traces(on_damage))
+    traced = [trace_features(e) for e in pairs if isinstance(e, Traced) and e.shares is not None]
+    sample = Sample(
         manifest,
         analysis,
         language,
@@ -163,7 +198,33 @@ def read_sample(
         damaged,
         list(folder.pruning(on_damage)),
         checked_views,
+        pairs,
+        Columns(traced, analysis, sampling.seed),
+        folder.trace_plan(on_damage),
     )
+    return replace(sample, twinned=_twinned(sample, twinned)) if twinned else sample
+
+
+def _twinned(sample: Sample, rows: list[tuple[int, WordView, WordView]]) -> Twinned:
+    draws, own, twins = zip(*rows, strict=True)
+    seed = sample.manifest.sampling.seed
+    # A quantifier question counts as general too once the checked questions have grown to reach it.
+    reach = max(
+        (v.measurement.rank for v in twins if v.measurement.stratum == "general"), default=-1
+    )
+
+    def of(views: Sequence[WordView]) -> Sample:
+        attributed, answered = [], []
+        for view in views:
+            shard = view.measurement
+            general = {"general": shard.rank <= reach}
+            attributed.append(word_features(view) | divergence_features(view, seed) | general)
+            given = prediction_of(shard.example, shard.rank, shard.answer, shard.numerical_words)
+            answered.append(prediction_features(given, False, sample.language) | general)
+        first, second = (Columns(each, sample.analysis, seed) for each in (attributed, answered))
+        return replace(sample, attributed=first, answered=second, controls=None)
+
+    return Twinned(of(own), of(twins), np.array(draws))
 
 
 def _with_current_strata(

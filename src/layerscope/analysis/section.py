@@ -1,13 +1,24 @@
 """What every analysis is: a typed result that can say itself in numbers, words and pictures."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
+from layerscope.analysis.block_roles import BlockRole
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.sample import Sample
 from layerscope.results.blocks import Block
 from layerscope.results.charts import Chart
 from layerscope.results.tables import Table
+
+
+class Witness(NamedTuple):
+    """What an analysis says of each block, to be set beside the layer map."""
+
+    name: str
+    says: list[str]
+    # Where it does not bear out the trace, as a whole sentence.
+    disagreement: str | None = None
 
 
 class Section(ABC):
@@ -16,6 +27,10 @@ class Section(ABC):
     menu: ClassVar[str] = ""
     # Its part follows the explorer.
     appendix: ClassVar[bool] = False
+    # Its part opens the page, and holds its own sentences.
+    leads: ClassVar[bool] = False
+    # A run that was only traced has no attributions.
+    needs_attributions: ClassVar[bool] = True
 
     @staticmethod
     def features(view: WordView) -> Features:
@@ -38,6 +53,17 @@ class Section(ABC):
     def cautions(self) -> list[str]:
         """What a reader must know before trusting the numbers."""
         return []
+
+    def witnesses(self, blocks: list[BlockRole]) -> list[Witness]:
+        return []
+
+    def doubts(self) -> dict[str, str]:
+        """By claim: a sentence on why its support may say less than it seems to."""
+        return {}
+
+    def beside(self, sections: Sequence["Section"]) -> Self:
+        """Itself, with what it takes from the other sections."""
+        return self
 
     def tables(self) -> list[Table]:
         return []

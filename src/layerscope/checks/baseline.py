@@ -9,12 +9,19 @@ import numpy as np
 from layerscope.analysis.claim_statistics import CLAIMS, PER_EXAMPLE, Thirds
 from layerscope.analysis.features import Features, WordView, word_features
 from layerscope.analysis.sample import Columns
-from layerscope.checks.check import Check, Standard, Trial, shared_top_words, with_norms
+from layerscope.checks.check import (
+    MIN_CHECKED_PASSAGES,
+    Check,
+    Standard,
+    Trial,
+    shared_top_words,
+    with_norms,
+)
 from layerscope.records import Array, Span
 from layerscope.results.charts import Chart, curves_by_layer
 from layerscope.results.estimate import Estimate
 from layerscope.results.tables import Table, table_by_layer
-from layerscope.results.wording import label, number
+from layerscope.results.wording import effect, label, number
 from layerscope.settings import BASELINES
 
 TRENDS = ("2a", "2b", "2c", "3")
@@ -91,6 +98,17 @@ class Baseline(Check):
     def entries(self) -> dict[str, Any]:
         chance = self.estimate(self.columns["chance"])
         return {"chance": chance, "trends": self.trends, "variants": self.variants}
+
+    def doubts(self) -> dict[str, str]:
+        wrong = self.variants.get("wrong_span")
+        if not wrong or self.passages < MIN_CHECKED_PASSAGES:
+            return {}
+        return {
+            claim: "In the checks a wrong span shows the trend too, so it belongs to the method: "
+            f"{effect(trend, 'points')}."
+            for claim, trend in wrong.trends.items()
+            if trend.low > 0
+        }
 
     def note(self) -> str:
         return (

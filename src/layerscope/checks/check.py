@@ -101,6 +101,10 @@ class Check(ABC):
         """Its own keys in summary.json, beside the statistic and the verdicts."""
         return {}
 
+    def doubts(self) -> dict[str, str]:
+        """By claim: a sentence on why its support may say less than it seems to."""
+        return {}
+
     def remark(self) -> str:
         """What to add to the sentence that gives the verdicts."""
         return ""

@@ -4,14 +4,15 @@ import pkgutil
 from dataclasses import dataclass
 from typing import Any, Self
 
+from layerscope.analysis.block_roles import BlockRole
 from layerscope.analysis.sample import Columns, Sample
-from layerscope.analysis.section import Section
+from layerscope.analysis.section import Section, Witness
 from layerscope.checks.check import MIN_CHECKED_PASSAGES, Check
 from layerscope.qa.sampling import passage_key
-from layerscope.results.blocks import Block, Heading, Note, VerdictColumn, VerdictsByLayer
+from layerscope.results.blocks import Block, Findings, Heading, Note, VerdictColumn, VerdictsByLayer
 from layerscope.results.charts import Chart
 from layerscope.results.tables import Table
-from layerscope.results.wording import count, layer_list
+from layerscope.results.wording import count, layer_list, listed
 from layerscope.settings import CHECKS
 
 
@@ -52,10 +53,48 @@ class Checks(Section):
             }
             for name, check in self.checks.items()
         }
-        return {"checks": entries}
+        return {"checks": entries, "trusted_layers": self.overall}
+
+    @property
+    def overall(self) -> list[str]:
+        """For each layer: it is trusted if it passed every check that applies to it."""
+        by_layer = zip(*(check.verdicts for check in self.checks.values()), strict=True)
+        return [
+            "doubtful" if "failed" in each else "trusted" if each == {"passed"} else "undecided"
+            for each in ({*verdicts} - {"not applicable"} for verdicts in by_layer)
+        ]
+
+    def doubts(self) -> dict[str, str]:
+        return {k: v for check in self.checks.values() for k, v in check.doubts().items()}
+
+    def witnesses(self, blocks: list[BlockRole]) -> list[Witness]:
+        says, disagreement = self.overall[1:], None
+        for index in range(len(says)):
+            if failed := [k for k, v in self.checks.items() if v.verdicts[index + 1] == "failed"]:
+                says[index] = f"failed {listed(failed)}"
+        if doubtful := [layer for layer, each in enumerate(self.overall) if each == "doubtful"]:
+            disagreement = (
+                f"Importance failed a check at {layer_list(doubtful)}. There, believe the trace "
+                "before the words that importance ranks."
+            )
+        return [Witness("checks of importance", says, disagreement)]
 
     def sentences(self) -> list[str]:
-        return [_sentence(name, check) for name, check in self.checks.items()]
+        return [self._in_all(), *(_sentence(name, check) for name, check in self.checks.items())]
+
+    def _in_all(self) -> str:
+        layers = {
+            word: [layer for layer, each in enumerate(self.overall) if each == word]
+            for word in ("trusted", "doubtful", "undecided")
+        }
+        which = "the checks" if len(self.checks) == len(CHECKS) else "the checks that were run"
+        trusted = layer_list(layers["trusted"]) if layers["trusted"] else "no layer so far"
+        text = f"By {which}, importance can be trusted at {trusted}."
+        if layers["doubtful"]:
+            text += f" It failed one at {layer_list(layers['doubtful'])}."
+        if layers["undecided"]:
+            text += f" To decide {layer_list(layers['undecided'])}, raise `check -n`."
+        return text
 
     def tables(self) -> list[Table]:
         rows = [
@@ -75,17 +114,21 @@ class Checks(Section):
         for name, check in self.checks.items():
             standard = check.standard
             rule = f"{standard.statistic}; passes {standard.passes} {standard.bar:g}"
+            why = "the interval reaches across the bar"
+            if check.passages < MIN_CHECKED_PASSAGES:
+                why = f"only {check.passages} of {MIN_CHECKED_PASSAGES} passages"
             columns.append(
-                VerdictColumn(name, rule, check.verdicts, check.statistic, standard.digits)
+                VerdictColumn(name, rule, check.verdicts, check.statistic, standard.digits, why)
             )
-        return VerdictsByLayer(columns)
+        return VerdictsByLayer(columns, self.overall)
 
     def page(self) -> list[Block]:
         note = Note(
             "A layer passes or fails a check when its whole 95% interval lies on one side of the "
-            "bar. The bars are ours, not the papers'."
+            f"bar, on at least {MIN_CHECKED_PASSAGES} passages. Otherwise more questions may "
+            "decide it: raise `check -n`. The bars are ours, not the papers'."
         )
-        blocks: list[Block] = [note, self.by_layer()]
+        blocks: list[Block] = [Findings([self._in_all()]), note, self.by_layer(), self.tables()[0]]
         for name, check in self.checks.items():
             own: list[Block] = [*check.charts(), *check.tables()]
             if own:

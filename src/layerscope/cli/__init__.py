@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 for command in (
     study_commands.study,
+    study_commands.trace,
     study_commands.explain,
     study_commands.check,
     study_commands.report,

@@ -15,10 +15,12 @@ from layerscope.keywords import (
     CompareKeywords,
     ExplainKeywords,
     StudyKeywords,
+    TraceKeywords,
 )
 from layerscope.settings import (
     DEFAULT_COMPARISON,
     DEFAULT_MODEL,
+    DEFAULT_PAIRS,
     DEFAULT_RUN,
     Language,
     Versus,
@@ -47,7 +49,7 @@ def study(
     ] = None,
     **options: Any,
 ) -> None:
-    """Attribute a sample of questions at every layer, and write the report."""
+    """Attribute and trace a sample of questions at every layer, and write the report."""
     from layerscope.cli.terminal import print_summary
 
     run = layerscope.study(
@@ -61,6 +63,30 @@ def study(
         **given(options),
     )
     print_summary(run)
+
+
+@with_flags(TraceKeywords)
+def trace(
+    data: Annotated[str | None, typer.Argument(metavar="DATA", help=_DATA_HELP)] = None,
+    model: Model = DEFAULT_MODEL,
+    out: Annotated[
+        Path, typer.Option(help="The run's folder. It may hold a study of this model and data.")
+    ] = Path(DEFAULT_RUN),
+    n: Annotated[
+        int, typer.Option("-n", min=1, help="Pairs of questions to trace.")
+    ] = DEFAULT_PAIRS,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Seed of the sample. Default: the run's, or 0.")
+    ] = None,
+    tokenizer: Tokenizer = None,
+    revision: Revision = None,
+    **options: Any,
+) -> None:
+    """Make the layer map, which says what each block does. Nothing is attributed."""
+    from layerscope.cli.terminal import print_summary
+
+    model_options = {"tokenizer": tokenizer, "revision": revision, **given(options)}
+    print_summary(layerscope.trace(data, model, out=out, n=n, seed=seed, **model_options))
 
 
 @with_flags(ExplainKeywords)
@@ -170,7 +196,7 @@ def check(
         revision=revision,
         **given(options),
     )
-    print_checks(results._section, run)
+    print_checks(results._report, run)
 
 
 @with_flags(AnalysisKeywords)

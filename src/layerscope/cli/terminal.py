@@ -9,13 +9,17 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from layerscope.analysis.block_worth import BlockWorth
-from layerscope.analysis.sections.claims import MIN_PASSAGES, Claims
+from layerscope.analysis.claim_statistics import MEANINGS
+from layerscope.analysis.sections.claims import Claims
 from layerscope.analysis.sections.coverage import Coverage
+from layerscope.analysis.sections.layer_map import LayerMap
 from layerscope.analysis.sections.pruning import WithRoles
+from layerscope.analysis.verdicts import MIN_PASSAGES
 from layerscope.checks.faithfulness import Faithfulness
 from layerscope.checks.section import Checks
 from layerscope.report.build import PAGE_NAME
-from layerscope.report.comparison import NOTHING_SHARED, SideBySide
+from layerscope.report.comparison import SideBySide
+from layerscope.report.contents import Report
 from layerscope.results.blocks import VerdictColumn
 from layerscope.results.tables import Table
 from layerscope.results.wording import count, effect, number, one_line, printable
@@ -49,32 +53,52 @@ def print_table(table: Table) -> None:
 
 def print_summary(run: Run) -> None:
     console, report = plain_console(), report_of(run)
-    manifest, questions = (
-        report[Coverage].manifest,
-        count(report[Coverage].counts.attributed, "question"),
-    )
-    console.print(
-        Text(one_line(f"{manifest.model.name}: {questions} of {manifest.data.name}"), "bold")
-    )
-    claims = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
-    claims.add_column("")
-    claims.add_column("claim")
-    claims.add_column("effect [95% interval]", justify="right", no_wrap=True)
-    claims.add_column("verdict", no_wrap=True)
-    for claim in report[Claims].claims:
-        verdict = Text(claim.verdict, _VERDICT_STYLES[claim.verdict])
-        claims.add_row(claim.claim, claim.statement, Text(effect(claim, claim.unit)), verdict)
-    # The table takes the place of the claims' sentences.
-    found = [each for each in report.sentences() if each not in report[Claims].sentences()]
-    console.print(_bullets("-", found), _bullets("!", report.cautions()), claims)
-    if any(claim.passages < MIN_PASSAGES for claim in report[Claims].claims):
-        console.print(
-            f"A verdict needs {MIN_PASSAGES} passages; the page says which claims lack them."
-        )
+    manifest, attributed = report[Coverage].manifest, report[Coverage].counts.attributed
+    what = count(attributed, "question") if attributed else "the trace"
+    console.print(Text(one_line(f"{manifest.model.name}: {what} of {manifest.data.name}"), "bold"))
+    layer_map = report[LayerMap]
+    console.print(Text(f"\n{layer_map.title}", "bold"), _bullets("-", layer_map.sentences()))
+    console.print(_bullets("!", layer_map.disagreements()))
+    if layer_map.blocks:
+        print_table(layer_map.tables()[0])
+    if report.sentences():
+        console.print(Text("What else was found", "bold"), _bullets("-", report.sentences()))
+    console.print(_bullets("!", report.cautions()))
+    if Claims in report:
+        _print_claims(report[Claims])
     print_page(run.path)
 
 
-def print_checks(checks: Checks, folder: Path) -> None:
+def _print_claims(claims: Claims) -> None:
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
+    grid.add_column("")
+    grid.add_column("claim")
+    grid.add_column("verdict, and effect [95% interval]", no_wrap=True)
+    for claim in claims.claims:
+        # Where the whole sample is too small, a sentence above has said so once.
+        caveats = claims.caveats(claim) if claims.passages >= MIN_PASSAGES else []
+        grid.add_row(
+            claim.claim,
+            Text.assemble(MEANINGS[claim.claim], *((f"\n! {each}", "dim") for each in caveats)),
+            Text.assemble(
+                (claim.verdict, _VERDICT_STYLES[claim.verdict]), "\n" + effect(claim, claim.unit)
+            ),
+        )
+    plain_console().print(Text(f"\n{claims.title}", "bold"), grid)
+
+
+def print_checks(report: Report, folder: Path) -> None:
+    if Checks in report:
+        _print_checks_by_layer(report[Checks])
+    claims = report[Claims]
+    if claims.has_twin:
+        plain_console().print(_bullets("-", claims.sentences()))
+    if (table := claims.twin_table()).rows:
+        print_table(replace(table, columns=table.columns[:5], rows=[r[:5] for r in table.rows]))
+    print_page(folder)
+
+
+def _print_checks_by_layer(checks: Checks) -> None:
     columns, grid = checks.by_layer().columns, Grid(box=box.SIMPLE_HEAD, pad_edge=False)
     grid.add_column("layer", justify="right")
     for column in columns:
@@ -92,16 +116,14 @@ def print_checks(checks: Checks, folder: Path) -> None:
     if isinstance(faithfulness := checks.checks.get("faithfulness"), Faithfulness):
         print()
         print_table(faithfulness.trust_table())
-    print_page(folder)
 
 
 def print_comparison(comparison: SideBySide, folder: Path) -> None:
     tables = comparison.tables()
-    print_table(tables["claims"])
-    if "paired" in tables:
-        print_table(tables["paired"])
-    else:
-        print(NOTHING_SHARED)
+    plain_console().print(_bullets("-", comparison.sentences()))
+    for name in ("layer_maps", "claims", "paired"):
+        if name in tables:
+            print_table(tables[name])
     print_page(folder)
 
 

@@ -9,20 +9,23 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from layerscope.analysis.features import WordView
+from layerscope.analysis.sections.claims import Claims
 from layerscope.checks.section import Checks, check_named
 from layerscope.commands.older_runs import as_first_release_ran, misplaced_pads, refuse_mixing
 from layerscope.commands.preflight import model_of_run
 from layerscope.commands.progress import announce, announce_device, showing_progress, track
 from layerscope.commands.study.plan import set_aside
+from layerscope.commands.twin import Dealt, attribute_twin, twin_questions
 from layerscope.errors import DamagedFileError, LayerscopeError, OutOfMemoryError, RecordError
 from layerscope.keywords import CheckKeywords, shows_keywords
 from layerscope.methods.trial import ModelTrial
 from layerscope.model.reader import Reader
 from layerscope.records import Checked, Measurement
 from layerscope.report.build import build_report, present_analysis
+from layerscope.report.contents import Report
 from layerscope.results.estimate import Estimate
 from layerscope.run import Run
-from layerscope.settings import CHECKS, Analysis, Checking, Execution
+from layerscope.settings import CHECKS, TWIN, Analysis, Checking, Execution
 from layerscope.store.files import locked
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import FORMAT_VERSION, Manifest, read_manifest
@@ -38,12 +41,15 @@ class CheckResults:
         path: The run's folder.
         verdicts: By check and layer: "passed", "failed", "inconclusive" or "not applicable".
         statistics: By check: `mean`, `low` and `high`, each with a number for each layer.
+        learned: By claim, whether most of its effect comes from training: "yes", "no",
+            "undecided", or "untested" if it is not supported or no untrained twin was run.
     """
 
     path: Path
     verdicts: dict[str, list[str]]
     statistics: dict[str, Estimate] = field(repr=False)
-    _section: Checks = field(repr=False)
+    learned: dict[str, str] = field(repr=False)
+    _report: Report = field(repr=False)
 
 
 @shows_keywords
@@ -83,20 +89,27 @@ def check(
             if check_named(each.check).newer_arrays <= each.arrays.keys()
         }
         sample = _sample(folder, manifest, checking.n)
-        wanted = list(itertools.product(sample, checking.only or CHECKS))
-        if todo := [(each, name) for each, name in wanted if (each.rank, name) not in done]:
+        names = checking.only or (*CHECKS, TWIN)
+        wanted = list(itertools.product(sample, (name for name in names if name != TWIN)))
+        todo = [(each, name) for each, name in wanted if (each.rank, name) not in done]
+        dealt = twin_questions(folder, manifest, sample) if TWIN in names else {}
+        if todo or dealt:
             reader = model_of_run(manifest, model, tokenizer, revision)
             if any(name == "baseline" for _, name in todo):
                 todo += _with_wrong_pads(folder, reader, done.values())
-            _measure(folder, manifest, reader, execution, todo, max(len(wanted), len(todo)))
+            _measure(folder, manifest, reader, execution, todo, max(len(wanted), len(todo)), dealt)
         announce("Writing the report")
         report = build_report(folder, manifest, present_analysis(path))
-    if Checks not in report:
+    checks = report[Checks].checks if Checks in report else {}
+    if wanted and not checks:
         raise LayerscopeError(f"No question of {path} could be checked.")
-    section = report[Checks]
-    verdicts = {name: each.verdicts for name, each in section.checks.items()}
-    statistics = {name: each.statistic for name, each in section.checks.items()}
-    return CheckResults(path, verdicts, statistics, section)
+    return CheckResults(
+        path,
+        verdicts={name: each.verdicts for name, each in checks.items()},
+        statistics={name: each.statistic for name, each in checks.items()},
+        learned={each.claim: each.learned for each in report[Claims].claims},
+        _report=report,
+    )
 
 
 def _with_wrong_pads(
@@ -120,6 +133,7 @@ def _measure(
     execution: Execution,
     todo: list[tuple[Measurement, str]],
     total: int,
+    dealt: Dealt,
 ) -> None:
     if manifest.format_version == 1:
         manifest = as_first_release_ran(manifest, reader)
@@ -131,17 +145,19 @@ def _measure(
         for name in {"zero", "mask", "pad"} - {*reader.baselines, manifest.recipe.baseline}:
             why = "no integral converges from it" if name == "zero" else "there is no such token"
             log.warning("The baseline check leaves out the %s baseline, since %s.", name, why)
-    with track("Checking", total, total - len(todo)) as advance:
-        for measured, name in todo:
-            trial = ModelTrial(engine, measured, manifest.recipe, seed, reader.baselines)
-            try:
-                arrays = check_named(name).measure(trial)
-                folder.write_check(Checked(measured.rank, name, arrays, FORMAT_VERSION))
-            except RecordError as error:
-                log.warning("No %s check of id %r: %s.", name, measured.example.id, error)
-            except OutOfMemoryError:
-                raise OutOfMemoryError("Free some memory, or change --device.") from None
-            advance(1)
+    try:
+        with track("Checking", total, total - len(todo)) as advance:
+            for measured, name in todo:
+                trial = ModelTrial(engine, measured, manifest.recipe, seed, reader.baselines)
+                try:
+                    arrays = check_named(name).measure(trial)
+                    folder.write_check(Checked(measured.rank, name, arrays, FORMAT_VERSION))
+                except RecordError as error:
+                    log.warning("No %s check of id %r: %s.", name, measured.example.id, error)
+                advance(1)
+        attribute_twin(folder, manifest, reader, execution, dealt)
+    except OutOfMemoryError:
+        raise OutOfMemoryError("Free some memory, or change --device.") from None
 
 
 def _sample(folder: RunFolder, manifest: Manifest, n: int) -> list[Measurement]:
@@ -158,5 +174,7 @@ def _sample(folder: RunFolder, manifest: Manifest, n: int) -> list[Measurement]:
         and not WordView(each, manifest.recipe, Analysis()).abstained
     )
     if not (sample := list(itertools.islice(averaged, min(n, manifest.sampling.n)))):
-        raise LayerscopeError(f"{folder.path} holds no answered question to check.")
+        raise LayerscopeError(
+            f"{folder.path} holds no answered question to check. `study` attributes some."
+        )
     return sample

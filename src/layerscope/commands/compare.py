@@ -26,7 +26,7 @@ class Comparison:
     _result: SideBySide = field(repr=False)
 
     def tables(self) -> dict[str, "pandas.DataFrame"]:
-        """By name: runs, claims, semantic and, if any questions are shared, paired."""
+        """Those with rows, by name: settings, runs, layer_maps, claims, semantic, paired."""
         return {name: to_frame(table) for name, table in self._result.tables().items()}
 
     def _repr_html_(self) -> str:

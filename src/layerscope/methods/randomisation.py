@@ -1,4 +1,4 @@
-"""Copies of a model that are re-initialised from the top down."""
+"""Copies of a model that are re-initialised: from the top down, or altogether."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -21,6 +21,7 @@ def reinitialised(backbone: Backbone, counts: Sequence[int], seed: int) -> Itera
         yield backbone
 
 
+@torch.inference_mode(False)
 @torch.no_grad()
 def redrawn(module: nn.Module, generator: torch.Generator) -> nn.Module:
     """A copy with weights drawn as torch starts a layer.
@@ -32,7 +33,11 @@ def redrawn(module: nn.Module, generator: torch.Generator) -> nn.Module:
         weights = dict(part.named_parameters(recurse=False))
         matrices = [weight for weight in weights.values() if weight.ndim > 1]
         for name, weight in weights.items():
-            if matrices:
+            if isinstance(part, nn.Embedding):
+                weight.normal_(generator=generator)
+                if part.padding_idx is not None:
+                    weight[part.padding_idx] = 0
+            elif matrices:
                 inputs = matrices[0].shape[1:].numel()
                 weight.uniform_(-1, 1, generator=generator).div_(inputs**0.5)
             else:

@@ -15,6 +15,8 @@ from layerscope.records import Window
 
 Module = TypeVar("Module", bound=nn.Module)
 
+# Of the largest logit. Sums in another order differ by a hundredth of this.
+_TOLERANCE = 1e-3
 # The settings that hold a value for each block.
 _LISTS_BY_BLOCK = ("layer_types", "attention_window", "no_rope_layers", "mlp_layer_types")
 
@@ -70,7 +72,11 @@ def longest_input(model: Any) -> int:
 def model_inputs(model: Any, windows: Sequence[Window], device: torch.device) -> dict[str, Tensor]:
     """The keywords of the model's own `forward`, for windows of one length."""
     ids = torch.tensor(np.stack([each.token_ids for each in windows]), device=device).long()
-    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    seen = torch.ones_like(ids)
+    for row, window in enumerate(windows):
+        if window.unseen:
+            seen[row, window.unseen] = 0
+    inputs = {"input_ids": ids, "attention_mask": seen}
     types = np.stack([each.type_ids for each in windows])
     # Given none, BigBird derives its own.
     if types.any() and takes_segment_ids(model):
@@ -96,6 +102,10 @@ def own_logits(model: Any, windows: Sequence[Window], device: torch.device) -> T
     if "start_logits" not in output:
         raise Unfit("it gives no start and end logits")
     return torch.stack([output.start_logits, output.end_logits], dim=-1)
+
+
+def same_logits(ours: Any, theirs: Any) -> bool:
+    return bool(abs(ours - theirs).max() <= _TOLERANCE * abs(theirs).max())
 
 
 def frozen_copy(module: Module, device: torch.device) -> Module:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from layerscope.errors import LayerscopeError, first_line
-from layerscope.model.anatomy import Unfit, frozen_copy, own_logits
+from layerscope.model.anatomy import Unfit, frozen_copy, own_logits, same_logits
 from layerscope.model.backbone import Backbone
 from layerscope.model.fast.architectures import is_plain_encoder
 from layerscope.model.fast.encoder import Encoder
@@ -25,8 +25,6 @@ from layerscope.records import Array, Example, Window
 _CPU = torch.device("cpu")
 _EXACT = Kernel(_CPU, "fp32")
 _EXAMPLE = Example("probe", "Who came?", "Ada came at 9.")
-# Of the largest logit. Sums in another order differ by a hundredth of this.
-_TOLERANCE = 1e-3
 _SLOPE_TOLERANCE = 0.01
 _SLOPE_STEPS = (1e-2, 1e-3, 1e-4)
 # A path is singular if the logits make half of their change within this first part of it.
@@ -66,10 +64,6 @@ def probe(checkpoint: Checkpoint, windower: Windower) -> Probed:
     raise LayerscopeError(
         f"The layers of {checkpoint.name} ({model.config.model_type}) cannot be explained: {cause}."
     )
-
-
-def same_logits(ours: Any, theirs: Any) -> bool:
-    return bool(abs(ours - theirs).max() <= _TOLERANCE * abs(theirs).max())
 
 
 def _window(windower: Windower, width: int) -> Window:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from layerscope.errors import LayerscopeError
-from layerscope.model.anatomy import has_segments, longest_input
+from layerscope.model.anatomy import has_segments, longest_input, same_logits
 from layerscope.model.backbone import Backbone
 from layerscope.model.batching import Batcher
 from layerscope.model.devices import find_device
@@ -24,7 +24,7 @@ from layerscope.model.loading import (
     load_checkpoint,
     save_checkpoint,
 )
-from layerscope.model.probe import probe, same_logits
+from layerscope.model.probe import probe
 from layerscope.model.segments import record_segment_ids, segment_ids_by_default
 from layerscope.qa.windows import Windower
 from layerscope.records import Array

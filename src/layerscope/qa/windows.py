@@ -7,6 +7,7 @@ releases and aborts the process when the overlap exceeds the room.
 import copy
 import json
 import unicodedata
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -78,6 +79,35 @@ class Windower:
             self._assemble(question, passage[start : start + room], index, len(starts))
             for index, start in enumerate(starts)
         ]
+
+    def aligned_pair(
+        self, example: Example, other_question: str, holding: Span
+    ) -> tuple[Window, Window] | None:
+        """Both questions on one slice of the passage, if a window can hold those characters.
+
+        The shorter question is lengthened by unseen positions, so that every token of the passage
+        has the same position in both.
+        """
+        *questions, passage = (
+            self._encode(text, self._controls_are_text)
+            for text in (example.question, other_question, example.context)
+        )
+        longest = max(map(len, questions))
+        room = self.length - longest - (len(self._template) - 2)
+        inside = np.flatnonzero((passage[:, 2] > holding.start) & (passage[:, 1] < holding.end))
+        if (spare := room - (inside[-1] + 1 - inside[0])) < 0:
+            return None
+        start = max(0, min(inside[0] - spare // 2, len(passage) - room))
+
+        def lengthened(question: Array) -> Window:
+            # It is an ordinary token, since some models give a pad no position of its own.
+            filler = np.tile([question[-1, 0], 0, 0], (longest - len(question), 1))
+            whole = np.concatenate([question, filler.astype(np.int32)])
+            window = self._assemble(whole, passage[start : start + room], 0, 1)
+            own, unseen = window.question[: len(question)], window.question[len(question) :]
+            return replace(window, question=own, unseen=unseen)
+
+        return lengthened(questions[0]), lengthened(questions[1])
 
     def answer_tokens(self, example: Example) -> int:
         """The length of the shortest gold answer, or 0 if there is none."""

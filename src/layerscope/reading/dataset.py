@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 Source = str | os.PathLike[str] | Iterable[Any]
 BUNDLED_SAMPLE = Path(__file__).with_name("sample.json")
+# Release 0.1.0 bundled this one, and a run that was begun on it carries on with it.
+FIRST_SAMPLE = Path(__file__).with_name("first_sample.json")
 _EXAMPLES_FOR_LANGUAGE = 200
 
 
@@ -75,8 +77,9 @@ def read_dataset(source: Source | None, reading: Reading) -> Dataset:
 
 
 def _open(source: Source | None, reading: Reading) -> tuple[str, Iterator[Placed]]:
-    if source is None:
-        return "the bundled sample (model-labelled)", file_records(BUNDLED_SAMPLE, Reading())
+    if source is None or source is FIRST_SAMPLE:
+        records = file_records(FIRST_SAMPLE if source else BUNDLED_SAMPLE, Reading())
+        return "the bundled sample (model-labelled)", records
     if isinstance(source, str) and source in hub.DATASETS and not Path(source).is_file():
         split = reading.split or "dev"
         paths = hub.download(source, split)

@@ -1,6 +1,6 @@
 """Several runs side by side, on relative depth."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from layerscope.analysis.sections.claims import Claims
 from layerscope.analysis.sections.coverage import Coverage
 from layerscope.analysis.sections.distances import Distances
 from layerscope.analysis.sections.divergence import Divergence
+from layerscope.analysis.sections.layer_map import LayerMap
 from layerscope.analysis.sections.scores import Scores
 from layerscope.analysis.sections.words import Words
 from layerscope.analysis.word_classes import SEMANTIC
@@ -16,9 +17,10 @@ from layerscope.errors import LayerscopeError
 from layerscope.records import DISTANCES
 from layerscope.report.build import PAGE_NAME
 from layerscope.report.contents import Report, analyse
+from layerscope.report.differences import quantities, settings_table, what_differs
 from layerscope.report.output import Output
 from layerscope.report.page import render_page
-from layerscope.results.blocks import Block, Caution, Heading, Note, Unfolded
+from layerscope.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
 from layerscope.results.charts import Chart, Curves, Heatmaps, Series
 from layerscope.results.estimate import Estimate
 from layerscope.results.tables import Table
@@ -29,7 +31,6 @@ from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import read_manifest
 
 INDEX_NAME = "comparison.json"
-NOTHING_SHARED = "No run shares a question with the first, so there are no paired differences."
 
 
 @dataclass(frozen=True)
@@ -38,36 +39,106 @@ class SideBySide:
     # Each later run's differences from the first.
     paired: dict[str, Paired]
 
+    @property
+    def _attributed(self) -> dict[str, Report]:
+        return {name: run for name, run in self.runs.items() if Claims in run}
+
+    def sentences(self) -> list[str]:
+        return list(what_differs(self.runs, self.paired))
+
     def tables(self) -> dict[str, Table]:
-        tables = [self._runs(), self._claims(), self._semantic(), self._differences()]
+        tables = [settings_table(self.runs), self._runs(), self._layer_maps(), self._claims()]
+        tables += [self._semantic(), self._differences()]
         return {table.name: table for table in tables if table.rows}
 
     def charts(self) -> list[Chart]:
-        maps = {
-            name: run[Divergence].maps["top2_retained"].at()
-            for name, run in self.runs.items()
-            if run[Divergence].questions
-        }
-        charts = [Heatmaps("divergence_top2", "Top-2 retained divergence", maps), *self._curves()]
-        return [chart for chart in charts if chart.has_data]
+        return [*self._trace_charts(), *self._maps(), *self._attribution_charts()]
 
     def page(self) -> list[Block]:
-        tables, charts = self.tables(), self.charts()
-        return [
-            *(
-                Caution(f"{name}: {note}")
-                for name, run in self.runs.items()
-                for note in run.cautions()
-            ),
-            Unfolded(tables["runs"]),
-            Unfolded(tables["claims"]),
-            Unfolded(tables["paired"]) if "paired" in tables else Caution(NOTHING_SHARED),
-            *(chart for chart in charts if isinstance(chart, Heatmaps)),
-            Heading("By relative depth"),
-            Note("0 is the embeddings and 1 the last block. Bands are 95% intervals."),
-            *(chart for chart in charts if isinstance(chart, Curves)),
-            tables["semantic"],
+        tables = self.tables()
+
+        def unfolded(*names: str) -> list[Block]:
+            return [Unfolded(tables[name]) for name in names if name in tables]
+
+        depth = Note(
+            "Relative depth is 0 at the embeddings and 1 at the top. Bands are 95% intervals."
+        )
+        blocks: list[Block] = [Heading("What differs"), Findings(self.sentences())]
+        blocks += [
+            Note(
+                "A difference is called clear if its interval leaves out 0. Among many, one in "
+                "twenty does so by chance."
+            )
         ]
+        blocks += [
+            Caution(f"{k}: {note}") for k, run in self.runs.items() for note in run.cautions()
+        ]
+        blocks += unfolded("settings", "paired")
+        if traces := self._trace_charts():
+            blocks += [Heading("Layer maps"), depth, *traces, tables["layer_maps"]]
+        blocks += [*unfolded("runs", "claims"), *self._maps()]
+        if curves := self._attribution_charts():
+            blocks += [Heading("By relative depth"), depth, *curves, tables["semantic"]]
+        return blocks
+
+    def _maps(self) -> list[Chart]:
+        maps = {
+            name: run[Divergence].maps["top2_retained"].at()
+            for name, run in self._attributed.items()
+            if run[Divergence].questions
+        }
+        return [Heatmaps("divergence_top2", "Top-2 retained divergence", maps)] if maps else []
+
+    def _trace_charts(self) -> list[Chart]:
+        traced = {name: run[LayerMap] for name, run in self.runs.items() if run[LayerMap].blocks}
+        titles = {"question": "The question's share", "answers": "The two answers' share"}
+        charts: list[Chart] = [
+            self._across_runs(
+                f"trace_{group}",
+                title,
+                "share of the choice",
+                {name: each.trace.shares[group] for name, each in traced.items()},
+            )
+            for group, title in titles.items()
+            if traced
+        ]
+        return charts + [
+            replace(each.charts()[0], name=f"layer_map_{place}", title=name)
+            for place, (name, each) in enumerate(traced.items(), 1)
+        ]
+
+    def _across_runs(
+        self, name: str, title: str, unit: str, estimates: Mapping[str, Estimate]
+    ) -> Curves:
+        series = [
+            Series(run_name, index, _depths(run), estimates[run_name])
+            for index, (run_name, run) in enumerate(self.runs.items())
+            if run_name in estimates
+        ]
+        return Curves(name, title, unit, series, "relative depth")
+
+    def _layer_maps(self) -> Table:
+        rows = [
+            [
+                name,
+                each.block,
+                _depths(run)[each.block],
+                " and ".join(each.roles) or "none",
+                each.reading,
+                each.picking,
+            ]
+            for name, run in self.runs.items()
+            for each in run[LayerMap].blocks
+        ]
+        columns = [
+            "run",
+            "block",
+            "depth",
+            "role",
+            "question's share lost",
+            "answers' share gained",
+        ]
+        return Table("layer_maps", "Each block's role", columns, rows, 2)
 
     def _runs(self) -> Table:
         rows = [
@@ -78,7 +149,7 @@ class SideBySide:
                 manifest.recipe_name,
                 manifest.model.blocks,
                 run[Coverage].counts.general,
-                run[Scores].intervals.get("f1"),
+                run[Scores].intervals.get("f1") if Scores in run else None,
             ]
             for name, run in self.runs.items()
             for manifest in [run[Coverage].manifest]
@@ -90,9 +161,9 @@ class SideBySide:
         rows = [
             [f"{same[0].claim}. {same[0].statement}"]
             + [f"{claim.verdict}: {effect(claim, claim.unit)}" for claim in same]
-            for same in zip(*(run[Claims].claims for run in self.runs.values()), strict=True)
+            for same in zip(*(run[Claims].claims for run in self._attributed.values()), strict=True)
         ]
-        return Table("claims", "Verdicts and effects", ["claim", *self.runs], rows)
+        return Table("claims", "Verdicts and effects", ["claim", *self._attributed], rows)
 
     def _semantic(self) -> Table:
         rows = [
@@ -102,7 +173,7 @@ class SideBySide:
                 depth,
                 *(each.at(layer) for each in run[Words].shares["semantic"].values()),
             ]
-            for name, run in self.runs.items()
+            for name, run in self._attributed.items()
             for layer, depth in enumerate(_depths(run))
         ]
         return Table(
@@ -111,42 +182,38 @@ class SideBySide:
 
     def _differences(self) -> Table:
         rows = [
-            [name, quantity, difference.questions, difference.at()]
+            [name, quantity, difference.questions, difference.at(), unit, about]
             for name, each in self.paired.items()
-            for quantity, difference in [
-                *each.scores.items(),
-                *((f"claim {claim}", difference) for claim, difference in each.claims.items()),
-            ]
-            if difference.questions
+            for quantity, about, unit, difference in quantities(each)
         ]
         title = f"Paired differences from {next(iter(self.runs))}, on shared questions"
-        return Table("paired", title, ["run", "quantity", "questions", "difference"], rows, 3)
+        columns = ["run", "quantity", "questions", "difference", "unit", "of"]
+        return Table("paired", title, columns, rows, 3)
+
+    def _attribution_charts(self) -> list[Chart]:
+        return [chart for chart in self._curves() if chart.has_data]
 
     def _curves(self) -> Iterator[Curves]:
-        def across_runs(name: str, title: str, unit: str, estimates: Sequence[Estimate]) -> Curves:
-            series = [
-                Series(run_name, index, _depths(run), estimates[index])
-                for index, (run_name, run) in enumerate(self.runs.items())
-            ]
-            return Curves(name, title, unit, series, "relative depth")
-
-        runs = self.runs.values()
-        last = [run[Divergence].maps["full"].at(-1) for run in runs]
-        yield across_runs("from_last_layer", "Divergence from the last layer", "bits", last)
+        runs = self._attributed.items()
+        last = {name: run[Divergence].maps["full"].at(-1) for name, run in runs}
+        yield self._across_runs("from_last_layer", "Divergence from the last layer", "bits", last)
         for kind in SEMANTIC:
-            shares = [run[Words].shares["semantic"][kind] for run in runs]
-            yield across_runs(kind, f"{kind.capitalize()} words", "% of the top words", shares)
+            shares = {name: run[Words].shares["semantic"][kind] for name, run in runs}
+            yield self._across_runs(
+                kind, f"{kind.capitalize()} words", "% of the top words", shares
+            )
             series = [
                 Series(name, index, each.depths.tolist(), each.semantic[kind])
                 for index, (name, each) in enumerate(self.paired.items(), 1)
+                if each.semantic
             ]
             title = f"{kind.capitalize()} words: paired difference from the first run"
             yield Curves(
                 f"{kind}_paired", title, "points", series, "relative depth", from_zero=False
             )
         for kind in DISTANCES:
-            distances = [run[Distances].distances[kind] for run in runs]
-            yield across_runs(
+            distances = {name: run[Distances].distances[kind] for name, run in runs}
+            yield self._across_runs(
                 kind, f"Distance: {label(kind)}", "relative to random pairs", distances
             )
 

@@ -17,6 +17,7 @@ from layerscope.store.manifest import Manifest
 # In the order of the page and of the sentences.
 SECTIONS = (
     "analysis.sections.coverage:Coverage",
+    "analysis.sections.layer_map:LayerMap",
     "analysis.sections.claims:Claims",
     "analysis.sections.decision:Decision",
     "analysis.sections.convergence:Convergence",
@@ -46,7 +47,8 @@ class Report:
         return {key: value for each in self.sections for key, value in each.entries().items()}
 
     def sentences(self) -> list[str]:
-        return [sentence for each in self.sections for sentence in each.sentences()]
+        """All but those of a section that leads the page."""
+        return [text for each in self.sections if not each.leads for text in each.sentences()]
 
     def cautions(self) -> list[str]:
         return [sentence for each in self.sections for sentence in each.cautions()]
@@ -72,4 +74,7 @@ def analyse(
         return {name: value for kind in kinds for name, value in kind.features(view).items()}
 
     sample = read_sample(folder, manifest, analysis, features)
-    return sample, Report([section for kind in kinds if (section := kind.of(sample))])
+    attributed = len(sample.attributed["rank"]) > 0
+    possible = [kind for kind in kinds if attributed or not kind.needs_attributions]
+    sections = [section for kind in possible if (section := kind.of(sample))]
+    return sample, Report([section.beside(sections) for section in sections])

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from layerscope.records import TOKEN_CATEGORIES
+from layerscope.report.layer_map_drawing import draw_layer_map
 from layerscope.results.charts import (
     AGAINST_COLOUR,
     CATEGORY_COLOURS,
@@ -19,6 +20,7 @@ from layerscope.results.charts import (
     Curves,
     Effects,
     Heatmaps,
+    LayerMapChart,
     SignedMap,
 )
 from layerscope.results.examples import Projections, TopWords
@@ -38,6 +40,9 @@ _ON_COLOUR = "#111111"
 @singledispatch
 def draw(chart: Chart) -> Figure:
     raise TypeError(f"There is no drawing for {type(chart).__name__}.")
+
+
+draw.register(LayerMapChart, draw_layer_map)
 
 
 def _grid(panels: int, columns: int, width: float, height: float) -> tuple[Figure, list[Any]]:

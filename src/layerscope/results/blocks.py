@@ -40,10 +40,20 @@ class Unfolded:
     table: Table
 
 
+@dataclass(frozen=True)
+class Findings:
+    """Sentences that say what was found."""
+
+    sentences: list[str]
+
+
 class Verdict(NamedTuple):
     anchor: str
     verdict: str
     statement: str
+    # The claim in plain words, what speaks against its verdict, and how it is measured.
+    meaning: str
+    caveats: list[str]
     note: str
     effect: str
     # Each control's name and effect.
@@ -61,11 +71,15 @@ class VerdictColumn(NamedTuple):
     verdicts: list[str]
     statistic: Estimate
     digits: int
+    # Why a layer has no verdict, where it has none.
+    why_inconclusive: str
 
 
 @dataclass(frozen=True)
 class VerdictsByLayer:
     columns: list[VerdictColumn]
+    # For each layer, what all the checks together come to.
+    overall: list[str]
 
 
 class MapGroup(NamedTuple):
@@ -90,6 +104,7 @@ Block = (
     Heading
     | Note
     | Caution
+    | Findings
     | PublishedSwitch
     | Unfolded
     | Verdicts

@@ -106,3 +106,12 @@ class SignedMap(Chart):
     sides: tuple[str, str]
     # What made the numbers: the model, and how they were measured.
     source: str
+
+
+@dataclass(frozen=True)
+class LayerMapChart(Chart):
+    """The model block by block: each group's share of the trace, and each block's roles."""
+
+    shares: Mapping[str, Estimate]
+    roles: Sequence[Sequence[str]]
+    source: str

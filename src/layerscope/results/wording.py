@@ -85,13 +85,13 @@ def listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def layer_list(layers: list[int]) -> str:
+def layer_list(layers: list[int], noun: str = "layer") -> str:
     """Such as "layers 0 to 3 and 6"."""
     parts = []
     for _, pairs in itertools.groupby(enumerate(layers), lambda pair: pair[1] - pair[0]):
         run = [str(layer) for _, layer in pairs]
         parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
-    return f"layer{'' if len(layers) == 1 else 's'} {listed(parts)}"
+    return f"{noun}{'' if len(layers) == 1 else 's'} {listed(parts)}"
 
 
 def quoted(text: str, limit: int = 60) -> str:

@@ -9,14 +9,15 @@ import msgspec
 import numpy as np
 
 from layerscope.errors import DamagedFileError
-from layerscope.records import Array, Checked, Measurement, Prediction, Skipped
+from layerscope.records import Array, Checked, Measurement, Prediction, Skipped, Traced, TracePlan
 from layerscope.settings import CHECKS
 from layerscope.store.container import read_container, write_container
 from layerscope.store.pruning import KINDS, PRUNING_FOLDER, PruningResult, read_pruning
-from layerscope.store.shards import decode_shard, encode_shard
+from layerscope.store.shards import decode_shard, decode_trace, encode_shard, encode_trace
 
-# What a shard explains: the recipe's target, or a random wrong span.
-ShardKind = Literal["main", "control"]
+# What a shard explains: the recipe's target, a random wrong span, or an untrained twin's answer.
+ShardKind = Literal["main", "control", "twin-1", "twin-2", "twin-3"]
+TWIN_KINDS: tuple[ShardKind, ...] = ("twin-1", "twin-2", "twin-3")
 OnDamage = Callable[[DamagedFileError], None]
 
 
@@ -56,6 +57,20 @@ class RunFolder:
     def predictions(self, on_damage: OnDamage) -> Iterator[Prediction]:
         for record, _ in self._sound("predictions", "answers", on_damage):
             yield from msgspec.convert(record["predictions"], list[Prediction])
+
+    def write_trace(self, result: Traced | Skipped) -> None:
+        write_container(self._file("traces", result.rank, "pair"), *encode_trace(result))
+
+    def traces(self, on_damage: OnDamage) -> Iterator[Traced | Skipped]:
+        for record, arrays in self._sound("traces", "pair", on_damage):
+            yield decode_trace(record, arrays)
+
+    def write_trace_plan(self, plan: TracePlan) -> None:
+        write_container(self._file("traces", 0, "plan"), {"rank": 0, "plan": asdict(plan)}, {})
+
+    def trace_plan(self, on_damage: OnDamage) -> TracePlan | None:
+        found = self._sound("traces", "plan", on_damage)
+        return next((msgspec.convert(record["plan"], TracePlan) for record, _ in found), None)
 
     def write_check(self, checked: Checked) -> None:
         path = self._file("checks", checked.rank, checked.check)

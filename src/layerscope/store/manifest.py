@@ -99,7 +99,7 @@ class Manifest:
         stored: dict[str, Any] = {"format_version": self.format_version} | asdict(self)
         if self.format_version > 1:
             return stored
-        del stored["device"], stored["versus"]
+        del stored["device"], stored["versus"], stored["sampling"]["traces"]
         for part, names in _SINCE_FORMAT_2.items():
             stored[part] = {key: value for key, value in stored[part].items() if key not in names}
         return stored

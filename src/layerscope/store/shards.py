@@ -1,4 +1,4 @@
-"""Measurements to stored records and arrays, and back."""
+"""Measurements and traced pairs to stored records and arrays, and back."""
 
 from dataclasses import asdict
 from typing import Any
@@ -16,6 +16,7 @@ from layerscope.records import (
     Measurement,
     Skipped,
     Span,
+    Traced,
     Window,
     Words,
 )
@@ -110,4 +111,28 @@ def _measurement(record: dict[str, Any], arrays: dict[str, Array]) -> Measuremen
         alternatives=msgspec.convert(record.get("alternatives", {}), Alternatives),
         contrast=msgspec.convert(record.get("contrast"), Contrast | None),
         rival_part=rival_part,
+    )
+
+
+def encode_trace(result: Traced | Skipped) -> tuple[dict[str, Any], dict[str, Array]]:
+    if isinstance(result, Skipped):
+        return encode_shard(result)
+    record = asdict(result)
+    shares = record.pop("shares")
+    return record, {} if shares is None else {"shares": shares.astype(np.float64)}
+
+
+def decode_trace(record: dict[str, Any], arrays: dict[str, Array]) -> Traced | Skipped:
+    if "skipped" in record:
+        return msgspec.convert(record["skipped"], Skipped)
+    return Traced(
+        rank=record["rank"],
+        example=msgspec.convert(record["example"], Example),
+        answer=msgspec.convert(record["answer"], Answer),
+        other_id=record["other_id"],
+        other_question=record["other_question"],
+        other_answer=msgspec.convert(record["other_answer"], Answer),
+        swing=record["swing"],
+        shares=arrays.get("shares"),
+        dropped=record["dropped"],
     )

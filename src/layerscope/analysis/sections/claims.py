@@ -1,41 +1,27 @@
-"""The verdicts on the papers' claims, with their controls."""
+"""The verdicts on the papers' claims, each with its controls and caveats."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.bootstrap import interval
-from layerscope.analysis.claim_statistics import (
-    CLAIMS,
-    PER_EXAMPLE,
-    Thirds,
-    confidence_groups,
-    distance_of,
-    gain,
-    top_minus_rest,
-)
-from layerscope.analysis.sample import Columns, Sample
+from layerscope.analysis.claim_statistics import CLAIMS, MEANINGS, Thirds
+from layerscope.analysis.learning import MIN_TWIN_PASSAGES, AgainstTwin, against_twin
+from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Section
-from layerscope.records import Array
+from layerscope.analysis.verdicts import MIN_PASSAGES, NEED_ENGLISH, Judged, controls, statistic
 from layerscope.results.blocks import Block, Note, Verdict, Verdicts
 from layerscope.results.charts import Chart, Effect, Effects
-from layerscope.results.estimate import Estimate
 from layerscope.results.tables import Table
-from layerscope.results.wording import count, effect, label, listed
+from layerscope.results.wording import count, effect, label, listed, number
 
-MIN_PASSAGES = 20
-# Longer answers are too rare to compare length by length, so they share one class.
-_LONGEST_LENGTH_CLASS = 6
-_NEED_ENGLISH = ("6", "7")
-_SHAPED_BY_LAST_LAYER = ("2a", "2b", "2c", "3", "6")
-
-
-@dataclass(frozen=True)
-class Judged(Estimate):
-    verdict: str
-    passages: int
-    examples: int
+_LEARNED = {
+    "yes": "Most of the effect comes from training.",
+    "no": "Most of the effect is there without training.",
+    "undecided": "More questions are needed to tell whether it is learned; raise `check -n`.",
+}
 
 
 @dataclass(frozen=True)
@@ -45,10 +31,8 @@ class Claim(Judged):
     statistic: str
     unit: str
     controls: dict[str, Judged]
-
-
-# A claim's own result, and its controls by name.
-Outcome = tuple[Judged, dict[str, Judged]]
+    learned: str
+    twin: AgainstTwin | None
 
 
 @dataclass(frozen=True)
@@ -60,32 +44,70 @@ class Claims(Section):
     passages: int
     english: bool
     has_wrong_spans: bool
+    has_twin: bool
+    # By claim, what other sections hold against it.
+    doubted: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
-        thirds, columns = Thirds.of(sample.manifest.model.blocks), sample.attributed
-        claims = []
-        for name, (statement, statistic, unit) in CLAIMS.items():
-            judged, controls = _outcome(name, sample, thirds)
-            about = dict[str, Any](claim=name, statement=statement, statistic=statistic, unit=unit)
-            claims.append(Claim(**vars(judged), **about, controls=controls))
-        passages = columns.bootstrap.passages(columns.general)
-        return cls(claims, thirds, passages, sample.manifest.data.english, bool(sample.controls))
+        columns, claims = sample.attributed, []
+        for name, (statement, measure, unit) in CLAIMS.items():
+            judged, twin = statistic(name, sample).judged(), None
+            if sample.twinned and judged.verdict == "supported":
+                twin = against_twin(name, sample.twinned)
+            claims.append(
+                Claim(
+                    **vars(judged),
+                    claim=name,
+                    statement=statement,
+                    statistic=measure,
+                    unit=unit,
+                    controls={key: each.judged() for key, each in controls(name, sample).items()},
+                    learned=twin.learned if twin else "untested",
+                    twin=twin,
+                )
+            )
+        return cls(
+            claims,
+            Thirds.of(sample.manifest.model.blocks),
+            columns.bootstrap.passages(columns.general),
+            sample.manifest.data.english,
+            bool(sample.controls),
+            bool(sample.twinned),
+        )
+
+    def beside(self, sections: Sequence[Section]) -> Self:
+        return replace(self, doubted={k: v for each in sections for k, v in each.doubts().items()})
 
     def entries(self) -> dict[str, Any]:
         return {"thirds": self.thirds, "claims": self.claims}
 
     def sentences(self) -> list[str]:
-        said = []
         if self.passages < MIN_PASSAGES:
-            said = [f"A verdict needs {MIN_PASSAGES} passages, and the sample has {self.passages}."]
-        for verdict in ("supported", "contradicted"):
-            if claims := [each for each in self.claims if each.verdict == verdict]:
-                named = "; ".join(f"{each.statement.lower()} ({each.claim})" for each in claims)
-                said.append(f"{verdict.capitalize()}: {named}.")
-        if names := [each.claim for each in self.claims if each.verdict == "inconclusive"]:
-            said.append(f"Inconclusive: claim{'s' * (len(names) > 1)} {listed(names)}.")
-        return said
+            return [
+                f"A verdict needs {MIN_PASSAGES} passages, and the sample has {self.passages}, so "
+                "the papers' claims stay open."
+            ]
+        verdicts = Counter(each.verdict for each in self.claims)
+        text = (
+            f"Of the papers' {len(self.claims)} claims, this run supports {verdicts['supported']}, "
+            f"contradicts {verdicts['contradicted']} and leaves {verdicts['inconclusive']} open."
+        )
+        supported = [each for each in self.claims if each.verdict == "supported"]
+        if failing := sum(bool(self._failed_controls(each)) for each in supported):
+            text += f" A control speaks against {failing} of those that it supports."
+        if supported and self.has_twin:
+            learned = Counter(each.learned for each in supported)
+            text += (
+                f" By an untrained twin, the effect is mostly learned in {learned['yes']}, mostly "
+                f"there without training in {learned['no']}, and undecided in "
+                f"{learned['undecided']}."
+            )
+        elif supported:
+            text += (
+                " An untrained model supports some of them too; `check` tells which are learned."
+            )
+        return [text]
 
     def tables(self) -> list[Table]:
         rows = [
@@ -97,7 +119,25 @@ class Claims(Section):
             ]
         ]
         columns = ["claim", "statement", "effect", "unit", "passages", "verdict"]
-        return [Table("claims", "The claims and their controls", columns, rows, 3)]
+        tables = [Table("claims", "The claims and their controls", columns, rows, 3)]
+        return tables + [each for each in [self.twin_table()] if each.rows]
+
+    def twin_table(self) -> Table:
+        rows = [
+            [
+                f"{each.claim}. {each.statement}",
+                each.learned,
+                twin.model,
+                twin.twin,
+                twin.built_in_share,
+                *twin.by_draw,
+            ]
+            for each in self.claims
+            if (twin := each.twin)
+        ]
+        columns = ["claim", "learned", "model", "untrained twin", "built-in share"]
+        columns += ["draw 1", "draw 2", "draw 3"]
+        return Table("learned", "Learned, or built in? On the checked questions", columns, rows, 2)
 
     def charts(self) -> list[Chart]:
         rows = [
@@ -113,136 +153,78 @@ class Claims(Section):
     def page(self) -> list[Block]:
         early, late = (", ".join(map(str, part)) for part in (self.thirds.early, self.thirds.late))
         note = (
-            "Each effect is positive when its claim holds. Brackets are 95% intervals from "
-            f"resampling passages. Early layers: {early}. Late: {late or 'none'}."
+            "Ramnath, Nema, Sahni and Khapra (2020), and two texts on their study, made these "
+            "claims about BERT. Each effect is positive when its claim holds, and a claim is "
+            "supported when the whole interval, in brackets, lies above 0. Its controls stand "
+            f"under it. Early layers: {early}. Late: {late or 'none'}."
         )
         if not self.has_wrong_spans:
             note += " This run has no wrong-span control; `study --controls 50` adds one."
-        return [Note(note), Verdicts([self._verdict(claim) for claim in self.claims])]
+        return [Note(note), Verdicts([self.verdict(c) for c in self.claims]), *self.tables()]
 
-    def _verdict(self, claim: Claim) -> Verdict:
+    def verdict(self, claim: Claim) -> Verdict:
+        beside = {
+            label(name): effect(control, claim.unit)
+            for name, control in claim.controls.items()
+            if np.isfinite(control.mean)
+        }
+        if claim.twin:
+            beside["on the checked questions"] = effect(claim.twin.model, claim.unit)
+            beside["untrained twin, on those"] = effect(claim.twin.twin, claim.unit)
         return Verdict(
             f"claim-{claim.claim}",
             claim.verdict,
             f"{claim.claim}. {claim.statement}",
-            f"{claim.statistic.capitalize()}; {count(claim.passages, 'passage')}. "
-            + self.caveat(claim),
+            MEANINGS[claim.claim],
+            self.caveats(claim),
+            f"Measured as {claim.statistic}, on {count(claim.passages, 'passage')}.",
             effect(claim, claim.unit),
-            {
-                label(name): effect(control, claim.unit)
-                for name, control in claim.controls.items()
-                if np.isfinite(control.mean)
-            },
+            beside,
         )
 
-    def caveat(self, claim: Claim) -> str:
+    def caveats(self, claim: Claim) -> list[str]:
         """Why a verdict may say less than it seems to."""
-        verdicts, name = {key: each.verdict for key, each in claim.controls.items()}, claim.claim
-        if name in _NEED_ENGLISH and not self.english:
-            return "This claim needs English questions."
-        notes = []
+        if claim.claim in NEED_ENGLISH and not self.english:
+            return ["This claim needs English questions."]
         if claim.passages < MIN_PASSAGES:
-            more = {"6": "--quantifier", "7": "--predictions"}.get(name, "-n")
-            notes.append(f"A verdict needs {MIN_PASSAGES} passages; raise {more}.")
-        if name == "1":
+            more = {"6": "--quantifier", "7": "--predictions"}.get(claim.claim, "-n")
+            return [
+                f"A verdict needs {MIN_PASSAGES} passages, and it has {claim.passages}; raise "
+                f"{more}."
+            ]
+        if claim.verdict != "supported":
+            return []
+        notes = self._failed_controls(claim)
+        if claim.claim == "1" and not notes:
             notes.append("This holds almost by construction: layers of pure noise pass it too.")
-        if "without_last_layer" in verdicts and claim.verdict == "supported":
-            stays = verdicts["without_last_layer"] == "supported"
-            notes.append(
-                "The last layer gathers on the answer by construction; "
-                f"without it the claim is {'still' if stays else 'not'} supported."
-            )
-            if verdicts.get("wrong_span") == "supported":
-                notes.append("A wrong span shows the trend too, so it belongs to the method.")
-        if name == "7":
+        if claim.claim == "7":
             notes.append("Numbers are short answers, and short answers tend to be confident.")
-        return " ".join(notes)
+        return notes + ([_against_twin(claim, claim.twin)] if claim.twin else [])
+
+    def _failed_controls(self, claim: Claim) -> list[str]:
+        verdicts, notes = {key: each.verdict for key, each in claim.controls.items()}, []
+        if verdicts.get("beyond_shuffled") == "contradicted":
+            notes.append(
+                "Shuffled layers show a larger effect, so it says nothing about the model."
+            )
+        if verdicts.get("without_last_layer", "supported") != "supported":
+            notes.append(
+                "The last layer gathers on the answer by construction; without it the claim is not "
+                "supported."
+            )
+        if verdicts.get("wrong_span") == "supported":
+            notes.append("A wrong span shows the trend too, so it belongs to the method.")
+        elif claim.claim in self.doubted:
+            notes.append(self.doubted[claim.claim])
+        return notes
 
 
-def _outcome(claim: str, sample: Sample, thirds: Thirds) -> Outcome:
-    if claim in _NEED_ENGLISH and not sample.manifest.data.english:
-        return judge(np.full(2, np.nan), 0, 0), {}
-    if claim == "1":
-        return _divergence_claim(sample)
-    if claim == "5":
-        return _numbers_stay_close(sample.attributed), {}
-    if claim == "7":
-        return _confidence_claim(sample.answered)
-    return _with_controls(claim, sample, thirds)
-
-
-def judge(draws: Array, passages: int, examples: int) -> Judged:
-    estimate, verdict = interval(draws), "inconclusive"
-    if passages >= MIN_PASSAGES and estimate.low > 0:
-        verdict = "supported"
-    elif passages >= MIN_PASSAGES and estimate.high < 0:
-        verdict = "contradicted"
-    return Judged.around(estimate, verdict=verdict, passages=passages, examples=examples)
-
-
-def _judge_mean(columns: Columns, values: Array, where: Array) -> Judged:
-    where = where & np.isfinite(values)
-    draws = columns.bootstrap.mean(values, where)
-    return judge(draws, columns.bootstrap.passages(where), int(where.sum()))
-
-
-def _per_example(claim: str, columns: Columns, thirds: Thirds) -> Judged:
-    where = columns.quantifier if claim == "6" else columns.general
-    return _judge_mean(columns, PER_EXAMPLE[claim](columns, thirds), where)
-
-
-def _with_controls(claim: str, sample: Sample, thirds: Thirds) -> Outcome:
-    columns, controls = sample.attributed, {}
-    if claim in _SHAPED_BY_LAST_LAYER:
-        controls["without_last_layer"] = _per_example(claim, columns, thirds.without_last_layer())
-        if sample.controls:
-            controls["wrong_span"] = _per_example(claim, sample.controls, thirds)
-    if claim == "6":
-        values = gain(columns["numbers_report"], thirds)
-        controls["report_form"] = _judge_mean(columns, values, columns.quantifier)
-    return _per_example(claim, columns, thirds), controls
-
-
-def _divergence_claim(sample: Sample) -> Outcome:
-    columns = sample.attributed
-    observed, shuffled = top_minus_rest(sample), top_minus_rest(sample, "shuffled")
-    controls = {
-        "shuffled": _judge_mean(columns, shuffled, columns.general),
-        "beyond_shuffled": _judge_mean(columns, observed - shuffled, columns.general),
-    }
-    return _judge_mean(columns, observed, columns.general), controls
-
-
-def _numbers_stay_close(columns: Columns) -> Judged:
-    distance = distance_of(columns, "numerical")
-    where = columns.general & np.isfinite(distance).all(axis=1)
-    draws = 1 - columns.bootstrap.mean(distance, where).max(axis=1)
-    return judge(draws, columns.bootstrap.passages(where), int(where.sum()))
-
-
-def _confidence_claim(answered: Columns) -> Outcome:
-    groups, bootstrap = confidence_groups(answered), answered.bootstrap
-    several, other = (groups[name] & answered.counted for name in ("several_numbers", "other"))
-
-    def difference(name: str, where: Array | bool = True) -> Array:
-        values = answered[name]
-        return bootstrap.mean(values, several & where) - bootstrap.mean(values, other & where)
-
-    def judged(draws: Array, where: Array | bool = True) -> Judged:
-        passages = min(bootstrap.passages(group & where) for group in (several, other))
-        return judge(draws, passages, int(((several | other) & where).sum()))
-
-    # Each length's difference counts by that length's share of the quantifier answers.
-    lengths = np.minimum(answered["answer_tokens"], _LONGEST_LENGTH_CLASS)
-    classes = [lengths == length for length in range(1, _LONGEST_LENGTH_CLASS + 1)]
-    within = np.stack([difference("confidence", each) for each in classes])
-    weights = np.stack([bootstrap.mean(each, several) for each in classes]) * np.isfinite(within)
-    total = weights.sum(axis=0)
-    matched = np.nansum(within * weights, axis=0) / np.where(total > 0, total, np.nan)
-    comparable = np.isfinite(within[:, 0])[lengths - 1]
-    controls = {
-        "same_answer_length": judged(matched, comparable),
-        "confidence_sum": judged(difference("confidence_sum")),
-        "confidence_joint": judged(difference("confidence_joint")),
-    }
-    return judged(difference("confidence")), controls
+def _against_twin(claim: Claim, twin: AgainstTwin) -> str:
+    if twin.passages < MIN_TWIN_PASSAGES:
+        return (
+            f"To tell whether it is learned takes {MIN_TWIN_PASSAGES} passages, and the untrained "
+            f"twin has {twin.passages}; raise `check -n`."
+        )
+    draws = listed([number(each, 1 if claim.unit == "points" else 3, "+") for each in twin.by_draw])
+    share = f"{twin.built_in_share:z.0%} of it" if np.isfinite(twin.built_in_share) else "the above"
+    return f"{_LEARNED[claim.learned]} An untrained twin shows {share} (its three draws: {draws})."

@@ -31,6 +31,7 @@ class Convergence(Section):
 
     gaps: Gaps
     recipe: Recipe
+    checked: bool
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -46,7 +47,7 @@ class Convergence(Section):
             largest_gap=sizes.max(axis=0),
             nodes=columns.bootstrap.estimate(columns["nodes"]),
         )
-        return cls(gaps, recipe)
+        return cls(gaps, recipe, bool(sample.checked))
 
     def entries(self) -> dict[str, Any]:
         return {"convergence": self.gaps}
@@ -59,9 +60,11 @@ class Convergence(Section):
                 "Gradients. Nothing was integrated, so a large completeness gap is to be expected."
             ]
         if not gaps.flagged:
+            trust = "the checks say" if self.checked else "`check`, which has not been run, tells"
             return [
-                f"The integration converged: all {gaps.integrals:,} layer integrals are within "
-                f"the {bound}, with {gaps.nodes.mean.mean():.1f} nodes on average."
+                f"The scores add up as they should: all {gaps.integrals:,} layer integrals are "
+                f"within the {bound}. That is only arithmetic; {trust} whether their rankings can "
+                "be trusted."
             ]
         return [
             f"The integration did not converge everywhere: {gaps.flagged:,} of "

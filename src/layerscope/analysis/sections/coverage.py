@@ -41,6 +41,8 @@ class Counts:
 
 @dataclass(frozen=True)
 class Coverage(Section):
+    needs_attributions = False
+
     counts: Counts
     manifest: Manifest
     analysis: Analysis
@@ -93,7 +95,7 @@ class Coverage(Section):
                 f"This run explains {_CONTRASTS[self.manifest.versus]}. Its importance is not the "
                 "papers' quantity, so its verdicts on their claims are about contrasts."
             )
-        if not self.manifest.data.english:
+        if counts.attributed and not self.manifest.data.english:
             notes.append(
                 "The text is not English, so parts of speech, question types and quantifier "
                 "questions are left out, query words include stop words, and only digits count as "

@@ -5,14 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.block_roles import BlockRole, blocks_that
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section
+from layerscope.analysis.section import Section, Witness
 from layerscope.results.blocks import Block, Note
 from layerscope.results.charts import Chart, curves_by_layer
 from layerscope.results.estimate import Estimate
 from layerscope.results.tables import Table, table_by_layer
-from layerscope.results.wording import count, listed, with_interval
+from layerscope.results.wording import count, layer_list, listed, with_interval
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,22 @@ class Decision(Section):
             ]
             text += f" The mean layer at which they are decided is {listed(means)}."
         return [text]
+
+    def witnesses(self, blocks: list[BlockRole]) -> list[Witness]:
+        decided, picking = self.groups["all"], blocks_that("picks", blocks)
+        layer, disagreement = decided.median_layer, None
+        if picking and not picking[0] <= layer <= picking[-1]:
+            why = (
+                "The head can favour a likely span before the question has chosen it."
+                if layer < picking[0]
+                else "The choice is made before the head can read it."
+            )
+            disagreement = (
+                f"The span head and the trace differ: half of the answers are legible by layer "
+                f"{layer}, but they are picked in {layer_list(picking, 'block')}. {why}"
+            )
+        says = [f"{share:.0f}%" for share in decided.percent.mean.cumsum()[1:]]
+        return [Witness("answers legible", says, disagreement)]
 
     def cautions(self) -> list[str]:
         if not self.unknown:

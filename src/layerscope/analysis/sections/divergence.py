@@ -79,7 +79,9 @@ class Divergence(Section):
             else "No two top layers are alike enough to form a plateau."
         )
         return [
-            f"Layers {low} and {high} differ most: {bits:.2f} bits ({chance} by chance). {plateau}"
+            f"Layers {low} and {high} differ most in which {self.analysis.unit} matter: their "
+            f"divergence is {bits:.2f} bits, on a scale from 0 to 1 where chance gives {chance}. "
+            + plateau
         ]
 
     def tables(self) -> list[Table]:
@@ -133,7 +135,7 @@ class Divergence(Section):
             published_name=self.published.name if self.published else None,
             published={name: without_interval(cells) for name, cells in theirs.items()},
         )
-        return [note, chooser, self._ranges()]
+        return [note, chooser, *self.tables()[:2]]
 
     @property
     def _pairs(self) -> list[tuple[int, int]]:

@@ -5,15 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.block_roles import BlockRole, blocks_that
 from layerscope.analysis.block_worth import KIND_NAMES, BlockWorth, block_worth
 from layerscope.analysis.plateau import Plateau, plateau_of
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section
+from layerscope.analysis.section import Section, Witness
 from layerscope.results.blocks import Block, Caution, Note, PublishedSwitch, Unfolded
 from layerscope.results.charts import Chart
 from layerscope.results.estimate import Estimate
 from layerscope.results.tables import Table
-from layerscope.results.wording import listed
+from layerscope.results.wording import layer_list, listed, with_interval
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,30 @@ class WithRoles(BlockWorth):
         parts = "; ".join(f"{role} {listed(numbers)}" for role, numbers in layers.items())
         return f"Layers' roles ({KIND_NAMES[self.kind]}): {parts}."
 
+    def witness(self, blocks: list[BlockRole], threshold: float) -> Witness:
+        drops = {each.block: each.drop for each in self.blocks if each.drop}
+        active = {*blocks_that("reads", blocks), *blocks_that("picks", blocks)}
+        idle = {each.block for each in blocks if each.roles} - active
+        cheap = [
+            block for block, drop in drops.items() if block in active and drop.high < threshold
+        ]
+        dear = [block for block, drop in drops.items() if block in idle and drop.low > threshold]
+        parts = []
+        if cheap:
+            parts.append(
+                f"{layer_list(cheap, 'block')} can go at little cost, despite moving the choice"
+            )
+        if dear:
+            parts.append(
+                f"the model needs {layer_list(dear, 'block')}, where the choice hardly moves"
+            )
+        kind = KIND_NAMES[self.kind]
+        return Witness(
+            f"F1 lost ({kind})",
+            [with_interval(drops[b.block], 1) if b.block in drops else "" for b in blocks],
+            f"Pruning ({kind}) and the trace differ: {'; and '.join(parts)}." if parts else None,
+        )
+
     def roles_table(self) -> Table:
         kind = KIND_NAMES[self.kind]
         rows = [
@@ -50,7 +75,7 @@ class WithRoles(BlockWorth):
 
 @dataclass(frozen=True)
 class Roles(Section):
-    title, menu = "Which layers could go", "Roles"
+    title, menu = "Which layers could go", "Pruning"
 
     by_kind: dict[str, WithRoles]
     threshold: float
@@ -73,6 +98,9 @@ class Roles(Section):
 
     def sentences(self) -> list[str]:
         return [each.sentence() for each in self.by_kind.values()]
+
+    def witnesses(self, blocks: list[BlockRole]) -> list[Witness]:
+        return [each.witness(blocks, self.threshold) for each in self.by_kind.values()]
 
     def tables(self) -> list[Table]:
         return [t for each in self.by_kind.values() for t in (each.table(), each.roles_table())]

@@ -6,21 +6,23 @@ from pathlib import Path
 from typing import Any, Unpack, get_args
 
 from layerscope.analysis.projection import chosen_methods
-from layerscope.commands.older_runs import refuse_mixing
 from layerscope.commands.preflight import answering_for, unfit_examples, warn_of_long_answers
-from layerscope.commands.progress import announce, announce_device, showing_progress
+from layerscope.commands.progress import announce, showing_progress
 from layerscope.commands.study.collecting import collect
+from layerscope.commands.study.opening import data_for, identify, own_folder, working
 from layerscope.commands.study.plan import make_plan
-from layerscope.commands.study.resuming import has_shards, join_earlier_run
-from layerscope.commands.study.work import StudyJob
+from layerscope.commands.study.resuming import join_earlier_run
+from layerscope.commands.study.tracing import Tracing, default_pairs, partnered
 from layerscope.errors import LayerscopeError
 from layerscope.keywords import StudyKeywords, shows_keywords
-from layerscope.model.reader import Reader, load_reader
+from layerscope.model.reader import load_reader
 from layerscope.qa.labels import require_gold
-from layerscope.reading.dataset import Dataset, Source, read_dataset
+from layerscope.qa.sampling import shuffled
+from layerscope.reading.dataset import Dataset, Source
 from layerscope.report.build import build_report
 from layerscope.run import Run
 from layerscope.settings import (
+    BUNDLED_QUESTIONS,
     DEFAULT_MODEL,
     DEFAULT_RUN,
     Analysis,
@@ -34,20 +36,15 @@ from layerscope.settings import (
     named_recipe,
     with_rival,
 )
-from layerscope.store.files import locked, refuse_foreign_folder
+from layerscope.store.files import locked
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import (
-    MANIFEST_NAME,
-    DataInfo,
     Manifest,
-    ModelInfo,
-    has_manifest,
     library_versions,
+    read_manifest,
     write_manifest,
 )
 from layerscope.text.tagging import tag_words
-from layerscope.workers.dispatch import capacity_of
-from layerscope.workers.local import start_workers
 
 
 @shows_keywords
@@ -63,7 +60,7 @@ def study(
     progress: bool = True,
     **options: Unpack[StudyKeywords],
 ) -> Run:
-    """Attribute a seeded sample at every layer, store the run in `out` and write its report.
+    """Attribute a sample at every layer, trace pairs, store the run in `out` and write its report.
 
     The same call carries on a run that was stopped, and a larger `n` extends one.
 
@@ -87,11 +84,14 @@ def study(
     _refuse_bad_rival(versus, named_recipe(recipe, asked))
     chosen_methods(analysis.projection)
     tag_words(["ready"], analysis.tagger)
-    folder = RunFolder(Path(out))
-    if not has_manifest(folder.path) and not has_shards(folder):
-        refuse_foreign_folder(folder.path, MANIFEST_NAME, ["format_version"], "--out")
+    folder = own_folder(Path(out))
 
-    dataset = read_dataset(data, reading)
+    dataset = data_for(folder, data, reading)
+    if data is None and options.get("n") is None:
+        # Tracing is cheap, so all of the bundled sample is traced, and only a part attributed.
+        pairs = len(dataset.examples) // 2 if sampling.traces is None else sampling.traces
+        whole = len(dataset.examples) <= BUNDLED_QUESTIONS
+        sampling = sampling if whole else replace(sampling, n=BUNDLED_QUESTIONS, traces=pairs)
     if versus == "gold":
         require_gold(dataset.name, dataset.examples)
     reader = load_reader(model, tokenizer, revision)
@@ -100,7 +100,7 @@ def study(
         reader.recipe(recipe, asked),
     )
     manifest = Manifest(
-        *_identify(reader, dataset),
+        *identify(reader, dataset),
         recipe_name=reader.recipe_name(recipe, chosen),
         recipe=chosen,
         answering=answering,
@@ -116,29 +116,20 @@ def study(
         plan = make_plan(dataset, manifest, stored)
         manifest, todo = replace(manifest, planned=len(plan.main)), plan.without(stored)
         examples = [question.example for question in todo.main + todo.predictions]
-        answering, language = manifest.answering, manifest.data.code
-        unfit = unfit_examples(dataset.name, examples, reader.windower(answering), reading)
-        warn_of_long_answers(examples, reader.windower(answering), answering.max_answer_tokens)
-        job = StudyJob(
-            execution,
-            answering,
-            manifest.recipe,
-            language,
-            sampling.seed,
-            spreading.batch_questions,
-        ).with_execution(precision=manifest.precision)
-        if todo.is_empty():
+        windower = reader.windower(manifest.answering)
+        unfit = unfit_examples(dataset.name, examples, windower, reading)
+        warn_of_long_answers(examples, windower, manifest.answering.max_answer_tokens)
+        tracing = _tracing(folder, manifest, dataset)
+        if todo.is_empty() and not tracing.outstanding():
             write_manifest(folder.path, manifest)
+            tracing.begin()
         else:
-            refuse_mixing(folder, manifest, reader)
-            with start_workers(reader, job, spreading) as workers:
-                first = capacity_of(workers[0])
-                announce_device(first.device, first.precision)
-                manifest = replace(manifest, precision=first.precision, device=first.device)
-                write_manifest(folder.path, manifest)
+            with working(folder, manifest, reader, execution, spreading) as workers:
+                tracing.begin()
                 collect(folder, workers, plan, todo, unfit)
+                tracing.run(workers)
         announce("Writing the report")
-        report = build_report(folder, manifest, analysis)
+        report = build_report(folder, read_manifest(folder.path), analysis)
     return Run(folder.path, report)
 
 
@@ -151,25 +142,12 @@ def _refuse_bad_rival(versus: Any, recipe: Recipe) -> None:
         )
 
 
-def _identify(reader: Reader, dataset: Dataset) -> tuple[ModelInfo, DataInfo]:
-    first, second = reader.fingerprints
-    architecture = reader.checkpoint.model.config.model_type
-    model = ModelInfo(
-        reader.name,
-        first,
-        architecture,
-        reader.blocks,
-        second,
-        reader.checkpoint.tokenizer_name,
-        reader.checkpoint.revision,
-    )
-    return model, DataInfo(
-        # Reports get passed on, and the folders above the file are nobody else's business.
-        Path(dataset.name).name,
-        dataset.fingerprint(),
-        dataset.layout,
-        len(dataset.examples),
-        dataset.english,
-        dataset.has_unanswerable,
-        dataset.language,
-    )
+def _tracing(folder: RunFolder, manifest: Manifest, dataset: Dataset) -> Tracing:
+    """Pairs come from the sampled passages, and from others too if their number was asked for."""
+    sampling = manifest.sampling
+    order = shuffled(dataset.examples, sampling.seed)
+    if sampling.traces is not None:
+        return Tracing(folder, partnered(order, None) if sampling.traces else [], sampling.traces)
+    sampled = {example.context for example in order[: sampling.n]}
+    wanted = default_pairs(sampling.n) if manifest.format_version > 1 else 0
+    return Tracing(folder, partnered(order, sampled), wanted)

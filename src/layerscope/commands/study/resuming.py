@@ -39,6 +39,12 @@ def has_shards(folder: RunFolder) -> bool:
     return any(folder.path.glob("shards/*.main.safetensors"))
 
 
+def with_recipe_of(manifest: Manifest, other: Manifest) -> Manifest:
+    return replace(
+        manifest, recipe=other.recipe, recipe_name=other.recipe_name, versus=other.versus
+    )
+
+
 def join_earlier_run(
     folder: RunFolder,
     wanted: Manifest,
@@ -54,6 +60,9 @@ def join_earlier_run(
         earlier = _recovered(folder, wanted, reader, dataset, options)
     else:
         return replace(wanted, sampling=grown(wanted.sampling, None, Stored(), size)), Stored()
+    if not earlier.planned and not has_shards(folder):
+        # Only pairs were traced so far, and those do not depend on the recipe.
+        earlier = with_recipe_of(earlier, wanted)
     if earlier.format_version == 1:
         earlier, wanted = (
             as_first_release_ran(earlier, reader),

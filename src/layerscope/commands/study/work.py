@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from layerscope.methods.measuring import Measurer
+from layerscope.methods.pairing import Tracer
+from layerscope.methods.trace import leaks
 from layerscope.model.reader import Reader
 from layerscope.settings import Answering, Recipe
 from layerscope.workers.tasks import Capacity, Job, Task
@@ -30,7 +32,14 @@ class StudyWorker:
     measurer: Measurer
     capacity: Capacity
 
+    def __post_init__(self) -> None:
+        self._tracer = Tracer(self.measurer.engine)
+
     def results(self, task: Task) -> list[Any]:
+        if task.kind == "leaks":
+            return [leaks(self.measurer.engine)]
+        if task.kind == "pair":
+            return [self._tracer.trace(question) for question in task.questions]
         if task.kind == "predictions":
             return self.measurer.predict(task.questions)
         if task.kind == "states":

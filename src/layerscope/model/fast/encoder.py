@@ -202,9 +202,12 @@ class Encoder(Backbone):
         return merged.spread(self._run(entering, merged.counts.log()))
 
     def _padding_bias(self, windows: Sequence[Window], tokens: int) -> Tensor | None:
-        """[row, token]: minus infinity at padding, or None if there is no padding."""
+        """[row, token]: minus infinity at padding and unseen positions, or None without any."""
         lengths = torch.tensor([len(window.token_ids) for window in windows])
         padding = torch.arange(tokens) >= lengths[:, None]
+        for row, window in enumerate(windows):
+            if window.unseen:
+                padding[row, window.unseen] = True
         return torch.where(padding, -torch.inf, 0.0).to(self.device) if padding.any() else None
 
 

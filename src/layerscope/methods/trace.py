@@ -1,0 +1,124 @@
+"""The trace: where each layer keeps what makes the model give one answer and not another.
+
+Two questions are read on one passage. A group of one run's states is put into the other run, the
+blocks above run on, and the group's share is how far the answer goes with it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from layerscope.errors import RecordError
+from layerscope.model.anatomy import same_logits
+from layerscope.model.engine import Engine, running
+from layerscope.model.objective import Target, contrast
+from layerscope.qa.decoding import best_span
+from layerscope.qa.windows import characters
+from layerscope.records import TRACE_GROUPS, Answer, Array, Example, Span, Traced, Window, span_of
+
+LEAST_SWING = 1.0
+LEAK = (
+    "positions that are hidden from its attention still change its output, so two questions of "
+    "different length cannot be lined up"
+)
+# Rounding in bfloat16 stays well below this.
+_MOST_MISSED_IDENTITY = 0.05
+
+Pair = tuple[Window, Window]
+
+
+@running(gradients=False)
+def leaks(engine: Engine) -> bool:
+    """Whether putting one question into another's run, at layer 0, fails to give its own logits."""
+    usual = replace(engine.answering, window=None, overlap=None)
+    example = Example("probe", "Who?", "Ada came at 9.")
+    # The two differ at both ends too, where a token's embedding may take in its neighbours.
+    pair = engine.windower.with_settings(usual).aligned_pair(example, "Say who came", Span(0, 3))
+    assert pair is not None
+    short, (own, host) = pair[0], engine.backbone.embed(pair).clone()
+    host[short.question] = own[short.question]
+    theirs, ours = engine.backbone.resume([short] * 2, {0: torch.stack([own, host])})
+    return not same_logits(ours[short.passage], theirs[short.passage])
+
+
+def paired_windows(
+    engine: Engine, example: Example, other: Example, answers: Sequence[Answer]
+) -> Pair:
+    """Raises `RecordError` if the two questions make no pair."""
+    first, second = map(span_of, answers)
+    if any(answer.abstained for answer in answers):
+        raise RecordError("the model gives no answer to one of the questions")
+    if first.overlaps(second):
+        texts = " and ".join(repr(answer.text[:60]) for answer in answers)
+        raise RecordError(f"the model's two answers overlap: {texts}")
+    both = Span(min(first.start, second.start), max(first.end, second.end))
+    if pair := engine.windower.aligned_pair(example, other.question, both):
+        return pair
+    raise RecordError("the two answers lie too far apart for one window")
+
+
+@running(gradients=False)
+def trace(
+    engine: Engine,
+    rank: int,
+    examples: tuple[Example, Example],
+    answers: tuple[Answer, Answer],
+    pair: Pair,
+) -> Traced:
+    (example, other), backbone = examples, engine.backbone
+    traced = partial(Traced, rank, example, answers[0], other.id, other.question, answers[1])
+    layers, logits = backbone.layers(pair, backbone.embed(pair))
+    spans = [
+        best_span(window, each, engine.answering.max_answer_tokens)[1:]
+        for window, each in zip(pair, logits.cpu().numpy(), strict=True)
+    ]
+    target = Target(pair[0], *spans[0], rival=spans[1])
+    own = contrast(logits, [target] * 2).tolist()
+    swing = own[0] - own[1]
+    if [characters(pair[0], *span) for span in spans] != list(map(span_of, answers)):
+        return traced(swing, None, "lining the questions up changes an answer")
+    if not swing >= LEAST_SWING:
+        return traced(swing, None, f"the questions move the logits by less than {LEAST_SWING:g}")
+    # [layer, group, source]: the first answer's lead when the group comes from that question.
+    leads = np.array([_patched(engine, pair, target, *each) for each in enumerate(layers)])
+    shares = (leads[..., 0] - leads[..., 1] + swing).T / (2 * swing)
+    if not abs(shares[TRACE_GROUPS.index("question"), 0] - 1) <= _MOST_MISSED_IDENTITY:
+        return traced(swing, None, LEAK)
+    return traced(swing, shares)
+
+
+def _patched(engine: Engine, pair: Pair, target: Target, layer: int, states: Tensor) -> Array:
+    """[group, source]: the target's value when the other run gets that group from the source."""
+    backbone = engine.backbone
+    groups = [_groups(source, target) for source in pair]
+
+    def work(batch: Sequence[tuple[str, int]]) -> Tensor:
+        taken = torch.tensor(np.array([groups[s][name] for name, s in batch]), device=states.device)
+        sources = torch.tensor([source for _, source in batch], device=states.device)
+        mixed = torch.where(taken[..., None], states[sources], states[1 - sources])
+        # The question brings its attention mask along.
+        windows = [pair[source if name == "question" else 1 - source] for name, source in batch]
+        return contrast(backbone.resume(windows, {layer: mixed}), [target] * len(batch))
+
+    rows = [(name, source) for name in TRACE_GROUPS for source in (0, 1)]
+    size = states.shape[1], backbone.activation_bytes(1)
+    found = [values for _, values in engine.batcher.map(work, rows, lambda _: size)]
+    return torch.cat(found).view(-1, 2).cpu().numpy()
+
+
+def _groups(source: Window, target: Target) -> dict[str, Array]:
+    def among(*parts: range) -> Array:
+        return np.isin(np.arange(len(source.token_ids)), [t for part in parts for t in part])
+
+    assert target.rival is not None
+    answers = among(*(range(a, b + 1) for a, b in ((target.start, target.end), target.rival)))
+    return {
+        "question": among(source.question),
+        "answers": answers,
+        "passage": among(source.passage) & ~answers,
+        "special": ~among(source.question, source.unseen, source.passage),
+    }

@@ -8,6 +8,7 @@ import json
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from layerscope.settings import DEFAULT_MODEL, Analysis, Answering, Reading
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import read_manifest
 
-QUICK = {"figures": False, "projection": "none", "progress": False, "controls": 0}
+QUICK = {"figures": False, "projection": "none", "progress": False, "controls": 0, "traces": 0}
 TRAINING_SET = 87_599
 
 
@@ -68,6 +69,18 @@ def timed_analysis(run: Path) -> list[object]:
     ]
 
 
+def timed_frame(run: Path) -> list[object]:
+    start = time.perf_counter()
+    rows = len(layerscope.open_run(run).to_frame("words"))
+    return [f"{rows:,}", f"{time.perf_counter() - start:.1f}", peak_megabytes()]
+
+
+def timed_export(run: Path) -> list[object]:
+    start = time.perf_counter()
+    layerscope.export(run, run / "words.parquet", table="words")
+    return [f"{time.perf_counter() - start:.1f}", peak_megabytes()]
+
+
 def timed_reading(path: Path) -> list[object]:
     start = time.perf_counter()
     questions = len(read_dataset(path, Reading()).examples)
@@ -92,6 +105,20 @@ def timed_explanation(data: Path, model: str, options: dict[str, object]) -> lis
 
 
 def analysis(data: Path, scratch: Path, _: str) -> None:
+    print_row("Examples", "Analyses, s", "Peak MB", "Whole report, s", "Peak MB", heading=True)
+    for size, run in _large_runs(data, scratch):
+        print_row(size, *in_fresh_process(timed_analysis, run))
+
+
+def frames(data: Path, scratch: Path, _: str) -> None:
+    """A frame of words, and an export of them, whose memory must not grow with the run."""
+    for size, run in _large_runs(data, scratch):
+        if size == 1000:
+            print("Frame: rows, seconds, peak MB:", size, *in_fresh_process(timed_frame, run))
+        print("Export: seconds, peak MB:", size, *in_fresh_process(timed_export, run), flush=True)
+
+
+def _large_runs(data: Path, scratch: Path) -> Iterator[tuple[int, Path]]:
     """A 12-block run: 200 real windows, repeated as distinct passages with random importances."""
     model = save_tiny_model(scratch / "model", blocks=12)
     seed = layerscope.study(data, model, out=scratch / "seed", n=200, recipe="preview", **QUICK)
@@ -99,7 +126,6 @@ def analysis(data: Path, scratch: Path, _: str) -> None:
     folder, rng = RunFolder(scratch / "run"), np.random.default_rng(0)
     folder.path.mkdir()
     shutil.copy(seed.path / "manifest.json", folder.path)
-    print_row("Examples", "Analyses, s", "Peak MB", "Whole report, s", "Peak MB", heading=True)
     for rank in range(10_000):
         shard = shards[rank % len(shards)]
         example = replace(shard.example, id=str(rank), context=f"{shard.example.context} {rank}")
@@ -108,7 +134,7 @@ def analysis(data: Path, scratch: Path, _: str) -> None:
         )
         folder.write_shard(replace(shard, rank=rank, example=example, attribution=noise))
         if rank + 1 in (1000, 10_000):
-            print_row(rank + 1, *in_fresh_process(timed_analysis, folder.path))
+            yield rank + 1, folder.path
 
 
 def reading(data: Path, scratch: Path, _: str) -> None:
@@ -192,7 +218,7 @@ def _studies(data: Path, scratch: Path, ray: str | None, sizes: tuple[int, ...])
 
 
 def main() -> None:
-    every = (analysis, reading, decoding, nodes, window, examples, cluster, overhead)
+    every = (analysis, frames, reading, decoding, nodes, window, examples, cluster, overhead)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)

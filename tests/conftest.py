@@ -35,6 +35,14 @@ def small_sample(monkeypatch):
     monkeypatch.setattr("layerscope.reading.dataset.BUNDLED_SAMPLE", FIRST_SAMPLE)
 
 
+@pytest.fixture(autouse=True)
+def undrawn(request, monkeypatch):
+    """Pictures take most of a tiny report's time, so only the tests marked `drawn` get them."""
+    if not request.node.get_closest_marker("drawn"):
+        monkeypatch.setattr("layerscope.report.figure_files.inline_svg", lambda _: "<svg></svg>")
+        monkeypatch.setattr("layerscope.report.output.Output.write_figures", lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     def find(name):
@@ -52,9 +60,8 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture
-def study(model, tmp_path, monkeypatch):
+def study(model, tmp_path):
     """A study of the tiny model on the bundled sample, without the slow pictures."""
-    monkeypatch.setattr("layerscope.report.figure_files.inline_svg", lambda chart: "<svg></svg>")
 
     def run(data=None, out="run", **options):
         quick = {"figures": False, "projection": "none", "resamples": 100, "progress": False}

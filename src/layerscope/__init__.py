@@ -8,9 +8,11 @@ if TYPE_CHECKING:
     from layerscope.commands.compare import Comparison, compare
     from layerscope.commands.convert import Conversion, convert
     from layerscope.commands.explain import explain
+    from layerscope.commands.export import export
     from layerscope.commands.predict import Predictions, predict
     from layerscope.commands.prune.command import PruningResults, prune
     from layerscope.commands.study.command import study
+    from layerscope.commands.study.forecast import Forecast
     from layerscope.commands.trace import trace
     from layerscope.commands.train import TrainedModel, train
     from layerscope.difference import Difference
@@ -31,6 +33,7 @@ __all__ = [
     "Difference",
     "Explainer",
     "Explanation",
+    "Forecast",
     "Heads",
     "LayerscopeError",
     "Predictions",
@@ -42,6 +45,7 @@ __all__ = [
     "compare",
     "convert",
     "explain",
+    "export",
     "open_run",
     "predict",
     "prune",
@@ -61,6 +65,7 @@ _HOMES = {
     "Difference": "difference",
     "Explainer": "explainer",
     "Explanation": "explanation",
+    "Forecast": "commands.study.forecast",
     "Heads": "interventions",
     "LayerscopeError": "errors",
     "Predictions": "commands.predict",
@@ -72,6 +77,7 @@ _HOMES = {
     "compare": "commands.compare",
     "convert": "commands.convert",
     "explain": "commands.explain",
+    "export": "commands.export",
     "open_run": "run",
     "predict": "commands.predict",
     "prune": "commands.prune.command",

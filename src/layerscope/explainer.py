@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack, overload
 
 from layerscope.commands.ablate import ablate, heads_of, knock_out_of, watching
 from layerscope.commands.asking import nothing_to
 from layerscope.commands.explain import answer_of, explain
 from layerscope.commands.predict import Predictions, predict
 from layerscope.commands.study.command import study
+from layerscope.commands.study.forecast import Forecast
 from layerscope.commands.trace import trace_of
 from layerscope.explanation import Explanation
 from layerscope.interventions import Ablation, Heads, Trace
@@ -158,6 +159,30 @@ class Explainer:
         """Find where each layer keeps the choice between two questions' answers in one passage."""
         return trace_of(*self._engine(options), question, other_question, context)
 
+    @overload
+    def study(
+        self,
+        data: Source | None = ...,
+        *,
+        out: str | os.PathLike[str] = ...,
+        recipe: str | None = ...,
+        versus: Versus | None = ...,
+        estimate: Literal[False] = ...,
+        progress: bool = ...,
+        **options: Unpack[StudyKeywords],
+    ) -> Run: ...
+    @overload
+    def study(
+        self,
+        data: Source | None = ...,
+        *,
+        out: str | os.PathLike[str] = ...,
+        recipe: str | None = ...,
+        versus: Versus | None = ...,
+        estimate: Literal[True],
+        progress: bool = ...,
+        **options: Unpack[StudyKeywords],
+    ) -> Forecast: ...
     @shows_keywords
     def study(
         self,
@@ -166,12 +191,13 @@ class Explainer:
         out: str | os.PathLike[str] = DEFAULT_RUN,
         recipe: str | None = None,
         versus: Versus | None = None,
+        estimate: bool = False,
         progress: bool = True,
         **options: Unpack[StudyKeywords],
-    ) -> Run:
+    ) -> Run | Forecast:
         """Attribute a sample, store the run and write its report. See `layerscope.study`."""
-        chosen = self._with_recipe(recipe, options)
-        return study(data, self._reader, out=out, versus=versus, progress=progress, **chosen)
+        own = {"out": out, "versus": versus, "estimate": estimate, "progress": progress}
+        return study(data, self._reader, **self._with_recipe(recipe, {**options, **own}))
 
     @shows_keywords
     def predict(

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from layerscope.analysis.evidence_map import evidence_map
 from layerscope.analysis.example_view import example_view
 from layerscope.analysis.features import WordView
-from layerscope.analysis.word_rows import word_rows
 from layerscope.difference import Difference
 from layerscope.errors import LayerscopeError
 from layerscope.interventions import Heads, blocks_of
 from layerscope.records import Answer, Array, Candidate, LayerAnswer, WindowBest
+from layerscope.report.frames import TableName, frame_of
 from layerscope.report.page import explanation_page, figure_of, notebook_frame
 from layerscope.results.examples import ExampleView
 from layerscope.store.files import jsonable
@@ -26,6 +26,7 @@ class Explanation:
 
     Attributes:
         id, question, context, gold: As in the data. `gold` is None if the data gives no answers.
+        meta: The data's other columns, and the labels of the run's last report.
         answer: The model's best span: `text`, `start`, `end`, `confidence` and `abstained`.
         f1: The answer's score against the gold ones, from 0 to 100.
         question_type: The first wh-word of an English question.
@@ -65,6 +66,7 @@ class Explanation:
         self.question: str = example.question
         self.context: str = example.context
         self.gold: list[str] | None = None if example.gold is None else list(example.gold)
+        self.meta: dict[str, Any] = view.annotations.meta(example.id, example.title)
         self.answer: Answer = measurement.answer
         self.f1: float | None = view.scores[1] if view.scores else None
         self.question_type: str | None = (
@@ -108,11 +110,9 @@ class Explanation:
         """A matplotlib figure of the words with the most evidence, by layer."""
         return figure_of(evidence_map(view_of(self), source_of(self)))
 
-    def to_frame(self) -> "pandas.DataFrame":
-        """A row for each layer and word, with its offsets, importance and evidence."""
-        import pandas
-
-        return pandas.DataFrame(word_rows(self._view))
+    def to_frame(self, table: TableName = "words") -> "pandas.DataFrame":
+        """A row for each layer and word, or token, with its offsets, importance and evidence."""
+        return frame_of(lambda: [self._view], table)
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as plain values, as `layerscope explain --json` prints them."""
@@ -132,6 +132,13 @@ class Explanation:
     def __repr__(self) -> str:
         against = f" against {self.rival.text!r}" if self.rival else ""
         return f"<Explanation {self.id!r}: {self.explained!r}{against}, {len(self.gap)} layers>"
+
+
+class Explanations(list[Explanation]):
+    """A slice of a run: a list, which also makes the run's frames."""
+
+    def to_frame(self, table: TableName = "examples") -> "pandas.DataFrame":
+        return frame_of(lambda: (each._view for each in self), table)
 
 
 def view_of(explanation: Explanation) -> ExampleView:

@@ -7,7 +7,8 @@ help texts are not. A test holds the two files together.
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import Field, fields
 from typing import Any, Literal, TypedDict, TypeVar, cast, get_args
 
@@ -61,6 +62,8 @@ class SamplingKeywords(TypedDict, total=False):
     n: int
     traces: int | None
     seed: int
+    where: str | Sequence[str] | Mapping[str, Any]
+    pair_by: str | None
     quantifier: int
     predictions: int
     controls: int | None
@@ -100,6 +103,12 @@ class AnalysisKeywords(CompareKeywords, total=False):
     projection: str | Sequence[str]
     published: Literal["squad", "duorc", "none"] | None
     explorer_examples: int
+    by: str | Sequence[str]
+    labels: str | os.PathLike[str] | Iterable[Any] | None
+    classes: str | Sequence[str] | Mapping[str, Any]
+    title: str | None
+    note: str | os.PathLike[str] | None
+    pin: str | Sequence[str]
 
 
 class CheckingKeywords(TypedDict, total=False):

@@ -1,6 +1,7 @@
 """How a setting is declared once and then serves as a keyword, a flag and a manifest entry."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, field, fields
 from types import NoneType, UnionType
@@ -27,7 +28,8 @@ def option(
 
 
 def flag(name: str) -> str:
-    return "-n" if name == "n" else "--" + name.replace("_", "-")
+    # "class" cannot be a keyword in Python.
+    return {"n": "-n", "classes": "--class"}.get(name) or "--" + name.replace("_", "-")
 
 
 def is_repeatable(spec: Field[Any]) -> bool:
@@ -50,6 +52,8 @@ class Options:
     def __post_init__(self) -> None:
         for spec in fields(self):
             value = getattr(self, spec.name)
+            if isinstance(value, Mapping) and is_repeatable(spec):
+                value = _assignments(value)
             if is_repeatable(spec):
                 items = value if isinstance(value, (list, tuple)) else [value]
                 value = tuple(dict.fromkeys(_checked(spec, item) for item in items))
@@ -80,6 +84,23 @@ def check_counts(least: int, **counts: int | None) -> None:
             spec = option(None, "", least=least)
             spec.name, spec.type = name, int
             _checked(spec, count)
+
+
+def _assignments(given: Mapping[Any, Any]) -> list[str]:
+    """A mapping as the NAME=VALUE texts that its flag takes."""
+
+    def written(value: Any) -> str:
+        if isinstance(value, re.Pattern):
+            letters = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
+            flags = "".join(letter for flag, letter in letters.items() if value.flags & flag)
+            return f"(?{flags}){value.pattern}" if flags else value.pattern
+        return str(value)
+
+    return [
+        f"{name}={written(value)}"
+        for name, values in given.items()
+        for value in (values if isinstance(values, (list, tuple, set)) else [values])
+    ]
 
 
 def _checked(spec: Field[Any], value: Any) -> Any:

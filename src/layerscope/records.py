@@ -1,12 +1,15 @@
 """The values that pass between the stages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Stratum = Literal["general", "quantifier"]
+
+# How the best span lies to the gold answer, should it be wrong. Release 0.1.0 did not store it.
+Miss = Literal["too long", "boundary", "same sentence", "same window", "other window"]
 
 DISTANCES = ("query_answer", "query_sentence", "repeats", "numerical")
 TRACE_GROUPS = ("question", "answers", "passage", "special")
@@ -34,6 +37,8 @@ class Example:
     # DuoRC's answers as written, found in the passage or not.
     original_answers: tuple[str, ...] | None = None
     title: str = ""
+    # The data's other columns. They change no measurement, so a run keeps them apart.
+    meta: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +156,7 @@ class Prediction:
     original_answers: tuple[str, ...] | None
     answer: Answer
     numerical_words: int
+    miss: Miss | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,6 +204,7 @@ class Measurement:
     contrast: Contrast | None = None
     # If no window holds both spans of a contrast, this is the rival's half, in its own window.
     rival_part: "Measurement | None" = None
+    miss: Miss | None = None
 
 
 @dataclass(frozen=True)
@@ -226,6 +233,7 @@ class Traced:
     # [TRACE_GROUPS, layer], or None and the reason if the pair was dropped.
     shares: Array | None
     dropped: str | None = None
+    miss: Miss | None = None
 
 
 @dataclass(frozen=True)
@@ -236,6 +244,26 @@ class TracePlan:
     finished: bool
     # Why this model or data can have no trace.
     obstacle: str | None = None
+
+
+@dataclass(frozen=True)
+class RunColumns:
+    """What the data says of a run's questions besides their text, by id."""
+
+    values: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Under --pair-by: each question's key, and the cluster that keys and passages link it into.
+    keys: dict[str, str] = field(default_factory=dict)
+    clusters: dict[str, str] = field(default_factory=dict)
+    # A hash of every id in the data, so that a label for an unsampled question is no mistake.
+    id_hashes: Array | None = None
+
+
+@dataclass(frozen=True)
+class ReportInputs:
+    """The content of the files that a report was given, which may have moved since."""
+
+    labels: dict[str, dict[str, Any]] = field(default_factory=dict)
+    note: str = ""
 
 
 @dataclass(frozen=True)

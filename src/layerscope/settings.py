@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from layerscope.errors import LayerscopeError
 from layerscope.options import Options, flag, given, option
@@ -58,6 +58,9 @@ BASELINES = ("zero", "mask", "pad", "unknown")
 @dataclass(frozen=True)
 class Reading(Options):
     """Reading data"""
+
+    # The columns by which a header is known.
+    required: ClassVar[tuple[str, ...]] = ("question", "context")
 
     split: Literal["dev", "train"] | None = option(
         None,
@@ -262,6 +265,16 @@ class Sampling(Options):
         least=0,
     )
     seed: int = option(0, "Seed of the sample.", least=0, most=MOST_SEED)
+    where: tuple[str, ...] = option(
+        (),
+        "Sample only questions with COLUMN=VALUE. Repeatable: any of one column's values, and all "
+        "of the columns.",
+    )
+    pair_by: str | None = option(
+        None,
+        "COLUMN or COLUMN:REGEX. Questions with one value there, or with one match of the pattern "
+        "in it, are sampled, resampled and compared together.",
+    )
     quantifier: int = option(
         0,
         "Add 'how many' and 'how much' questions until this many of them are attributed.",
@@ -355,6 +368,22 @@ class Analysis(Options):
     )
     figures: bool = option(True, "Draw the PNG and PDF figures. The page needs none.")
     explorer_examples: int = option(1000, "The most examples that the page holds.", least=0)
+    by: tuple[str, ...] = option(
+        (),
+        "Make every analysis for each value of this column, and compare the groups. It is one of "
+        "yours, or correct, error or question_type. Repeatable.",
+    )
+    labels: str | None = option(
+        None, "A file with more columns, which are joined by its id column."
+    )
+    classes: tuple[str, ...] = option(
+        (),
+        "Add a class of words, as NAME=REGEX, or as NAME=@COLUMN for a column of texts or spans. "
+        "Repeatable.",
+    )
+    title: str | None = option(None, "The report's title. Default: the model's name.")
+    note: str | None = option(None, "A text file whose paragraphs open the report.")
+    pin: tuple[str, ...] = option((), "Show the example with this id first. Repeatable.")
     plateau_share: float = option(
         0.5,
         "The top layers form a plateau while they differ by at most this share of the "

@@ -17,7 +17,7 @@ ASK = ["explain", "--question", "Who came?"]
 def test_study_prints_results_and_progress_apart(cli, model):
     done = cli("study", "--model", model, "-n", 2, *QUICK)
     assert done.code == 0
-    assert "The integration converged" in done.out
+    assert "The scores add up as they should" in done.out
     assert done.out.endswith(f"Report: run{os.sep}report.html\n")
     assert "Attributing: 2/2" in done.err
     assert "Attributing" not in done.out

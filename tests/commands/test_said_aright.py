@@ -28,7 +28,8 @@ def test_a_long_answer_needs_its_flag_and_a_warning_names_it(cli, model, tmp_pat
         found = [torch.zeros(len(window.token_ids), 2).numpy() for window in windows]
         for logits, window in zip(found, windows, strict=True):
             logits[window.passage[0], 0] = logits[window.passage[-1], 1] = 9
-        return found
+        # A study reads every layer, and asks for that with its own `forward`.
+        return [each[:, None].repeat(4, axis=1) for each in found] if forward else found
 
     monkeypatch.setattr(Engine, "logits", at_both_ends)
     passage = "sea " * 39 + "sea"
@@ -42,7 +43,7 @@ def test_a_long_answer_needs_its_flag_and_a_warning_names_it(cli, model, tmp_pat
     assert "of 1 of 2 questions exceed 30 tokens" in cut.err and "--max-answer-tokens" in cut.err
     assert "exceed" not in lifted.err
     assert json.loads(lifted.out)["em"] == 50
-    cli("study", *flags, "--max-answer-tokens", 40, *QUICK)
+    assert (done := cli("study", *flags, "--max-answer-tokens", 40, *QUICK)).code == 0, done.err
     run = layerscope.open_run("run")
     assert (run.manifest["answering"]["max_answer_tokens"], run[0].explained) == (40, passage)
     assert len(layerscope.explain("What?", passage, model).explained.split()) <= 30

@@ -16,9 +16,10 @@ from runs import assert_same_results, shard_times, start_study, wait_for_shards
 
 def test_a_run_holds_what_explain_gives(full_run, model):
     stored = full_run["sample-07"]
-    fresh = layerscope.explain(stored.question, stored.context, model)
+    fresh = layerscope.explain(stored.question, stored.context, model, answer=stored.gold[0])
     assert stored.to_dict() == fresh.to_dict() | {
         "id": "sample-07",
+        "meta": {"title": "Sample"},
         "gap": pytest.approx(fresh.gap.tolist()),
     }
     assert len(full_run) == 24

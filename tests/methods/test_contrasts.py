@@ -210,6 +210,7 @@ def test_a_contrast_across_windows_is_stored_whole(study):
     assert apart and all(e.rival_explanation.explained == e.gold[0] for e in apart)
 
 
+@pytest.mark.drawn
 def test_a_difference_is_aligned_by_word_and_by_relative_depth(explainer, tmp_path):
     first = explainer.explain(QUESTION, "The old man came by sea.", **FIXED)
     deep = layerscope.Explainer(tiny.save(tmp_path, blocks=6), precision="fp32")

@@ -30,11 +30,6 @@ def planted(tmp_path_factory):
     return relay.save(tmp_path_factory.mktemp("relay") / "model")
 
 
-@pytest.fixture(autouse=True)
-def no_figures(monkeypatch):
-    monkeypatch.setattr("layerscope.report.output.Output.write_figures", lambda *_: None)
-
-
 def pairs_of(run):
     return [e for e in RunFolder(run.path).traces(pytest.fail) if isinstance(e, Traced)]
 
@@ -90,6 +85,7 @@ def test_a_model_whose_hidden_positions_leak_gets_no_trace(kind, study):
     assert "cannot be traced" in run.summary["trace"]["obstacle"]
 
 
+@pytest.mark.drawn
 def test_one_pair_of_the_planted_model_has_the_known_shares(planted):
     explainer, [first, second] = layerscope.Explainer(planted, precision="fp32"), relay.records(1)
     found = explainer.trace(first["question"], second["question"], first["context"])

@@ -26,8 +26,7 @@ def commands(page):
 
 @pytest.fixture
 def stand_ins(cli, model, tmp_path, monkeypatch):
-    # The pictures are slow to draw, and have tests of their own.
-    monkeypatch.setattr("layerscope.report.output.Output.write_figures", lambda *_: None)
+    # The projections are slow, and have tests of their own.
     monkeypatch.setattr("layerscope.report.gallery.chosen_methods", lambda _: [])
     # A folder of the same name is taken before the hub.
     for name in (DEFAULT_MODEL, "deepset/roberta-base-squad2"):

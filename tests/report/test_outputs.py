@@ -167,7 +167,7 @@ def test_a_pdf_embeds_truetype(full_run):
 
 def test_a_figure_takes_any_font_that_has_the_glyphs_and_else_warns(caplog):
     # matplotlib's own STIX fonts have the first of these, and no font has the second.
-    held, lacking = "\u29bb", "\U000323af"
+    held, lacking = "\u29bb", "\U00030000"
     families, missing = fonts_for(f"a{held}{lacking}")
     assert (len(families), missing) == (2, {lacking})
     dict(

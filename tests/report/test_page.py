@@ -176,6 +176,7 @@ def test_runs_and_explanations_display_in_a_notebook(visit, full_run, tmp_path):
     assert explanation.locator(".passage").inner_text() == full_run[1].context
 
 
+@pytest.mark.drawn
 def test_the_comparison_page(visit, full_run, cli, tmp_path):
     deep, quick = tiny.save(tmp_path / "deep", blocks=5), {"figures": False, "projection": "none"}
     other = layerscope.study(model=deep, n=6, **quick)
@@ -185,6 +186,7 @@ def test_the_comparison_page(visit, full_run, cli, tmp_path):
     assert page.locator("[data-chart=answer] .line").count() == 2
 
 
+@pytest.mark.drawn
 def test_the_checks_and_the_roles_are_shown(visit, tmp_path):
     stored = Path(__file__).parents[1] / "promises" / "format-1" / "run"
     run = layerscope.open_run(shutil.copytree(stored, tmp_path / "run"))
@@ -331,3 +333,29 @@ def test_a_long_passage_has_its_map_and_a_contrast_both_windows(visit, model, tm
     assert found.answer.text in page.get_attribute(".document .best", "data-tip")
     assert page.locator(".rival-part .passage .rival").all_inner_texts() == ["Danube"]
     assert "for “Danube”" in page.inner_text(".legend")
+
+
+def test_a_report_to_send_filters_by_any_column_and_shows_a_pair(visit, study, tmp_path):
+    rows = [
+        row | {"id": row["id"] + twin, "context": row["context"] + twin, HOSTILE: f"{HOSTILE}{i}"}
+        for i, row in enumerate(tiny.records(3))
+        for twin in ("", " Sea.")
+    ]
+    (tmp_path / "note.txt").write_text(f"{HOSTILE}\n\nSecond.")
+    asked = {"title": HOSTILE, "note": tmp_path / "note.txt", "pin": "sample-03", "by": HOSTILE}
+    run = study(rows, pair_by=r"id:sample-\d+", classes={HOSTILE[:20]: "@added"}, **asked)
+    page = visit(run.path / "report.html")
+    assert page.locator("h1, .own-note").all_inner_texts() == [HOSTILE, HOSTILE, "Second."]
+    assert page.locator(".passage").all_inner_texts() == [rows[4]["context"], rows[5]["context"]]
+    assert page.locator(".passage .classed").all_inner_texts() == ["Sea", "."]
+    page.locator("[type=range]").last.fill("2")
+    assert page.locator(".layer-number").all_inner_texts() == ["2", "2"]
+    page.select_option("[name=column]", HOSTILE)
+    page.select_option("[name=value]", f"{HOSTILE}1")
+    page.select_option("[name=beside]", label="nothing")
+    page.reload()
+    assert page.inner_text(".matches") == "2 of 6"
+    assert page.locator(".passage").all_inner_texts() == [rows[2]["context"]]
+    page.click(".pinned a")
+    playwright.expect(page.locator(".passage").first).to_have_text(rows[4]["context"])
+    assert page.locator("img").count() == 0

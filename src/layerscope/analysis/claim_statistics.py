@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from layerscope.analysis.columns import Columns
 from layerscope.analysis.divergence import variant_names
-from layerscope.analysis.sample import Columns, Sample
+from layerscope.analysis.sample import Sample
 from layerscope.analysis.word_classes import SEMANTIC
 from layerscope.records import DISTANCES, Array
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from layerscope.analysis.bootstrap import Bootstrap
 from layerscope.analysis.claim_statistics import PER_EXAMPLE, Thirds, top_minus_rest
-from layerscope.analysis.sample import Columns, Sample
+from layerscope.analysis.columns import Columns
+from layerscope.analysis.sample import Sample
 from layerscope.analysis.word_classes import SEMANTIC
 from layerscope.records import TRACE_GROUPS, Array
 from layerscope.results.estimate import Estimate
@@ -59,7 +60,7 @@ class _Pairs:
             np.flatnonzero(kept[1])[in_second],
         )
         seed = of.manifest.sampling.seed
-        self.bootstrap = Bootstrap(first["passage"][self.first], of.analysis.resamples, seed)
+        self.bootstrap = Bootstrap(first["cluster"][self.first], of.analysis.resamples, seed)
 
     def difference(self, first: Array, second: Array) -> Difference:
         differences = second[self.second] - first[self.first]
@@ -76,7 +77,7 @@ def paired_differences(first: Sample, second: Sample) -> Paired:
             trace[name] = traced.difference(
                 *(at_depths(c["shares"][:, index], depths) for c in (a, b))
             )
-    if not all(len(each.attributed["rank"]) for each in (first, second)):
+    if not (first.attributed and second.attributed):
         return Paired(0, 0, {}, {}, depths, {}, trace)
 
     a, b = first.answered, second.answered

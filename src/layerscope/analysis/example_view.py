@@ -9,6 +9,7 @@ import numpy as np
 from layerscope.analysis.features import WordView
 from layerscope.analysis.geometry import numerical_tokens
 from layerscope.analysis.word_classes import overlapping
+from layerscope.reading.user_columns import value_text
 from layerscope.records import Array, Measurement, span_of
 from layerscope.results.examples import ExampleView, Projection, Word
 from layerscope.results.wording import one_line
@@ -56,6 +57,15 @@ def example_view(view: WordView, points: dict[str, Array] | None = None) -> Exam
         by_window=alternatives.by_window,
         contrast=contrast,
         rival_part=rival_part,
+        columns={
+            k: one_line(text, 120) for k, v in view.columns.items() if (text := value_text(v))
+        },
+        key=view.annotations.columns.keys.get(example.id),
+        pinned=example.id in view.analysis.pin,
+        classes={
+            each.name: np.flatnonzero(view.classes[each.name]).tolist()
+            for each in view.annotations.classes
+        },
         projection=_projection(measurement, points) if points else None,
     )
 

@@ -1,22 +1,33 @@
 """What the analyses need of each example, so that no shard has to stay in memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from layerscope.analysis import word_classes
+from layerscope.analysis.annotations import Annotations
 from layerscope.analysis.divergence import pair_divergences, shuffled_layers
 from layerscope.analysis.evidence import evidence
 from layerscope.analysis.importance import importances, top_indices, top_mask
 from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
+from layerscope.qa.errors import error_of, scores_of
 from layerscope.qa.sampling import passage_key, stable_hash
 from layerscope.qa.scoring import score
 from layerscope.qa.window_words import word_texts
 from layerscope.qa.windows import characters, filled_tokens
-from layerscope.records import Array, Measurement, Prediction, Traced, span_of
+from layerscope.records import (
+    Answer,
+    Array,
+    Example,
+    Measurement,
+    Miss,
+    Prediction,
+    Traced,
+    span_of,
+)
 from layerscope.settings import Analysis, Recipe
 from layerscope.text.english import is_quantifier, question_type
 from layerscope.text.tagging import tag_alone, tag_words
@@ -36,6 +47,7 @@ class WordView:
     analysis: Analysis
     # The ISO 639 code by whose rules the answer is scored.
     language: str = "en"
+    annotations: Annotations = field(default_factory=Annotations)
 
     @cached_property
     def texts(self) -> list[str]:
@@ -54,11 +66,23 @@ class WordView:
     @cached_property
     def scores(self) -> tuple[float, float] | None:
         """Exact match and F1, from 0 to 100, if the question has gold answers."""
-        gold, given = self.measurement.example.gold, self.measurement.answer.prediction
-        if gold is None:
-            return None
-        exact, f1 = score(given, gold, version_2=not given, language=self.language)
-        return 100 * exact, 100 * f1
+        return scores_of(self.measurement.answer, self.measurement.example.gold, self.language)
+
+    @cached_property
+    def columns(self) -> dict[str, Any]:
+        """All that a question can be grouped by: our three columns, and the user's."""
+        example, measured = self.measurement.example, self.measurement
+        ours = outcome_columns(example, measured.answer, measured.miss, self.language)
+        return ours | self.annotations.values(example.id, example.title)
+
+    @cached_property
+    def classes(self) -> dict[str, Array]:
+        """For the built-in classes and the user's, which of the passage's words belong."""
+        given = self.texts[self.first :], self.measurement.words.spans[self.first :]
+        return self.semantic | {
+            each.name: each.members(self.measurement.example, self.columns, *given)
+            for each in self.annotations.classes
+        }
 
     @property
     def decided(self) -> int | None:
@@ -143,6 +167,18 @@ class WordView:
         return word_classes.speech_classes(passage, tags) | {"answer": self.semantic["answer"]}
 
 
+def outcome_columns(
+    question: Example | Prediction, answer: Answer, miss: Miss | None, language: str
+) -> dict[str, Any]:
+    error = error_of(answer, question.gold, miss, language)
+    scores = scores_of(answer, question.gold, language)
+    return {
+        "correct": bool(scores[0]) if scores else None,
+        "error": error,
+        "question_type": question_type(question.question) if language == "en" else None,
+    }
+
+
 def word_features(view: WordView) -> Features:
     measurement, count = view.measurement, view.analysis.top_words
     top = top_mask(view.passage_importance, count).astype(np.float32)
@@ -214,6 +250,7 @@ def prediction_features(prediction: Prediction, version_2: bool, language: str) 
         "quantifier": is_quantifier(prediction.question),
         "numerical_words": prediction.numerical_words,
         "answer_tokens": answer.end_token - answer.start_token + 1,
+        "error": error_of(answer, prediction.gold, prediction.miss, language) or "",
         "em": 100 * em,
         "f1": 100 * f1,
         **{name: getattr(answer, name) for name in CONFIDENCES},

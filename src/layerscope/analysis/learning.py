@@ -1,6 +1,6 @@
 """Whether a claim's effect is learned, or is there in an untrained twin of the model too."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -37,11 +37,8 @@ def against_twin(claim: str, twinned: Twinned) -> AgainstTwin:
     own, twin = statistic(claim, twinned.model), statistic(claim, twinned.twin)
 
     def under_draw(draw: int) -> float:
-        rows, whole = twinned.draws == draw, twinned.twin
-        part = replace(
-            whole, attributed=whole.attributed.within(rows), answered=whole.answered.within(rows)
-        )
-        return float(statistic(claim, part).draws[0])
+        part = twinned.twin.of_ids({id for id, own in twinned.draws.items() if own == draw})
+        return float(statistic(claim, part).draws[0]) if part.attributed else np.nan
 
     return AgainstTwin(
         passages=min(own.passages, twin.passages),

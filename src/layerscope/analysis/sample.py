@@ -1,76 +1,41 @@
 """One pass over a stored run, giving the columns that all analyses work from."""
 
-import copy
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
-
-from layerscope.analysis.bootstrap import Bootstrap
+from layerscope.analysis.annotations import Annotations
+from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import (
     Features,
     WordView,
     divergence_features,
+    outcome_columns,
     prediction_features,
     trace_features,
     word_features,
 )
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.qa.decoding import prediction_of
-from layerscope.records import Array, Checked, Measurement, Prediction, Skipped, Traced, TracePlan
-from layerscope.results.estimate import Estimate
+from layerscope.qa.errors import stored_miss
+from layerscope.records import (
+    Checked,
+    Measurement,
+    Prediction,
+    ReportInputs,
+    Skipped,
+    Traced,
+    TracePlan,
+)
 from layerscope.settings import Analysis
-from layerscope.store.folder import TWIN_KINDS, RunFolder
+from layerscope.store.folder import TWIN_KINDS, OnDamage, RunFolder
 from layerscope.store.manifest import Manifest
 from layerscope.store.pruning import PruningResult
 from layerscope.text.language import excerpt, language_of
 
 log = logging.getLogger(__name__)
-
-
-class Columns:
-    """Features with a row for each example, and the bootstrap over their passages."""
-
-    def __init__(self, rows: list[Features], analysis: Analysis, seed: int) -> None:
-        self._columns = {name: np.array([row[name] for row in rows]) for name in (rows or [{}])[0]}
-        self.bootstrap = Bootstrap(self["passage"], analysis.resamples, seed)
-        # Abstentions are reported apart, unless they are to be counted as published.
-        self.counted = ~self["abstained"] | (analysis.preset == "as-published")
-
-    def __getitem__(self, name: str) -> Array:
-        return self._columns[name] if self._columns else np.zeros(0, bool)
-
-    def within(self, rows: Array) -> "Columns":
-        """The same columns and resamples, with only some rows counted."""
-        part = copy.copy(self)
-        part.counted = self.counted & rows
-        part._columns = self._columns and self._columns | {"general": self["general"] & rows}
-        return part
-
-    def under(self, prefix: str) -> "Columns":
-        """The columns whose names start so, without that start."""
-        part = copy.copy(self)
-        part._columns = {
-            name.removeprefix(prefix): values
-            for name, values in self._columns.items()
-            if name.startswith(prefix)
-        }
-        return part
-
-    def average(self, name: str) -> Estimate:
-        """A feature's mean over the general sample."""
-        return self.bootstrap.estimate(self[name], self.general)
-
-    @property
-    def general(self) -> Array:
-        """The rows of the general averages."""
-        return self.counted & self["general"]
-
-    @property
-    def quantifier(self) -> Array:
-        return self.counted & self["quantifier"]
 
 
 @dataclass(frozen=True)
@@ -93,7 +58,34 @@ class Sample:
     pairs: list[Traced | Skipped]
     traced: Columns
     trace_plan: TracePlan | None
+    annotations: Annotations
+    # By id: all that a question can be grouped by.
+    values: Mapping[str, Mapping[str, Any]]
     twinned: "Twinned | None" = None
+
+    def of_ids(self, ids: Collection[str]) -> "Sample":
+        """As if the run held only these questions. Pruning belongs to no question, so it goes."""
+        attributed, twinned = self.attributed.of_ids(ids), self.twinned
+        return replace(
+            self,
+            manifest=replace(self.manifest, planned=len(attributed)),
+            attributed=attributed,
+            controls=self.controls and (self.controls.of_ids(ids) or None),
+            answered=self.answered.of_ids(ids),
+            general_predictions=[each for each in self.general_predictions if each.id in ids],
+            skipped=[],
+            pruning=[],
+            checked=[each for each in self.checked if each[0].measurement.example.id in ids],
+            pairs=[
+                e for e in self.pairs if (e.id if isinstance(e, Skipped) else e.example.id) in ids
+            ],
+            traced=self.traced.of_ids(ids),
+            twinned=twinned.of_ids(ids) if twinned else None,
+        )
+
+    def columns(self, rows: list[Features]) -> Columns:
+        seed, clusters = self.manifest.sampling.seed, self.annotations.columns.clusters
+        return Columns(rows, self.analysis, seed, clusters)
 
 
 @dataclass(frozen=True)
@@ -102,8 +94,12 @@ class Twinned:
 
     model: Sample
     twin: Sample
-    # For each question, which draw of the twin's weights it got.
-    draws: Array
+    # By id: which draw of the twin's weights the question got.
+    draws: Mapping[str, int]
+
+    def of_ids(self, ids: Collection[str]) -> "Twinned | None":
+        draws = {id: draw for id, draw in self.draws.items() if id in ids}
+        return Twinned(self.model.of_ids(ids), self.twin.of_ids(ids), draws) if draws else None
 
 
 def resolved(analysis: Analysis, manifest: Manifest) -> Analysis:
@@ -126,13 +122,41 @@ def language_of_run(folder: RunFolder, manifest: Manifest) -> str:
     return language_of([excerpt(each.question, each.context) for each in examples], "other")
 
 
+def annotations_of(
+    folder: RunFolder, analysis: Analysis, inputs: ReportInputs | None, on_damage: OnDamage
+) -> Annotations:
+    if inputs is None:
+        stored = folder.report_inputs(on_damage)
+        labels, note = (
+            stored.labels if analysis.labels else {},
+            stored.note if analysis.note else "",
+        )
+        inputs = ReportInputs(labels, note)
+    return Annotations.of(folder.columns(on_damage), inputs, analysis)
+
+
+def view_in_run(
+    shard: Measurement,
+    manifest: Manifest,
+    analysis: Analysis,
+    language: str,
+    annotations: Annotations,
+) -> WordView:
+    shard = replace(shard, miss=stored_miss(shard, manifest.answering.max_answer_tokens))
+    return WordView(shard, manifest.recipe, analysis, language, annotations)
+
+
 def read_sample(
     folder: RunFolder,
     manifest: Manifest,
     analysis: Analysis,
     visit: Callable[[WordView], Features],
+    inputs: ReportInputs | None = None,
 ) -> Sample:
-    """`visit` sees each example on the way, and may add features to the common ones."""
+    """`visit` sees each example on the way, and may add features to the common ones.
+
+    Without `inputs`, the labels and the note are those of the run's last report.
+    """
     analysis, sampling = resolved(analysis, manifest), manifest.sampling
     damaged: list[str] = []
     language = language_of_run(folder, manifest)
@@ -141,7 +165,11 @@ def read_sample(
         log.warning("%s and is left out. The command that made it redoes it.", error)
         damaged.append(error.path.name)
 
-    rows, skipped = [], []
+    annotations = annotations_of(folder, analysis, inputs, on_damage)
+    # A wrong name is refused before the wait.
+    annotations.grouping_columns(analysis.by)
+    clusters = annotations.columns.clusters
+    rows, skipped, values = [], [], {}
     checked: dict[int, list[Checked]] = {}
     for result in folder.checks(on_damage):
         checked.setdefault(result.rank, []).append(result)
@@ -154,15 +182,14 @@ def read_sample(
     }
     twinned: list[tuple[int, WordView, WordView]] = []
     predictions = {each.rank: each for each in folder.predictions(on_damage)}
-    for shard in _with_current_strata(folder.shards(on_damage), sampling.n):
+    for shard in with_current_strata(folder.shards(on_damage), sampling.n):
         if isinstance(shard, Skipped):
             skipped.append(shard)
             continue
-        view = WordView(shard, manifest.recipe, analysis, language)
+        view = view_in_run(shard, manifest, analysis, language, annotations)
+        values[shard.example.id] = view.columns
         rows.append(word_features(view) | divergence_features(view, sampling.seed) | visit(view))
-        predictions[shard.rank] = prediction_of(
-            shard.example, shard.rank, shard.answer, shard.numerical_words
-        )
+        predictions[shard.rank] = _prediction(view.measurement)
         checked_views += [(view, result) for result in checked.get(shard.rank, ())]
         if shard.rank in twins:
             draw, twin = twins[shard.rank]
@@ -186,21 +213,33 @@ def read_sample(
     ]
     pairs = list(folder.traces(on_damage))
     traced = [trace_features(e) for e in pairs if isinstance(e, Traced) and e.shares is not None]
+    for pair in (each for each in pairs if isinstance(each, Traced)):
+        own = outcome_columns(pair.example, pair.answer, pair.miss, language)
+        values.setdefault(
+            pair.example.id, own | annotations.values(pair.example.id, pair.example.title)
+        )
+    for each in predictions.values():
+        own = outcome_columns(each, each.answer, each.miss, language)
+        values.setdefault(each.id, own | annotations.values(each.id))
+    if inputs:
+        annotations.refuse_unknown_labels(analysis.labels or "", values, manifest.data.questions)
     sample = Sample(
         manifest,
         analysis,
         language,
-        Columns(rows, analysis, sampling.seed),
-        Columns(controls, analysis, sampling.seed) if controls else None,
-        Columns(answered, analysis, sampling.seed),
+        Columns(rows, analysis, sampling.seed, clusters),
+        Columns(controls, analysis, sampling.seed, clusters) if controls else None,
+        Columns(answered, analysis, sampling.seed, clusters),
         [predictions[rank] for rank in sorted(general)],
         skipped,
         damaged,
         list(folder.pruning(on_damage)),
         checked_views,
         pairs,
-        Columns(traced, analysis, sampling.seed),
+        Columns(traced, analysis, sampling.seed, clusters),
         folder.trace_plan(on_damage),
+        annotations,
+        values,
     )
     return replace(sample, twinned=_twinned(sample, twinned)) if twinned else sample
 
@@ -219,15 +258,21 @@ def _twinned(sample: Sample, rows: list[tuple[int, WordView, WordView]]) -> Twin
             shard = view.measurement
             general = {"general": shard.rank <= reach}
             attributed.append(word_features(view) | divergence_features(view, seed) | general)
-            given = prediction_of(shard.example, shard.rank, shard.answer, shard.numerical_words)
-            answered.append(prediction_features(given, False, sample.language) | general)
-        first, second = (Columns(each, sample.analysis, seed) for each in (attributed, answered))
+            answered.append(
+                prediction_features(_prediction(shard), False, sample.language) | general
+            )
+        first, second = sample.columns(attributed), sample.columns(answered)
         return replace(sample, attributed=first, answered=second, controls=None)
 
-    return Twinned(of(own), of(twins), np.array(draws))
+    ids = [view.measurement.example.id for view in own]
+    return Twinned(of(own), of(twins), dict(zip(ids, draws, strict=True)))
 
 
-def _with_current_strata(
+def _prediction(shard: Measurement) -> Prediction:
+    return prediction_of(shard.example, shard.rank, shard.answer, shard.numerical_words, shard.miss)
+
+
+def with_current_strata(
     shards: Iterable[Measurement | Skipped], n: int
 ) -> Iterable[Measurement | Skipped]:
     """An added quantifier question joins the general sample once that has grown to reach it."""

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 from layerscope.analysis.block_roles import BlockRole
+from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.sample import Sample
+from layerscope.records import Array
 from layerscope.results.blocks import Block
 from layerscope.results.charts import Chart
 from layerscope.results.tables import Table
@@ -19,6 +21,17 @@ class Witness(NamedTuple):
     says: list[str]
     # Where it does not bear out the trace, as a whole sentence.
     disagreement: str | None = None
+
+
+class Measure(NamedTuple):
+    """One number for each question, or for each question and layer, by which groups can differ."""
+
+    name: str
+    unit: str
+    columns: Columns
+    values: Array
+    # The rows that count.
+    where: Array
 
 
 class Section(ABC):
@@ -36,6 +49,10 @@ class Section(ABC):
     def features(view: WordView) -> Features:
         """Values of one example that no other analysis needs. They become `sample.attributed`."""
         return {}
+
+    @staticmethod
+    def measures(sample: Sample) -> list[Measure]:
+        return []
 
     @classmethod
     @abstractmethod

@@ -14,7 +14,8 @@ from layerscope.analysis.claim_statistics import (
     gain,
     top_minus_rest,
 )
-from layerscope.analysis.sample import Columns, Sample
+from layerscope.analysis.columns import Columns
+from layerscope.analysis.sample import Sample
 from layerscope.records import Array
 from layerscope.results.estimate import Estimate
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from layerscope.analysis.claim_statistics import CLAIMS, PER_EXAMPLE, Thirds
+from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import Features, WordView, word_features
-from layerscope.analysis.sample import Columns
 from layerscope.checks.check import (
     MIN_CHECKED_PASSAGES,
     Check,

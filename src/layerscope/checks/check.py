@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.importance import top_mask
-from layerscope.analysis.sample import Columns
 from layerscope.records import Array, Attribution, Measurement, Span
 from layerscope.results.charts import Chart
 from layerscope.results.estimate import Estimate
@@ -81,7 +81,7 @@ class Check(ABC):
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
         self.estimate = columns.bootstrap.estimate
-        self.examples, self.passages = len(columns["passage"]), len(set(columns["passage"]))
+        self.examples, self.passages = len(columns["passage"]), len(set(columns["cluster"]))
         self.statistic = self.estimate(columns["statistic"])
         self.layers = range(len(self.statistic.mean))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from layerscope.analysis.block_roles import BlockRole
-from layerscope.analysis.sample import Columns, Sample
+from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Section, Witness
 from layerscope.checks.check import MIN_CHECKED_PASSAGES, Check
 from layerscope.qa.sampling import passage_key
@@ -33,12 +33,13 @@ class Checks(Section):
             kind = check_named(name)
             rows = [
                 kind.features(view, checked.arrays)
-                | {"passage": passage_key(view.measurement.example.context), "abstained": False}
+                | {"id": example.id, "passage": passage_key(example.context), "abstained": False}
                 for view, checked in sample.checked
+                for example in [view.measurement.example]
                 if checked.check == name
             ]
             if rows:
-                checks[name] = kind(Columns(rows, sample.analysis, sample.manifest.sampling.seed))
+                checks[name] = kind(sample.columns(rows))
         return cls(checks) if checks else None
 
     def entries(self) -> dict[str, Any]:

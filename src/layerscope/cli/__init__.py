@@ -27,6 +27,7 @@ for command in (
     study_commands.check,
     study_commands.report,
     study_commands.compare,
+    study_commands.export,
     data_commands.predict,
     data_commands.convert,
     training_commands.train,

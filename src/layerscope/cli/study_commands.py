@@ -17,6 +17,7 @@ from layerscope.keywords import (
     StudyKeywords,
     TraceKeywords,
 )
+from layerscope.results.wording import printable
 from layerscope.settings import (
     DEFAULT_COMPARISON,
     DEFAULT_MODEL,
@@ -47,12 +48,20 @@ def study(
             "the right one, and a right answer against the runner-up."
         ),
     ] = None,
+    estimate: Annotated[
+        bool,
+        typer.Option(
+            "--estimate",
+            help="Time a few questions, print the time, memory and disk that the whole would take, "
+            "and stop.",
+        ),
+    ] = False,
     **options: Any,
 ) -> None:
     """Attribute and trace a sample of questions at every layer, and write the report."""
-    from layerscope.cli.terminal import print_summary
+    from layerscope.cli.terminal import print_forecast, print_summary
 
-    run = layerscope.study(
+    result = layerscope.study(
         data,
         model,
         out=out,
@@ -60,9 +69,12 @@ def study(
         versus=versus,
         tokenizer=tokenizer,
         revision=revision,
-        **given(options),
+        **given(options | {"estimate": estimate}),
     )
-    print_summary(run)
+    if isinstance(result, layerscope.Forecast):
+        print_forecast(result)
+    else:
+        print_summary(result)
 
 
 @with_flags(TraceKeywords)
@@ -219,3 +231,17 @@ def compare(
     from layerscope.cli.terminal import print_comparison
 
     print_comparison(layerscope.compare(runs, out=out, **given(options))._result, out)
+
+
+def export(
+    run: RunPath,
+    out: Annotated[Path, typer.Option(help="The file to write: .parquet, .csv or .jsonl.")],
+    table: Annotated[
+        Literal["examples", "words", "tokens"],
+        typer.Option(
+            help="A row for each question, or for each of its layers and words or tokens."
+        ),
+    ] = "examples",
+) -> None:
+    """Write a run as one tidy table, with its last report's classes and labels. Needs no model."""
+    print(printable(f"Wrote {layerscope.export(run, out, table=table)}"))

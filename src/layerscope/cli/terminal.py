@@ -1,7 +1,9 @@
 """Summaries in the terminal. Users' text is never read as markup."""
 
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -24,6 +26,9 @@ from layerscope.results.blocks import VerdictColumn
 from layerscope.results.tables import Table
 from layerscope.results.wording import count, effect, number, one_line, printable
 from layerscope.run import Run, report_of
+
+if TYPE_CHECKING:
+    from layerscope.commands.study.forecast import Forecast
 
 _VERDICT_STYLES = {
     "supported": "blue",
@@ -125,6 +130,19 @@ def print_comparison(comparison: SideBySide, folder: Path) -> None:
         if name in tables:
             print_table(tables[name])
     print_page(folder)
+
+
+def print_forecast(forecast: "Forecast") -> None:
+    def duration(seconds: float) -> str:
+        return str(timedelta(seconds=round(seconds)))
+
+    stages = ", ".join(f"{name} {duration(each)}" for name, each in forecast.stages.items())
+    print(f"To do: {count(forecast.questions, 'question')} and {count(forecast.pairs, 'pair')}.")
+    print(f"Time: about {duration(forecast.seconds)} ({forecast.seconds:.0f} seconds): {stages}.")
+    if forecast.memory:
+        print(f"Memory: about {forecast.memory / 1e6:,.0f} MB for each process.")
+    print(f"Disk: about {forecast.disk / 1e6:,.1f} MB.")
+    print("Nothing was stored. The same command without --estimate does the work.")
 
 
 def print_worth(worth: BlockWorth) -> None:

@@ -8,8 +8,9 @@ from typing import Any, Unpack
 from layerscope.commands.asking import example_of, nothing_to, settings_of
 from layerscope.commands.preflight import answering_for
 from layerscope.commands.progress import announce, showing_progress
-from layerscope.commands.study.opening import data_for, identify, own_folder, working
+from layerscope.commands.study.opening import data_for, identify, keep_columns, own_folder, working
 from layerscope.commands.study.resuming import has_shards, join_earlier_run, with_recipe_of
+from layerscope.commands.study.selection import Selection
 from layerscope.commands.study.tracing import Tracing, partnered
 from layerscope.errors import RecordError
 from layerscope.interventions import Trace
@@ -19,7 +20,6 @@ from layerscope.methods.trace import LEAK, leaks
 from layerscope.model.engine import Engine
 from layerscope.model.reader import Reader, load_reader
 from layerscope.options import check_counts
-from layerscope.qa.sampling import shuffled
 from layerscope.reading.dataset import Source
 from layerscope.records import TRACE_GROUPS, Skipped
 from layerscope.report.build import build_report, present_analysis
@@ -89,16 +89,19 @@ def trace(
             earlier = read_manifest(folder.path)
             kept = earlier.sampling if seed is None else replace(earlier.sampling, seed=seed)
             wanted = replace(with_recipe_of(wanted, earlier), sampling=kept)
-        manifest, _ = join_earlier_run(folder, wanted, reader, dataset, options)
-        order = shuffled(dataset.examples, manifest.sampling.seed)
-        tracing = Tracing(folder, partnered(order, None), n)
+        selection = Selection(dataset, wanted.sampling)
+        wanted = replace(wanted, order_fingerprint=selection.fingerprint)
+        manifest, _ = join_earlier_run(folder, wanted, reader, selection, options)
+        tracing = Tracing(folder, partnered(selection, None), n)
         if tracing.outstanding():
             with working(folder, manifest, reader, execution, spreading) as workers:
+                keep_columns(folder, selection, tracing.ids)
                 tracing.begin()
                 tracing.run(workers)
         else:
             write_manifest(folder.path, manifest)
             tracing.begin()
+        keep_columns(folder, selection, tracing.ids)
         announce("Writing the report")
         report = build_report(folder, read_manifest(folder.path), present_analysis(folder.path))
     return Run(folder.path, report)

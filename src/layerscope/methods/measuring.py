@@ -31,6 +31,7 @@ class Measurer:
                 each.rank,
                 answer,
                 self._numerical_words(each.example, windows[answer.window]),
+                self.engine.miss(each.example, answer, windows),
             )
             for each, (windows, _, answer) in zip(questions, readings, strict=True)
         ]
@@ -92,6 +93,7 @@ class Measurer:
             token_categories=categories,
             alternatives=reading.alternatives,
             contrast=choice.contrast,
+            miss=self.engine.miss(example, answer, reading.scored.windows),
         )
 
 

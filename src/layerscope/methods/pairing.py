@@ -1,6 +1,6 @@
 """Finding a sampled question its partner, and tracing the two."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from layerscope.errors import RecordError
@@ -33,7 +33,9 @@ class Tracer:
             except RecordError as error:
                 reason = str(error)
                 continue
-            return trace(self._engine, question.rank, (example, other), answers, pair)
+            traced = trace(self._engine, question.rank, (example, other), answers, pair)
+            windows = self._engine.windower.windows(example)
+            return replace(traced, miss=self._engine.miss(example, answers[0], windows))
         return Skipped(question.rank, example.id, reason)
 
     def _answer_afresh(self, example: Example) -> Answer:

@@ -12,8 +12,9 @@ from layerscope.model.allocator import reusing_freed_memory
 from layerscope.model.backbone import Backbone
 from layerscope.model.batching import Batcher
 from layerscope.qa.decoding import decode
+from layerscope.qa.errors import miss_of
 from layerscope.qa.windows import Windower
-from layerscope.records import Answer, Array, Example, Window
+from layerscope.records import Answer, Array, Example, Miss, Window
 from layerscope.settings import Answering
 
 # From a batch of windows to logits, in place of the model's own way.
@@ -87,6 +88,10 @@ class Engine:
                 examples, self.windows_and_logits(examples), strict=True
             )
         ]
+
+    def miss(self, example: Example, answer: Answer, windows: Sequence[Window]) -> Miss | None:
+        too_long = self.windower.answer_tokens(example) > self.answering.max_answer_tokens
+        return miss_of(example, answer, windows[answer.window], too_long)
 
     @running(gradients=False)
     def hidden_states(self, window: Window) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from layerscope.errors import RecordError
 from layerscope.qa.sampling import passage_key
 from layerscope.qa.windows import characters, filled_tokens
-from layerscope.records import Answer, Array, Example, Prediction, Window
+from layerscope.records import Answer, Array, Example, Miss, Prediction, Window
 from layerscope.settings import Answering
 
 BEST_POSITIONS = 20
@@ -48,7 +48,9 @@ def decode(
     )
 
 
-def prediction_of(example: Example, rank: int, answer: Answer, numerical_words: int) -> Prediction:
+def prediction_of(
+    example: Example, rank: int, answer: Answer, numerical_words: int, miss: Miss | None
+) -> Prediction:
     return Prediction(
         example.id,
         rank,
@@ -58,6 +60,7 @@ def prediction_of(example: Example, rank: int, answer: Answer, numerical_words: 
         example.original_answers,
         answer,
         numerical_words,
+        miss,
     )
 
 

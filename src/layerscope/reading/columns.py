@@ -40,7 +40,6 @@ _NAMES = {
     "original_answers": ("original_answers",),
     "accepted_answers": ("accepted_answers",),
 }
-_REQUIRED = ("question", "context")
 
 
 def plain_name(name: Any) -> str:
@@ -55,7 +54,12 @@ def _candidates(role: str, reading: Reading) -> list[str]:
 
 def is_header(cells: Iterable[Any], reading: Reading) -> bool:
     names = set(map(plain_name, cells))
-    return all(names.intersection(_candidates(role, reading)) for role in _REQUIRED)
+    return all(names.intersection(_candidates(role, reading)) for role in reading.required)
+
+
+def is_recognised(name: str) -> bool:
+    known = (each for role, names in _NAMES.items() if role != "answer_id" for each in names)
+    return plain_name(name) in map(plain_name, known)
 
 
 def has_answer_column(names: Iterable[Any]) -> bool:
@@ -89,10 +93,13 @@ def find_columns(names: tuple[Any, ...], reading: Reading) -> dict[str, Any]:
 
 def unrecognised_columns(names: Sequence[Any], reading: Reading) -> str:
     present = set(map(plain_name, names))
-    missing = [role for role in _REQUIRED if not present.intersection(_candidates(role, reading))]
+    missing = [
+        role for role in reading.required if not present.intersection(_candidates(role, reading))
+    ]
     flags = " and ".join(f"--{role}-column" for role in missing)
     among = f" among {_listed(names)}" if names else ""
-    return f"no {' or '.join(missing)} column{among}; name it with {flags}"
+    remedy = "call it `id`" if missing == ["id"] else f"name it with {flags}"
+    return f"no {' or '.join(missing)} column{among}; {remedy}"
 
 
 def _listed(names: Sequence[Any]) -> str:

@@ -86,10 +86,10 @@ def _open(source: Source | None, reading: Reading) -> tuple[str, Iterator[Placed
         return f"{source} ({split})", (r for path in paths for r in file_records(path, reading))
     if isinstance(source, (str, os.PathLike)):
         return os.fspath(source), file_records(Path(source), reading)
-    return "the records", _python_records(source, reading)
+    return "the records", python_records(source, reading)
 
 
-def _python_records(source: Any, reading: Reading) -> Iterator[Placed]:
+def python_records(source: Any, reading: Reading) -> Iterator[Placed]:
     if isinstance(source, Mapping):
         yield from document_records(dict(source), reading)
         return
@@ -170,7 +170,8 @@ class _Collector:
             raise RecordError("it repeats an earlier record")
         if (old.question, old.context) == (new.question, new.context) and not read.duorc_case:
             gold = None if old.gold is new.gold is None else (*(old.gold or ()), *(new.gold or ()))
-            read.example = replace(old, gold=gold, gold_spans=old.gold_spans + new.gold_spans)
+            spans, meta = old.gold_spans + new.gold_spans, new.meta | old.meta
+            read.example = replace(old, gold=gold, gold_spans=spans, meta=meta)
             self.dataset.total -= 1
             return
         if self.reading.faults != "repair":

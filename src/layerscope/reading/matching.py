@@ -39,16 +39,16 @@ def find_exact(answer: str, passage: str) -> Span | None:
 
 def find_forgiving(answer: str, passage: str) -> Span | None:
     """The first match in whole words, ignoring case, spacing and punctuation at the ends."""
-    found = list(_forgiving_matches(answer, passage))
+    found = list(forgiving_matches(answer, passage))
     return min(found, key=lambda span: not is_whole_words(span, passage), default=None)
 
 
 def find_forgiving_in_plot(answer: str, passage: str) -> Span | None:
     """DuoRC's forgiving rule, which also takes a part of a number such as "1,200"."""
-    return next(_forgiving_matches(answer, passage), None)
+    return next(forgiving_matches(answer, passage), None)
 
 
-def _forgiving_matches(answer: str, passage: str) -> Iterator[Span]:
+def forgiving_matches(answer: str, passage: str) -> Iterator[Span]:
     core = _END_MARKS.sub("", answer) or answer
     pattern = r"\s+".join(map(regex.escape, core.split()))
     for found in (
@@ -88,7 +88,7 @@ def mend_offset(answer: str, start: int, passage: str) -> tuple[Span | None, str
             return Span(*found.span()), cause
     exact = [Span(*found.span()) for found in with_any_line_ends.finditer(passage, overlapped=True)]
     whole = [span for span in exact if is_whole_words(span, passage)]
-    spans = whole or exact or list(_forgiving_matches(answer, passage))
+    spans = whole or exact or list(forgiving_matches(answer, passage))
     if not spans:
         return None, "the answer is not in the passage"
     nearest = min(spans, key=lambda span: abs(span.start - start))

@@ -16,6 +16,7 @@ from layerscope.reading.cells import (
     written_collection,
 )
 from layerscope.reading.columns import find_columns, plain_name
+from layerscope.reading.layouts import Inheriting
 from layerscope.reading.matching import (
     find_exact,
     find_first,
@@ -25,6 +26,7 @@ from layerscope.reading.matching import (
     mend_offset,
 )
 from layerscope.reading.sheets import SheetRow
+from layerscope.reading.user_columns import other_columns
 from layerscope.records import Example, Span
 from layerscope.settings import Reading
 
@@ -61,8 +63,11 @@ def read_row(row: Mapping[str, Any], id: str, reading: Reading) -> ReadRow:
         question = question.replace("\r\n", "\n")
         context, given = _with_plain_line_ends(context, given)
     flags = [as_truth(cells.get(name), name) for name in ("is_impossible", "no_answer")]
+    meta = other_columns(row, [name for role, name in columns.items() if role != "answer_id"])
+    if isinstance(row, Inheriting):
+        meta = other_columns(row.inherited, row) | meta
     if "answer" not in cells and not given and not any(flags):
-        return ReadRow(Example(id, question, context, title=title))
+        return ReadRow(Example(id, question, context, title=title, meta=meta))
 
     read = ReadRow(Example(id, question, context), answer_id=str(cells.get("answer_id", "")))
     flag = cells.get("is_impossible")
@@ -81,7 +86,7 @@ def read_row(row: Mapping[str, Any], id: str, reading: Reading) -> ReadRow:
         spans = [_locate(text, start, context, reading, read) for text, start in given]
         read.blank_answer = not given and not any(flags)
     gold = accepted or tuple(context[start:end] for start, end in spans)
-    read.example = Example(id, question, context, gold, tuple(spans), original, title)
+    read.example = Example(id, question, context, gold, tuple(spans), original, title, meta)
     return read
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from layerscope.reading.columns import is_recognised
 from layerscope.records import Example
 
 
@@ -21,6 +22,8 @@ def squad_document(examples: Sequence[Example]) -> dict[str, Any]:
 
 def _question(example: Example, version_2: bool) -> dict[str, Any]:
     record: dict[str, Any] = {"id": example.id, "question": example.question}
+    # A name that the reader would take for one of its own must not shadow that.
+    record |= {f"user_{k}" if is_recognised(k) else k: v for k, v in example.meta.items()}
     if example.gold is None:
         return record
     answers = [{"text": example.context[s:e], "answer_start": s} for s, e in example.gold_spans]

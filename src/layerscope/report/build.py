@@ -6,6 +6,7 @@ from pathlib import Path
 from layerscope.analysis.block_worth import BlockWorth
 from layerscope.analysis.published import published_for
 from layerscope.errors import LayerscopeError
+from layerscope.records import ReportInputs
 from layerscope.report.contents import Report, analyse
 from layerscope.report.gallery import Gallery
 from layerscope.report.output import Output
@@ -22,9 +23,15 @@ SUMMARY_NAME = "summary.json"
 PAGE_NAME = "report.html"
 
 
-def build_report(folder: RunFolder, manifest: Manifest, analysis: Analysis) -> Report:
+def build_report(
+    folder: RunFolder, manifest: Manifest, analysis: Analysis, inputs: ReportInputs | None = None
+) -> Report:
+    """Without `inputs`, the labels and the note are those of the last report."""
     gallery = Gallery(folder, analysis, manifest.sampling.seed)
-    sample, report = analyse(folder, manifest, analysis, gallery.visit)
+    sample, report = analyse(folder, manifest, analysis, gallery.visit, inputs)
+    gallery.refuse_unknown_pins()
+    if inputs is not None:
+        folder.write_report_inputs(inputs)
     output = Output(folder.path / SUMMARY_NAME)
     output.write_tables([*report.tables(), gallery.top_words.table()])
     if analysis.figures:
@@ -33,7 +40,9 @@ def build_report(folder: RunFolder, manifest: Manifest, analysis: Analysis) -> R
     top_words = {each.id: each.top_words for each in gallery.featured.values()}
     summary = jsonable(report.entries(), DIGITS) | {"top_words": top_words, "files": files}
     write_json(folder.path / SUMMARY_NAME, summary)
-    page = report_page(report, gallery.examples, published_for(sample))
+    page = report_page(
+        report, gallery.examples, published_for(sample), sample.annotations.inputs.note
+    )
     write_file(folder.path / PAGE_NAME, page, durable=False)
     return report
 

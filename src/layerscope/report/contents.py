@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.sample import Sample, read_sample
 from layerscope.analysis.section import Section
+from layerscope.analysis.sections.groups import Groups
+from layerscope.records import ReportInputs
 from layerscope.results.charts import Chart
 from layerscope.results.tables import Table
 from layerscope.settings import Analysis
@@ -23,9 +25,11 @@ SECTIONS = (
     "analysis.sections.convergence:Convergence",
     "analysis.sections.divergence:Divergence",
     "analysis.sections.words:Words",
+    "analysis.sections.classes:Classes",
     "analysis.sections.distances:Distances",
     "analysis.sections.quantifiers:Quantifiers",
     "analysis.sections.scores:Scores",
+    "analysis.sections.errors:Errors",
     "analysis.sections.pruning:Roles",
     "checks.section:Checks",
 )
@@ -65,6 +69,7 @@ def analyse(
     manifest: Manifest,
     analysis: Analysis,
     visit: Callable[[WordView], None] = lambda view: None,
+    inputs: ReportInputs | None = None,
 ) -> tuple[Sample, Report]:
     """Every analysis, from one pass over the run. `visit` sees each example on the way."""
     kinds: list[type[Section]] = [pkgutil.resolve_name(f"layerscope.{name}") for name in SECTIONS]
@@ -73,8 +78,18 @@ def analyse(
         visit(view)
         return {name: value for kind in kinds for name, value in kind.features(view).items()}
 
-    sample = read_sample(folder, manifest, analysis, features)
-    attributed = len(sample.attributed["rank"]) > 0
-    possible = [kind for kind in kinds if attributed or not kind.needs_attributions]
-    sections = [section for kind in possible if (section := kind.of(sample))]
-    return sample, Report([section.beside(sections) for section in sections])
+    def possible(sample: Sample) -> list[type[Section]]:
+        return [kind for kind in kinds if sample.attributed or not kind.needs_attributions]
+
+    def sections_of(sample: Sample) -> list[Section]:
+        sections = [section for kind in possible(sample) if (section := kind.of(sample))]
+        return [section.beside(sections) for section in sections]
+
+    sample = read_sample(folder, manifest, analysis, features, inputs)
+    sections = sections_of(sample)
+    if analysis.by:
+        measures = [each for kind in possible(sample) for each in kind.measures(sample)]
+        # They answer the user's own question, so they come right after the layer map.
+        place = 1 + max(index for index, each in enumerate(sections) if each.leads)
+        sections.insert(place, Groups.across(sample, measures, sections_of))
+    return sample, Report(sections)

@@ -1,12 +1,12 @@
 """What the report shows of single examples, gathered while the shards stream past."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from layerscope.analysis.example_view import example_view
 from layerscope.analysis.features import WordView
 from layerscope.analysis.projection import METHOD_NAMES, chosen_methods, project
-from layerscope.errors import DamagedFileError
+from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.results.charts import Chart
 from layerscope.results.examples import ExampleView, Projections, TopWords
 from layerscope.results.tables import Cell, Table
@@ -15,6 +15,12 @@ from layerscope.settings import Analysis
 from layerscope.store.folder import RunFolder
 
 log = logging.getLogger(__name__)
+
+
+def refuse_unknown_pins(pins: Sequence[str], attributed: Collection[str]) -> None:
+    for id in pins:
+        if id not in attributed:
+            raise LayerscopeError(f"--pin {id!r} is not among the attributed questions.")
 
 
 class TopWordsTable:
@@ -43,23 +49,34 @@ class Gallery:
         self._states = dict(folder.states(on_damage))
         self.top_words = TopWordsTable(analysis)
         # The examples of the page's explorer.
-        self.examples: list[ExampleView] = []
+        self._examples: list[ExampleView] = []
+        self._pins = analysis.pin
         # By rank, the examples that get figures: the first, and those with hidden states.
         self.featured: dict[int, ExampleView] = {}
 
     def visit(self, view: WordView) -> None:
         rank, limit = view.measurement.rank, view.analysis.explorer_examples
         self.top_words.visit(view)
-        featured = rank in self._states or not self.featured
-        if not featured and len(self.examples) >= limit:
+        pinned = view.measurement.example.id in self._pins
+        featured = pinned or rank in self._states or not self.featured
+        if not featured and len(self._examples) >= limit:
             return
         methods = self._methods if rank in self._states else []
         points = {name: project(self._states[rank], name, self._seed) for name in methods}
         example = example_view(view, points)
         if featured:
             self.featured[rank] = example
-        if len(self.examples) < limit or (limit and points):
-            self.examples.append(example)
+        if pinned or len(self._examples) < limit or (limit and points):
+            self._examples.append(example)
+
+    @property
+    def examples(self) -> list[ExampleView]:
+        """The pinned ones first, in the order in which they were named."""
+        places = {id: place for place, id in enumerate(self._pins)}
+        return sorted(self._examples, key=lambda each: places.get(each.id, len(places)))
+
+    def refuse_unknown_pins(self) -> None:
+        refuse_unknown_pins(self._pins, {each.id for each in self._examples})
 
     def charts(self) -> Iterator[Chart]:
         """Their files are named by rank, since an id can hold anything."""

@@ -3,6 +3,7 @@
 import base64
 import html
 import itertools
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -49,13 +50,18 @@ def render_page(template: str, **values: Any) -> str:
     return _templates().get_template(f"{template}.html").render(values)
 
 
-def report_page(report: Report, examples: list[ExampleView], published: Published | None) -> str:
+def report_page(
+    report: Report, examples: list[ExampleView], published: Published | None, note: str
+) -> str:
     return render_page(
         "report",
         report=report,
         coverage=report[Coverage],
         parts=[section for section in report.sections if section.title],
         published=published,
+        note=[
+            paragraph for paragraph in re.split(r"\n\s*\n", wording.printable(note)) if paragraph
+        ],
         explorer=_for_viewer(examples),
     )
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from layerscope.results.estimate import Estimate
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 # Stored numbers are rounded to so many decimals.
 DIGITS = 10
+# Without it, Excel garbles what is not ASCII.
+BYTE_ORDER_MARK = "\ufeff"
 
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _LATEX = str.maketrans(
@@ -69,19 +72,22 @@ def to_frame(table: Table) -> "pandas.DataFrame":
 
 
 def to_csv(table: Table) -> str:
+    header, rows = _flat(table)
+    return BYTE_ORDER_MARK + csv_lines([header, *rows])
+
+
+def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
     def safe(cell: Any) -> Any:
         if not isinstance(cell, str):
             return cell
-        # The apostrophe keeps a spreadsheet from running the cell as a formula.
-        return ("'" if _FORMULA_START.match(cell) else "") + printable(cell)
+        # The apostrophe keeps a spreadsheet from running the cell. A lone sign is no formula.
+        return ("'" if len(cell) > 1 and _FORMULA_START.match(cell) else "") + printable(cell)
 
-    header, rows = _flat(table)
     output = io.StringIO()
     # Quoted, so that a spreadsheet that splits on semicolons cannot start a cell inside our text.
     writer = csv.writer(output, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([safe(cell) for cell in row] for row in [header, *rows])
-    # Without the byte-order mark, Excel garbles what is not ASCII.
-    return "\ufeff" + output.getvalue()
+    writer.writerows(map(safe, row) for row in rows)
+    return output.getvalue()
 
 
 def to_latex(table: Table) -> str:

@@ -61,6 +61,12 @@ class ExampleView:
     contrast: Contrast | None
     # If no window holds both spans of a contrast, this is the rival's half, in its own window.
     rival_part: "ExampleView | None"
+    # What it can be filtered by, as text; its key under --pair-by; and whether it is pinned.
+    columns: dict[str, str]
+    key: str | None
+    pinned: bool
+    # For each of the user's classes, indices among the passage's words.
+    classes: dict[str, list[int]]
     projection: Projection | None = None
 
     @property

@@ -35,3 +35,15 @@ def table_by_layer(
     layers = max((len(each.mean) for each in estimates.values()), default=0)
     rows = [[i, *(each.at(i) for each in estimates.values())] for i in range(layers)]
     return Table(name, title, ["layer", *map(label, estimates)], rows, digits)
+
+
+def stacked(name: str, column: str, tables: Mapping[str, Table]) -> Table:
+    """Tables of one kind under one another, with a first column that says whose each row is."""
+    first = next(iter(tables.values()))
+    columns = list(dict.fromkeys(each for table in tables.values() for each in table.columns))
+    rows = [
+        [owner, *(cells.get(each) for each in columns)]
+        for owner, table in tables.items()
+        for cells in (dict(zip(table.columns, row, strict=True)) for row in table.rows)
+    ]
+    return Table(name, f"{first.title}, by {column}", [column, *columns], rows, first.digits)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
@@ -31,28 +31,32 @@ def write_error(path: Path, error: OSError) -> LayerscopeError:
 
 
 def write_file(path: Path, content: bytes | str, *, durable: bool = True) -> None:
-    """`durable` also waits for the disk, for what cannot be rebuilt."""
-    data = content.encode(errors="replace") if isinstance(content, str) else content
-    if path.exists() and not path.is_file() and not path.is_dir():
-        # A pipe or /dev/stdout must not be replaced by a file.
-        try:
-            path.write_bytes(data)
-        except OSError as error:
-            raise write_error(path, error) from None
-        return
+    with writing(path, durable=durable) as file:
+        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+@contextmanager
+def writing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
+    """The file appears when all is written. `durable` also waits for the disk."""
     partial = path.parent / f".{path.name}{PARTIAL_SUFFIX}"
     try:
+        if path.exists() and not path.is_file() and not path.is_dir():
+            # A pipe or /dev/stdout must not be replaced by a file.
+            with path.open("wb") as file:
+                yield file
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            file.write(data)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
+        raise write_error(path, error) from None
+    finally:
         with suppress(OSError):
             partial.unlink()
-        raise write_error(path, error) from None
 
 
 def jsonable(value: Any, digits: int | None = None) -> Any:

@@ -9,7 +9,17 @@ import msgspec
 import numpy as np
 
 from layerscope.errors import DamagedFileError
-from layerscope.records import Array, Checked, Measurement, Prediction, Skipped, Traced, TracePlan
+from layerscope.records import (
+    Array,
+    Checked,
+    Measurement,
+    Prediction,
+    ReportInputs,
+    RunColumns,
+    Skipped,
+    Traced,
+    TracePlan,
+)
 from layerscope.settings import CHECKS
 from layerscope.store.container import read_container, write_container
 from layerscope.store.pruning import KINDS, PRUNING_FOLDER, PruningResult, read_pruning
@@ -71,6 +81,26 @@ class RunFolder:
     def trace_plan(self, on_damage: OnDamage) -> TracePlan | None:
         found = self._sound("traces", "plan", on_damage)
         return next((msgspec.convert(record["plan"], TracePlan) for record, _ in found), None)
+
+    def write_columns(self, columns: RunColumns) -> None:
+        record: dict[str, Any] = vars(columns) | {"rank": 0}
+        arrays = {"id_hashes": record.pop("id_hashes")}
+        write_container(self._file("columns", 0, "data"), record, arrays)
+
+    def columns(self, on_damage: OnDamage) -> RunColumns:
+        for record, arrays in self._sound("columns", "data", on_damage):
+            return RunColumns(record["values"], record["keys"], record["clusters"], **arrays)
+        return RunColumns()
+
+    def write_report_inputs(self, inputs: ReportInputs) -> None:
+        path = self._file("columns", 0, "report")
+        if inputs != ReportInputs() or path.exists():
+            write_container(path, vars(inputs) | {"rank": 0}, {})
+
+    def report_inputs(self, on_damage: OnDamage) -> ReportInputs:
+        for record, _ in self._sound("columns", "report", on_damage):
+            return ReportInputs(record["labels"], record["note"])
+        return ReportInputs()
 
     def write_check(self, checked: Checked) -> None:
         path = self._file("checks", checked.rank, checked.check)

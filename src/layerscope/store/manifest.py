@@ -80,6 +80,8 @@ class Manifest:
     device: str | None = None
     # What each answer is set against, in a study of contrasts.
     versus: Versus | None = None
+    # Under --where or --pair-by the user's columns shape the seeded order, so this is its hash.
+    order_fingerprint: str | None = None
 
     def defining(self) -> dict[str, Any]:
         """The settings that define results."""
@@ -91,6 +93,9 @@ class Manifest:
             "seed": self.sampling.seed,
             "precision": self.precision,
             "versus": self.versus,
+            "where": sorted(self.sampling.where),
+            "pair_by": self.sampling.pair_by,
+            "fingerprint of the questions that those choose": self.order_fingerprint,
             **asdict(self.answering),
             **{f"recipe's {name}": value for name, value in asdict(self.recipe).items()},
         }
@@ -99,7 +104,9 @@ class Manifest:
         stored: dict[str, Any] = {"format_version": self.format_version} | asdict(self)
         if self.format_version > 1:
             return stored
-        del stored["device"], stored["versus"], stored["sampling"]["traces"]
+        del stored["device"], stored["versus"], stored["order_fingerprint"]
+        for name in ("traces", "where", "pair_by"):
+            del stored["sampling"][name]
         for part, names in _SINCE_FORMAT_2.items():
             stored[part] = {key: value for key, value in stored[part].items() if key not in names}
         return stored

@@ -44,7 +44,7 @@ def encode_shard(result: Measurement | Skipped) -> tuple[dict[str, Any], dict[st
     record = {
         "rank": result.rank,
         "stratum": result.stratum,
-        "example": asdict(result.example),
+        "example": _without_meta(result.example),
         "answer": asdict(result.answer),
         "numerical_words": result.numerical_words,
         "window": {
@@ -59,16 +59,17 @@ def encode_shard(result: Measurement | Skipped) -> tuple[dict[str, Any], dict[st
         "positions": result.positions,
         "focus": result.focus,
         "alternatives": asdict(result.alternatives),
+        "miss": result.miss,
         "contrast": result.contrast and asdict(result.contrast),
     }
-    arrays = {
+    whole: dict[str, Any] = {
         **vars(window),
         **vars(result.attribution),
         "word_spans": words.spans,
         "distances": result.distances,
         "token_categories": result.token_categories,
     }
-    arrays = {name: arrays[name].astype(kind) for name, kind in _ARRAY_TYPES.items()}
+    arrays = {name: whole[name].astype(kind) for name, kind in _ARRAY_TYPES.items()}
     if result.rival_part:
         record["rival_part"], own = encode_shard(result.rival_part)
         arrays |= {_RIVAL + name: array for name, array in own.items()}
@@ -111,13 +112,14 @@ def _measurement(record: dict[str, Any], arrays: dict[str, Array]) -> Measuremen
         alternatives=msgspec.convert(record.get("alternatives", {}), Alternatives),
         contrast=msgspec.convert(record.get("contrast"), Contrast | None),
         rival_part=rival_part,
+        miss=record.get("miss"),
     )
 
 
 def encode_trace(result: Traced | Skipped) -> tuple[dict[str, Any], dict[str, Array]]:
     if isinstance(result, Skipped):
         return encode_shard(result)
-    record = asdict(result)
+    record = asdict(result) | {"example": _without_meta(result.example)}
     shares = record.pop("shares")
     return record, {} if shares is None else {"shares": shares.astype(np.float64)}
 
@@ -135,4 +137,9 @@ def decode_trace(record: dict[str, Any], arrays: dict[str, Array]) -> Traced | S
         swing=record["swing"],
         shares=arrays.get("shares"),
         dropped=record["dropped"],
+        miss=record["miss"],
     )
+
+
+def _without_meta(example: Example) -> dict[str, Any]:
+    return {name: value for name, value in asdict(example).items() if name != "meta"}

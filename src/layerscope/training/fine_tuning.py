@@ -133,6 +133,8 @@ def _fine_tune(
         _wait_for_all()
         torch.distributed.destroy_process_group()
     trainer.accelerator.unwrap_model(checkpoint.model, keep_fp32_wrapper=False)
+    # Under mixed precision that leaves a `forward` which is bound to the model twice.
+    vars(checkpoint.model).pop("forward", None)
     return [
         {"step": e["step"], "loss": e["loss"]} for e in trainer.state.log_history if "loss" in e
     ]

@@ -7,10 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.claim_statistics import CLAIMS, MEANINGS, Thirds
+from layerscope.analysis.claim_statistics import (
+    CLAIMS,
+    MEANINGS,
+    PER_EXAMPLE,
+    Thirds,
+    top_minus_rest,
+)
 from layerscope.analysis.learning import MIN_TWIN_PASSAGES, AgainstTwin, against_twin
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section
+from layerscope.analysis.section import Measure, Section
 from layerscope.analysis.verdicts import MIN_PASSAGES, NEED_ENGLISH, Judged, controls, statistic
 from layerscope.results.blocks import Block, Note, Verdict, Verdicts
 from layerscope.results.charts import Chart, Effect, Effects
@@ -75,6 +81,16 @@ class Claims(Section):
             bool(sample.controls),
             bool(sample.twinned),
         )
+
+    @staticmethod
+    def measures(sample: Sample) -> list[Measure]:
+        columns, thirds = sample.attributed, Thirds.of(sample.manifest.model.blocks)
+        values = {"1": top_minus_rest(sample)}
+        values |= {name: each(columns, thirds) for name, each in PER_EXAMPLE.items() if name != "6"}
+        return [
+            Measure(f"the effect of claim {name}", CLAIMS[name][2], columns, each, columns.general)
+            for name, each in values.items()
+        ]
 
     def beside(self, sections: Sequence[Section]) -> Self:
         return replace(self, doubted={k: v for each in sections for k, v in each.doubts().items()})

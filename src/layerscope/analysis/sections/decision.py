@@ -8,7 +8,7 @@ import numpy as np
 from layerscope.analysis.block_roles import BlockRole, blocks_that
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section, Witness
+from layerscope.analysis.section import Measure, Section, Witness
 from layerscope.results.blocks import Block, Note
 from layerscope.results.charts import Chart, curves_by_layer
 from layerscope.results.estimate import Estimate
@@ -68,6 +68,11 @@ class Decision(Section):
                     int(where.sum()), *(estimate(each, where) for each in values)
                 )
         return cls(groups, int((columns.general & ~known).sum())) if groups else None
+
+    @staticmethod
+    def measures(sample: Sample) -> list[Measure]:
+        columns, name = sample.attributed, "the layer that decides"
+        return [Measure(name, "layers", columns, columns["decided"], columns.general)]
 
     def entries(self) -> dict[str, Any]:
         return {"decided": self.groups}

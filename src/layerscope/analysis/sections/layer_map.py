@@ -17,7 +17,7 @@ from layerscope.analysis.block_roles import (
 )
 from layerscope.analysis.bootstrap import interval
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section, Witness
+from layerscope.analysis.section import Measure, Section, Witness
 from layerscope.records import TRACE_GROUPS, Skipped, Traced
 from layerscope.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
 from layerscope.results.charts import Chart, LayerMapChart
@@ -75,6 +75,15 @@ class LayerMap(Section):
         source = f"{manifest.model.name}, {count(pairs, 'pair')}; bands are 95% intervals"
         trace = Shares(pairs, passages, dict(dropped), unpaired, shares, obstacle)
         return cls(trace, blocks, source, unfinished=bool(plan and not plan.finished))
+
+    @staticmethod
+    def measures(sample: Sample) -> list[Measure]:
+        columns = sample.traced
+        return [
+            Measure(name, "points", columns, 100 * columns["shares"][:, index], columns.general)
+            for index, name in enumerate(["the question's share", "the answers' share"])
+            if columns
+        ]
 
     def beside(self, sections: Sequence[Section]) -> Self:
         heard = [

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section
+from layerscope.analysis.section import Measure, Section
 from layerscope.qa.scoring import (
     changed_by_null_rule,
     is_adversarial_twin,
@@ -44,6 +44,14 @@ class Scores(Section):
             rule_name(language, version_2),
             any(is_adversarial_twin(each.id) for each in predictions),
         )
+
+    @staticmethod
+    def measures(sample: Sample) -> list[Measure]:
+        columns = sample.answered
+        return [
+            Measure("F1", "points", columns, columns["f1"], columns["general"]),
+            Measure("confidence", "points", columns, 100 * columns["confidence"], columns.general),
+        ]
 
     def entries(self) -> dict[str, Any]:
         scores: dict[str, Any] = dict(self.official)

@@ -5,32 +5,25 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.block_roles import BlockRole, blocks_that
 from layerscope.analysis.bootstrap import known_range
-from layerscope.analysis.claim_statistics import Thirds
+from layerscope.analysis.columns import Columns
 from layerscope.analysis.plateau import plateau_of
 from layerscope.analysis.published import Published, published_curves, published_for
-from layerscope.analysis.sample import Columns, Sample
-from layerscope.analysis.section import Section, Witness
+from layerscope.analysis.sample import Sample
+from layerscope.analysis.section import Section
 from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
 from layerscope.records import Array
 from layerscope.results.blocks import Block, Caution, Note, PublishedSwitch
 from layerscope.results.charts import Chart, Series, curves_by_layer, without_interval
 from layerscope.results.estimate import Estimate
 from layerscope.results.tables import Table, table_by_layer
-from layerscope.results.wording import label, layer_list, listed
+from layerscope.results.wording import label
 from layerscope.settings import Analysis
 
 _TITLES = {
     "semantic": "Answer, contextual and query words",
     "semantic_abstained": "The same for abstentions, by their best span",
     "parts_of_speech": "Parts of speech",
-}
-_OF_IMPORTANCE = "% of all words' importance"
-_IN_WORDS = {
-    "answer": "the answer's own words",
-    "contextual": "the words around it",
-    "query": "the words that repeat the question",
 }
 
 
@@ -57,12 +50,9 @@ class Words(Section):
     # By the name of the table, and then by class.
     shares: dict[str, dict[str, Share]]
     plateau_start: int | None
-    thirds: Thirds
     analysis: Analysis
     published: Published | None
     published_series: dict[str, list[Series]]
-    # By class and then by layer: the % of all words' importance.
-    importance: dict[str, Estimate]
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -78,46 +68,10 @@ class Words(Section):
         if sample.manifest.data.english:
             shares["parts_of_speech"] = _shares(columns, "speech", PARTS_OF_SPEECH, columns.general)
         theirs = {name: published_curves(sample, name, each) for name, each in shares.items()}
-        thirds = Thirds.of(sample.manifest.model.blocks)
-        mass = columns.bootstrap.estimate(100 * columns["semantic_mass"], columns.general)
-        importance = {name: mass.at(..., index) for index, name in enumerate(SEMANTIC)}
-        published = published_for(sample)
-        return cls(shares, first, thirds, sample.analysis, published, theirs, importance)
+        return cls(shares, first, sample.analysis, published_for(sample), theirs)
 
     def entries(self) -> dict[str, Any]:
-        return {**self.shares, "semantic_importance": self.importance}
-
-    def sentences(self) -> list[str]:
-        semantic, early, late = self.shares["semantic"], self.thirds.early, self.thirds.late
-        if not late or np.isnan(semantic["answer"].mean).all():
-            return []
-
-        def change(estimate: Estimate) -> str:
-            return f"{estimate.mean[early].mean():.0f}% to {estimate.mean[late].mean():.0f}%"
-
-        mass = [f"{change(each)} for {_IN_WORDS[name]}" for name, each in self.importance.items()]
-        top = listed([change(each) for each in semantic.values()])
-        return [
-            f"From early layers to late, the share of importance goes from {listed(mass)}. Their "
-            f"places among the {self.analysis.top_words} top words go from {top}."
-        ]
-
-    def witnesses(self, blocks: list[BlockRole]) -> list[Witness]:
-        answer, query = self.importance["answer"].mean, self.importance["query"].mean
-        if np.isnan(answer).any():
-            return []
-        says = [
-            f"answer {a:.0f}%, query {q:.0f}%" for a, q in zip(answer[1:], query[1:], strict=True)
-        ]
-        # The last layer gathers on the answer by construction, so it is left out.
-        rises, picking, disagreement = np.diff(answer)[:-1], blocks_that("picks", blocks), None
-        if picking and rises.size and (most := int(rises.argmax()) + 1) not in picking:
-            disagreement = (
-                "Attribution and the trace differ: below the last layer, importance gathers on the "
-                f"answer most in block {most}, but the answer is picked in "
-                f"{layer_list(picking, 'block')}. Only the trace intervenes."
-            )
-        return [Witness("importance on words", says, disagreement)]
+        return self.shares
 
     def tables(self) -> list[Table]:
         unit, tables = f"% of the top {self.analysis.top_words} passage words", []
@@ -139,7 +93,7 @@ class Words(Section):
             title = f"Ranges below the plateau and in it (from layer {self.plateau_start}), {unit}"
             columns = ["words", "layers", "least", "greatest"]
             tables.append(Table("semantic_ranges", title, columns, rows))
-        return [*tables, table_by_layer("semantic_importance", _OF_IMPORTANCE, self.importance)]
+        return tables
 
     def charts(self) -> list[Chart]:
         chance = [
@@ -148,7 +102,7 @@ class Words(Section):
             for level in [np.full_like(each.mean, each.chance.mean)]
         ]
         unit = f"% of the top {self.analysis.top_words} words"
-        charts: list[Chart] = [
+        return [
             curves_by_layer(
                 name, title, unit, self.shares[name], *more, *self.published_series[name]
             )
@@ -157,11 +111,6 @@ class Words(Section):
                 ("parts_of_speech", "Parts of speech", []),
             )
             if name in self.shares
-        ]
-        title = "How much they matter"
-        return [
-            *charts,
-            curves_by_layer("semantic_importance", title, _OF_IMPORTANCE, self.importance),
         ]
 
     def page(self) -> list[Block]:

@@ -1,25 +1,32 @@
 """The main job: from a model and a data set to a stored run and its report."""
 
 import os
+import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack, get_args
+from typing import Any, Literal, Unpack, get_args, overload
 
+from layerscope.analysis.annotations import ALWAYS_THERE, Annotations, group_names
 from layerscope.analysis.projection import chosen_methods
 from layerscope.commands.preflight import answering_for, unfit_examples, warn_of_long_answers
 from layerscope.commands.progress import announce, showing_progress
 from layerscope.commands.study.collecting import collect
-from layerscope.commands.study.opening import data_for, identify, own_folder, working
-from layerscope.commands.study.plan import make_plan
+from layerscope.commands.study.forecast import Forecast, Work, forecast
+from layerscope.commands.study.opening import data_for, identify, keep_columns, own_folder, working
+from layerscope.commands.study.plan import Plan, make_plan
 from layerscope.commands.study.resuming import join_earlier_run
+from layerscope.commands.study.selection import Selection
 from layerscope.commands.study.tracing import Tracing, default_pairs, partnered
 from layerscope.errors import LayerscopeError
 from layerscope.keywords import StudyKeywords, shows_keywords
 from layerscope.model.reader import load_reader
 from layerscope.qa.labels import require_gold
-from layerscope.qa.sampling import shuffled
-from layerscope.reading.dataset import Dataset, Source
+from layerscope.reading.dataset import Source
+from layerscope.records import ReportInputs
 from layerscope.report.build import build_report
+from layerscope.report.gallery import refuse_unknown_pins
+from layerscope.report.inputs import asked_of_report
 from layerscope.run import Run
 from layerscope.settings import (
     BUNDLED_QUESTIONS,
@@ -47,6 +54,34 @@ from layerscope.store.manifest import (
 from layerscope.text.tagging import tag_words
 
 
+@overload
+def study(
+    data: Source | None = ...,
+    model: Any = ...,
+    *,
+    out: str | os.PathLike[str] = ...,
+    tokenizer: Any = ...,
+    revision: str | None = ...,
+    recipe: str = ...,
+    versus: Versus | None = ...,
+    estimate: Literal[False] = ...,
+    progress: bool = ...,
+    **options: Unpack[StudyKeywords],
+) -> Run: ...
+@overload
+def study(
+    data: Source | None = ...,
+    model: Any = ...,
+    *,
+    out: str | os.PathLike[str] = ...,
+    tokenizer: Any = ...,
+    revision: str | None = ...,
+    recipe: str = ...,
+    versus: Versus | None = ...,
+    estimate: Literal[True],
+    progress: bool = ...,
+    **options: Unpack[StudyKeywords],
+) -> Forecast: ...
 @shows_keywords
 def study(
     data: Source | None = None,
@@ -57,9 +92,10 @@ def study(
     revision: str | None = None,
     recipe: str = "default",
     versus: Versus | None = None,
+    estimate: bool = False,
     progress: bool = True,
     **options: Unpack[StudyKeywords],
-) -> Run:
+) -> Run | Forecast:
     """Attribute a sample at every layer, trace pairs, store the run in `out` and write its report.
 
     The same call carries on a run that was stopped, and a larger `n` extends one.
@@ -73,10 +109,13 @@ def study(
         recipe: default, preview, report, draft or gold-logit.
         versus: Explain each answer against a rival. "gold" sets a wrong answer against the right
             one, and a right answer against the runner-up; "runner-up" does the latter for all.
+        estimate: Only time a few questions, and return a `Forecast` of what the rest would take
+            in place of the `Run`. Nothing is stored.
         progress: Show progress on standard error.
         options: The other flags of `layerscope study`, such as `n=50, seed=1, precision="fp32"`.
     """
-    reading, analysis = Reading.pick(options), Analysis.pick(options)
+    started, reading = time.perf_counter(), Reading.pick(options)
+    analysis, inputs = asked_of_report(options)
     sampling, spreading = Sampling.pick(options), Spreading.pick(options)
     execution, answering = Execution.pick(options), Answering.pick(options)
     # The recipe, and what the report will need, are checked now and not after hours of work.
@@ -94,6 +133,7 @@ def study(
         sampling = sampling if whole else replace(sampling, n=BUNDLED_QUESTIONS, traces=pairs)
     if versus == "gold":
         require_gold(dataset.name, dataset.examples)
+    selection = Selection(dataset, sampling)
     reader = load_reader(model, tokenizer, revision)
     answering, chosen = (
         reader.settled(answering_for(dataset, answering)),
@@ -109,28 +149,53 @@ def study(
         planned=0,
         versions=library_versions(),
         versus=versus,
+        order_fingerprint=selection.fingerprint,
     )
 
-    with locked(folder.path), showing_progress(progress):
-        manifest, stored = join_earlier_run(folder, manifest, reader, dataset, options)
-        plan = make_plan(dataset, manifest, stored)
+    with nullcontext() if estimate else locked(folder.path), showing_progress(progress):
+        manifest, stored = join_earlier_run(folder, manifest, reader, selection, options)
+        plan = make_plan(selection, manifest, stored)
         manifest, todo = replace(manifest, planned=len(plan.main)), plan.without(stored)
+        tracing = _tracing(folder, manifest, selection)
+        ids = {each.example.id for each in plan.main + plan.predictions} | tracing.ids
+        _refuse_bad_report(analysis, inputs, selection, ids, plan)
         examples = [question.example for question in todo.main + todo.predictions]
         windower = reader.windower(manifest.answering)
         unfit = unfit_examples(dataset.name, examples, windower, reading)
         warn_of_long_answers(examples, windower, manifest.answering.max_answer_tokens)
-        tracing = _tracing(folder, manifest, dataset)
+        if estimate:
+            work = Work(todo, tracing.outstanding(), len(plan.main), unfit)
+            return forecast(work, manifest, reader, execution, spreading, analysis, started)
         if todo.is_empty() and not tracing.outstanding():
             write_manifest(folder.path, manifest)
             tracing.begin()
         else:
             with working(folder, manifest, reader, execution, spreading) as workers:
+                keep_columns(folder, selection, ids)
                 tracing.begin()
                 collect(folder, workers, plan, todo, unfit)
                 tracing.run(workers)
+        keep_columns(folder, selection, ids | tracing.ids)
         announce("Writing the report")
-        report = build_report(folder, read_manifest(folder.path), analysis)
+        report = build_report(folder, read_manifest(folder.path), analysis, inputs)
     return Run(folder.path, report)
+
+
+def _refuse_bad_report(
+    analysis: Analysis, inputs: ReportInputs, selection: Selection, ids: set[str], plan: Plan
+) -> None:
+    """What the report would refuse is refused now, and not after hours of work."""
+    refuse_unknown_pins(analysis.pin, {each.example.id for each in plan.main})
+    if not (analysis.by or analysis.classes or analysis.labels):
+        return
+    annotations = Annotations.of(selection.columns(ids), inputs, analysis)
+    annotations.refuse_unknown_labels(analysis.labels or "", ids, len(selection.dataset.examples))
+    values = {e.id: annotations.values(e.id, e.title) for e in selection.order if e.id in ids}
+    for column in annotations.grouping_columns(analysis.by):
+        if column not in ALWAYS_THERE:
+            group_names(column, {id: each.get(column) for id, each in values.items()})
+        elif column != "question_type":
+            require_gold(selection.dataset.name, [each.example for each in plan.main[:1]])
 
 
 def _refuse_bad_rival(versus: Any, recipe: Recipe) -> None:
@@ -142,12 +207,13 @@ def _refuse_bad_rival(versus: Any, recipe: Recipe) -> None:
         )
 
 
-def _tracing(folder: RunFolder, manifest: Manifest, dataset: Dataset) -> Tracing:
+def _tracing(folder: RunFolder, manifest: Manifest, selection: Selection) -> Tracing:
     """Pairs come from the sampled passages, and from others too if their number was asked for."""
     sampling = manifest.sampling
-    order = shuffled(dataset.examples, sampling.seed)
     if sampling.traces is not None:
-        return Tracing(folder, partnered(order, None) if sampling.traces else [], sampling.traces)
-    sampled = {example.context for example in order[: sampling.n]}
+        return Tracing(
+            folder, partnered(selection, None) if sampling.traces else [], sampling.traces
+        )
+    sampled = {example.context for example in selection.order[: sampling.n]}
     wanted = default_pairs(sampling.n) if manifest.format_version > 1 else 0
-    return Tracing(folder, partnered(order, sampled), wanted)
+    return Tracing(folder, partnered(selection, sampled), wanted)

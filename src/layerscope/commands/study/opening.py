@@ -1,13 +1,15 @@
 """What `study` and `trace` both do to a run's folder, before and around their own work."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from layerscope.commands.older_runs import refuse_mixing
 from layerscope.commands.progress import announce_device
+from layerscope.commands.study.plan import set_aside
 from layerscope.commands.study.resuming import has_shards
+from layerscope.commands.study.selection import Selection
 from layerscope.commands.study.work import StudyJob
 from layerscope.model.reader import Reader
 from layerscope.reading.dataset import FIRST_SAMPLE, Dataset, Source, read_dataset
@@ -74,6 +76,11 @@ def working(
             folder.path, replace(manifest, precision=first.precision, device=first.device)
         )
         yield workers
+
+
+def keep_columns(folder: RunFolder, selection: Selection, ids: Collection[str]) -> None:
+    """Stores the data's columns as they are today, for these questions and all earlier ones."""
+    folder.write_columns(selection.columns({*ids, *folder.columns(set_aside).values}))
 
 
 def identify(reader: Reader, dataset: Dataset) -> tuple[ModelInfo, DataInfo]:

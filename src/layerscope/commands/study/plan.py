@@ -3,10 +3,9 @@
 import logging
 from dataclasses import dataclass, field, replace
 
+from layerscope.commands.study.selection import Selection
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.methods.choosing import Question, Rival
-from layerscope.qa.sampling import shuffled
-from layerscope.reading.dataset import Dataset
 from layerscope.records import Measurement
 from layerscope.settings import Sampling
 from layerscope.store.folder import RunFolder, ShardKind
@@ -70,10 +69,13 @@ def scan(folder: RunFolder) -> Stored:
     return stored
 
 
-def grown(wanted: Sampling, earlier: Sampling | None, stored: Stored, size: int) -> Sampling:
+def grown(
+    wanted: Sampling, earlier: Sampling | None, stored: Stored, selection: Selection
+) -> Sampling:
     """The sample that was asked for, but never less than the folder already holds."""
-    n = min(size, max(wanted.n, stored.general_reach))
-    if n > wanted.n:
+    asked = selection.whole_keys(wanted.n)
+    n = min(len(selection.order), selection.whole_keys(max(asked, stored.general_reach)))
+    if n > asked:
         log.warning("The run already holds %d questions, and keeps them all.", n)
     controls = wanted.controls
     if controls is None:
@@ -92,16 +94,15 @@ def rival_in(manifest: Manifest) -> Rival | None:
     return "mistake" if manifest.versus == "gold" else manifest.versus
 
 
-def make_plan(dataset: Dataset, manifest: Manifest, stored: Stored) -> Plan:
+def make_plan(selection: Selection, manifest: Manifest, stored: Stored) -> Plan:
     sampling, english, versus = manifest.sampling, manifest.data.english, rival_in(manifest)
-    order = shuffled(dataset.examples, sampling.seed)
     questions = [
         Question(rank, example, "general" if rank < sampling.n else "quantifier", versus=versus)
-        for rank, example in enumerate(order)
+        for rank, example in enumerate(selection.order)
     ]
     quantifier = [q for q in questions if english and is_quantifier(q.example.question)]
     if len(quantifier) < sampling.quantifier:
-        log.warning("%s has only %d quantifier questions.", dataset.name, len(quantifier))
+        log.warning("%s has only %d quantifier questions.", selection.dataset.name, len(quantifier))
 
     def union(*groups: list[Question]) -> list[Question]:
         return [questions[rank] for rank in sorted({q.rank for group in groups for q in group})]

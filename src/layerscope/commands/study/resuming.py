@@ -1,7 +1,7 @@
 """Joining a study to the run that its folder already holds."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,14 +10,13 @@ import numpy as np
 from layerscope.analysis.importance import normalised, total_variation
 from layerscope.commands.older_runs import as_first_release_ran
 from layerscope.commands.study.plan import Stored, grown, rival_in, scan
+from layerscope.commands.study.selection import Selection
 from layerscope.errors import LayerscopeError
 from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
 from layerscope.model.reader import Reader
 from layerscope.options import given
-from layerscope.qa.sampling import shuffled
-from layerscope.reading.dataset import Dataset
-from layerscope.records import Measurement
+from layerscope.records import Example, Measurement
 from layerscope.settings import Execution
 from layerscope.store.files import holds_keys, refuse_changes
 from layerscope.store.folder import RunFolder
@@ -49,17 +48,16 @@ def join_earlier_run(
     folder: RunFolder,
     wanted: Manifest,
     reader: Reader,
-    dataset: Dataset,
+    selection: Selection,
     options: Mapping[str, Any],
 ) -> tuple[Manifest, Stored]:
     """The manifest to go on with, and what is stored. `options` are those that the user gave."""
-    size = len(dataset.examples)
     if has_manifest(folder.path):
         earlier = read_manifest(folder.path)
     elif has_shards(folder):
-        earlier = _recovered(folder, wanted, reader, dataset, options)
+        earlier = _recovered(folder, wanted, reader, selection.order, options)
     else:
-        return replace(wanted, sampling=grown(wanted.sampling, None, Stored(), size)), Stored()
+        return replace(wanted, sampling=grown(wanted.sampling, None, Stored(), selection)), Stored()
     if not earlier.planned and not has_shards(folder):
         # Only pairs were traced so far, and those do not depend on the recipe.
         earlier = with_recipe_of(earlier, wanted)
@@ -83,18 +81,19 @@ def join_earlier_run(
     if not holds_keys(folder.path / MANIFEST_NAME, ["format_version"]):
         log.warning("%s was lost, and is recovered.", folder.path / MANIFEST_NAME)
     stored = scan(folder)
-    return replace(earlier, sampling=grown(wanted.sampling, earlier.sampling, stored, size)), stored
+    return replace(
+        earlier, sampling=grown(wanted.sampling, earlier.sampling, stored, selection)
+    ), stored
 
 
 def _recovered(
     folder: RunFolder,
     wanted: Manifest,
     reader: Reader,
-    dataset: Dataset,
+    order: Sequence[Example],
     options: Mapping[str, Any],
 ) -> Manifest:
     """With no copy of the manifest, the settings given must bring forth the same shards."""
-    order = shuffled(dataset.examples, wanted.sampling.seed)
     shards = (each for each in folder.shards(lambda _: None) if isinstance(each, Measurement))
     first, same_questions = None, True
     for each in shards:
@@ -102,7 +101,7 @@ def _recovered(
         same_questions &= each.rank < len(order) and order[each.rank] == each.example
     precisions = list(_SAME_WITHIN) if wanted.precision == "auto" else [wanted.precision]
     # Only release 0.1.0 kept no copy, so its rules are tried first, if it had these settings.
-    newer = wanted.versus or given(options).keys() & NEWER_SETTINGS
+    newer = wanted.versus or wanted.order_fingerprint or given(options).keys() & NEWER_SETTINGS
     older = [] if newer else [as_first_release_ran(wanted, reader)]
     for manifest in (*older, wanted):
         for precision in precisions if first and same_questions else ():

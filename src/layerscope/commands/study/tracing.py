@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from layerscope.commands.progress import track
 from layerscope.commands.study.plan import set_aside
+from layerscope.commands.study.selection import Selection
 from layerscope.methods.pairing import Partnered
 from layerscope.methods.trace import LEAK
 from layerscope.records import Example, Skipped, Traced, TracePlan
@@ -32,14 +33,17 @@ def default_pairs(questions: int) -> int:
     return max(questions // 2, min(questions, _LEAST_DEFAULT_PAIRS))
 
 
-def partnered(order: Sequence[Example], passages: Collection[str] | None) -> list[Partnered]:
+def partnered(selection: Selection, passages: Collection[str] | None) -> list[Partnered]:
     """The questions that may lead a pair, in the seeded order; `passages` limits them.
 
-    A question's partners come after it in that order, so that no pair is traced twice.
+    A question's partners come after it in that order, so that no pair is traced twice. Those
+    that --where left out can be partners too.
     """
     later: dict[str, list[Example]] = {}
+    for example in reversed(selection.left_out):
+        later.setdefault(example.context, []).append(example)
     found = []
-    for rank, example in reversed(list(enumerate(order))):
+    for rank, example in reversed(list(enumerate(selection.order))):
         if passages is None or example.context in passages:
             others = later.setdefault(example.context, [])
             if others:
@@ -86,6 +90,12 @@ class Tracing:
             if question.rank not in self._paired:
                 todo.append(question)
         return todo
+
+    @property
+    def ids(self) -> set[str]:
+        """Of the questions that have been tried, or are next."""
+        ranks = {*self._paired, *(each.rank for each in self.outstanding())}
+        return {each.example.id for each in self.questions if each.rank in ranks}
 
     def begin(self) -> None:
         if self.wanted:

@@ -44,3 +44,20 @@ def objects(record: Record, key: str) -> list[Record]:
     if items is None or not all(isinstance(item, Mapping) for item in items):
         raise RecordError(f"{key!r} is not a list of objects")
     return items
+
+
+def beside(record: Record, *parts: str, id_as: str | None = None) -> dict[str, Any]:
+    """A record's fields besides `parts`. Its id is renamed, since it is not its questions'."""
+    return {
+        id_as if name == "id" and id_as else name: value
+        for name, value in record.items()
+        if name not in parts
+    }
+
+
+class Inheriting(dict[str, Any]):
+    """A row with the fields of what holds it. Those are the user's columns, and never its text."""
+
+    def __init__(self, inherited: Record, own: Record) -> None:
+        super().__init__(own)
+        self.inherited = inherited

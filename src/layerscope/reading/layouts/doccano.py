@@ -2,7 +2,7 @@
 
 from layerscope.reading.cells import as_list, written_collection
 from layerscope.reading.columns import has_answer_column
-from layerscope.reading.layouts import Record, Rows
+from layerscope.reading.layouts import Record, Rows, beside
 
 
 def rows(record: Record) -> Rows | None:
@@ -13,4 +13,4 @@ def rows(record: Record) -> Rows | None:
     # A list of plain words or numbers holds classes, not ranges.
     if marked is None or not all(isinstance(each, dict) or as_list(each) for each in marked):
         return None
-    return [{**record, "answers": marked}]
+    return [{**beside(record, key), "answers": marked}]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from layerscope.reading.cells import as_list
-from layerscope.reading.layouts import Record, Rows
+from layerscope.reading.layouts import Inheriting, Record, Rows, beside
 
 
 def rows(record: Record) -> Rows | None:
@@ -15,9 +15,10 @@ def rows(record: Record) -> Rows | None:
         # That is a paragraph as SQuAD and MRQA have them.
         return None
     shared = {"context": record.get("context", record.get("text")), "title": record.get("title")}
+    inherited = beside(record, key, "text", id_as="document_id")
     return [
-        {**question, **shared}
-        if isinstance(question, Mapping)
-        else {"question": question, **shared}
-        for question in questions
+        Inheriting(
+            inherited, {**(each if isinstance(each, Mapping) else {"question": each}), **shared}
+        )
+        for each in questions
     ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from layerscope.reading.layouts import Record, Rows, objects
+from layerscope.reading.layouts import Inheriting, Record, Rows, objects
 
 
 def rows(record: Record) -> Rows | None:
@@ -10,9 +10,10 @@ def rows(record: Record) -> Rows | None:
     if key is None or not isinstance(record.get("data"), Mapping):
         return None
     row = {"id": record.get("id"), **record["data"]}
+    inherited = meta if isinstance(meta := record.get("meta"), Mapping) else {}
     finished = [each for each in objects(record, key) if not each.get("was_cancelled")]
     if not finished:
-        return [row]
+        return [Inheriting(inherited, row)]
     answers: list[Record] = []
     for value in (part.get("value") for each in finished for part in objects(each, "result")):
         if isinstance(value, Mapping) and "start" in value:
@@ -20,4 +21,4 @@ def rows(record: Record) -> Rows | None:
         elif isinstance(value, Mapping) and isinstance(value.get("text"), list):
             # These were typed, not marked.
             answers += [{"text": text} for text in value["text"]]
-    return [row | {"answers": answers}]
+    return [Inheriting(inherited, row | {"answers": answers})]

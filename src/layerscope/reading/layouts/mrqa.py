@@ -5,7 +5,10 @@ from typing import Any
 
 from layerscope.errors import RecordError
 from layerscope.reading.cells import as_list, as_offset, written_collection
-from layerscope.reading.layouts import Record, Rows, objects
+from layerscope.reading.layouts import Inheriting, Record, Rows, beside, objects
+
+# These repeat the text, and are no columns of the user's.
+_TOKENS = ("context_tokens", "question_tokens")
 
 
 def rows(record: Record) -> Rows | None:
@@ -19,7 +22,8 @@ def rows(record: Record) -> Rows | None:
     found: Rows = []
     for question in objects(record, "qas"):
         try:
-            found.append(_mrqa_row(question, record["context"]))
+            inherited = beside(record, "qas", *_TOKENS, id_as="paragraph_id")
+            found.append(Inheriting(inherited, _mrqa_row(question, record["context"])))
         except RecordError as error:
             found.append(RecordError(f"in question {question.get('qid')!r}, {error}"))
     return found
@@ -42,7 +46,7 @@ def _mrqa_row(question: Record, context: Any) -> Record:
                     raise RecordError(f"the span {span!r} is not two whole numbers")
     accepted = question.get("answers")
     return {
-        **question,
+        **beside(question, "detected_answers", *_TOKENS),
         "context": context,
         "answers": answers or accepted,
         "accepted_answers": accepted,

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 
-from layerscope.reading.layouts import Record, Rows, objects
+from layerscope.reading.layouts import Inheriting, Record, Rows, beside, objects
+
+# What each person marked. The consensus stands for these.
+_MARKS = ("answers", "validatedAnswers")
 
 
 def rows(record: Record) -> Rows | None:
@@ -20,5 +23,6 @@ def rows(record: Record) -> Rows | None:
                 [{"start": agreed["s"], "end": agreed.get("e")}] if "s" in agreed else []
             )
             row["is_impossible"] = "s" not in agreed
-        found.append(row)
+        inherited = beside(record, "storyId", "text", "questions")
+        found.append(Inheriting(inherited | beside(question, "q", "consensus", *_MARKS), row))
     return found

@@ -1,7 +1,7 @@
 """SQuAD: articles that hold paragraphs, which hold questions."""
 
 from layerscope.errors import RecordError
-from layerscope.reading.layouts import Record, Rows, objects
+from layerscope.reading.layouts import Inheriting, Record, Rows, beside, objects
 
 
 def rows(record: Record) -> Rows | None:
@@ -11,7 +11,12 @@ def rows(record: Record) -> Rows | None:
     for number, paragraph in enumerate(objects(record, "paragraphs"), 1):
         try:
             shared = {"title": record.get("title"), "context": paragraph.get("context")}
-            found += [{**question, **shared} for question in objects(paragraph, "qas")]
+            inherited = beside(record, "paragraphs", id_as="article_id")
+            inherited |= beside(paragraph, "qas", id_as="paragraph_id")
+            found += [
+                Inheriting(inherited, {**question, **shared})
+                for question in objects(paragraph, "qas")
+            ]
         except RecordError as error:
             found.append(RecordError(f"in paragraph {number}, {error}"))
     return found

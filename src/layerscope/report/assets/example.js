@@ -17,11 +17,12 @@ function wordsOf(example) {
     text: pieces[2 * i + 1],
     kind: WORD_KINDS[example.kinds[i - first]] ?? "",
     inQuestion: i < first,
+    classes: Object.entries(example.classes).filter(([, members]) => members.includes(i - first)).map(([name]) => name),
     importance: layers.map((layer) => importance(layer * count + i)),
     evidence: layers.map((layer) => evidence(layer * count + i) * example.largest_evidence[layer]),
     onTop: example.top.map((top) => top.includes(i - first)),
   }));
-  const special = example.special.map(([text, values]) => ({ before: " ", text, kind: "", evidence: values, onTop: [] }));
+  const special = example.special.map(([text, values]) => ({ before: " ", text, kind: "", classes: [], evidence: values, onTop: [] }));
   const largest = {
     importance: layers.map((layer) => Math.max(...words.map((word) => word.importance[layer]))),
     evidence: layers.map((layer) => Math.max(...[...words, ...special].map((word) => Math.abs(word.evidence[layer])))),

@@ -4,9 +4,9 @@ function passageView(className) {
 
   function show(words, layer, scale) {
     element.replaceChildren(...words.flatMap((word) => [word.before, html("span", {
-      class: `word ${word.kind} ${scale.measure === "importance" && word.onTop[layer] ? "top" : ""}`,
+      class: `word ${word.kind} ${word.classes.length ? "classed" : ""} ${scale.measure === "importance" && word.onTop[layer] ? "top" : ""}`,
       style: scale.style(word, layer),
-      "data-tip": `${word.text}: ${scale.text(word[scale.measure][layer], 1)}${word.kind && `, ${word.kind}`}`,
+      "data-tip": [`${word.text}: ${scale.text(word[scale.measure][layer], 1)}`, word.kind, ...word.classes].filter(Boolean).join(", "),
     }, word.text)]));
   }
 

@@ -52,6 +52,7 @@ function viewer(data, onStep = () => {}) {
     const sample = (className, text) => html("span", { class: `word ${className}` }, text);
     key.replaceChildren(
       ...Object.entries(meanings).filter(([kind]) => example.kinds.includes(kind[0])).map(([kind, text]) => sample(kind, text)),
+      ...Object.entries(example.classes).filter(([, members]) => members.length).map(([name]) => sample("classed", name)),
       measure === "importance" ? sample("top", "top word") : "");
   }
 

@@ -1,0 +1,63 @@
+"""Features with a row for each example, and the bootstrap over them."""
+
+import copy
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from layerscope.analysis.bootstrap import Bootstrap
+from layerscope.analysis.features import Features
+from layerscope.records import Array
+from layerscope.results.estimate import Estimate
+from layerscope.settings import Analysis
+
+
+class Columns:
+    def __init__(
+        self, rows: list[Features], analysis: Analysis, seed: int, clusters: Mapping[str, str] = {}
+    ) -> None:
+        """Passages are resampled, or for the ids that have one, their `clusters`."""
+        self._analysis, self._seed = analysis, seed
+        rows = [row | {"cluster": clusters.get(row["id"], row["passage"])} for row in rows]
+        self._fill({name: np.array([row[name] for row in rows]) for name in (rows or [{}])[0]})
+
+    def _fill(self, columns: dict[str, Array]) -> None:
+        self._columns = columns
+        self.bootstrap = Bootstrap(self["cluster"], self._analysis.resamples, self._seed)
+        # Abstentions are reported apart, unless they are to be counted as published.
+        self.counted = ~self["abstained"] | (self._analysis.preset == "as-published")
+
+    def __getitem__(self, name: str) -> Array:
+        return self._columns[name] if self._columns else np.zeros(0, bool)
+
+    def __len__(self) -> int:
+        return len(self["id"])
+
+    def of_ids(self, ids: Collection[str]) -> "Columns":
+        """Some of the rows, with resamples of their own."""
+        part, rows = copy.copy(self), np.array([id in ids for id in self["id"].tolist()], bool)
+        part._fill({name: values[rows] for name, values in self._columns.items()})
+        return part
+
+    def under(self, prefix: str) -> "Columns":
+        """The columns whose names start so, without that start."""
+        part = copy.copy(self)
+        part._columns = {
+            name.removeprefix(prefix): values
+            for name, values in self._columns.items()
+            if name.startswith(prefix)
+        }
+        return part
+
+    def average(self, name: str) -> Estimate:
+        """A feature's mean over the general sample."""
+        return self.bootstrap.estimate(self[name], self.general)
+
+    @property
+    def general(self) -> Array:
+        """The rows of the general averages."""
+        return self.counted & self["general"]
+
+    @property
+    def quantifier(self) -> Array:
+        return self.counted & self["quantifier"]

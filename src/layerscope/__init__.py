@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from layerscope.interventions import Ablation, Heads, Trace
     from layerscope.records import Answer, Candidate
     from layerscope.run import Run, open_run
+    from layerscope.web.server import serve
 
 __all__ = [
     "Ablation",
@@ -49,6 +50,7 @@ __all__ = [
     "open_run",
     "predict",
     "prune",
+    "serve",
     "study",
     "trace",
     "train",
@@ -81,6 +83,7 @@ _HOMES = {
     "open_run": "run",
     "predict": "commands.predict",
     "prune": "commands.prune.command",
+    "serve": "web.server",
     "study": "commands.study.command",
     "trace": "commands.trace",
     "train": "commands.train",

@@ -99,25 +99,26 @@ class Trace:
 
     def plot(self) -> "Figure":
         """A matplotlib figure of the shares, block by block."""
-        return figure_of(self._chart())
+        return figure_of(trace_chart(self))
 
     def _repr_html_(self) -> str:
-        return notebook_frame(result_page("Trace", [self._chart(), Note(HOW_TO_READ)]))
+        return notebook_frame(result_page("Trace", [trace_chart(self), Note(HOW_TO_READ)]))
 
     def __repr__(self) -> str:
         first, second = (answer.text for answer in self.answers)
         by_layer = " ".join(f"{share:z.2f}" for share in self.shares["question"])
         return f"<Trace of {first!r} against {second!r}; the question's share: {by_layer}>"
 
-    def _chart(self) -> LayerMapChart:
-        first, second = (quoted(answer.text, 24) for answer in self.answers)
-        return LayerMapChart(
-            "trace",
-            f"Where the choice between {first} and {second} lies",
-            {name: without_interval(values) for name, values in self.shares.items()},
-            [[] for _ in self.shares["question"][1:]],
-            intervention_source(self.settings, "the trace of one pair"),
-        )
+
+def trace_chart(trace: Trace) -> LayerMapChart:
+    first, second = (quoted(answer.text, 24) for answer in trace.answers)
+    return LayerMapChart(
+        "trace",
+        f"Where the choice between {first} and {second} lies",
+        {name: without_interval(values) for name, values in trace.shares.items()},
+        [[] for _ in trace.shares["question"][1:]],
+        intervention_source(trace.settings, "the trace of one pair"),
+    )
 
 
 def intervention_source(settings: dict[str, Any], measure: str) -> str:

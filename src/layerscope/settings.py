@@ -17,6 +17,7 @@ DEFAULT_RUN = "run"
 DEFAULT_COMPARISON = "comparison"
 DEFAULT_PRUNING = "pruning"
 DEFAULT_PAIRS = 60
+DEFAULT_PORT = 8742
 # So many take about a minute and a half on two cores, and lie on enough passages for a verdict.
 BUNDLED_QUESTIONS = 26
 WINDOW = 384

@@ -42,7 +42,10 @@ def test_the_readmes_commands_run(cli, stand_ins):
         assert done.code == 0, done.err
 
 
-@pytest.mark.parametrize(("page", "word"), [("python", "contextual"), ("asking-why", "Ablation"), ("own-questions", "correct")])
+@pytest.mark.parametrize(
+    ("page", "word"),
+    [("python", "contextual"), ("asking-why", "Ablation"), ("own-questions", "correct")],
+)
 def test_the_python_example_runs(stand_ins, capsys, page, word):
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     exec(code, {})

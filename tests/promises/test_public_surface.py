@@ -13,6 +13,8 @@ from layerscope import settings
 from layerscope.cli import app
 from layerscope.keywords import GROUPS, AnalysisKeywords
 from layerscope.options import is_repeatable
+from layerscope.web.app import WORK_ROUTES
+from layerscope.web.requests import KnockedOut, Request
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 
@@ -73,8 +75,14 @@ def recipes():
         yield from (f"recipe {name}: {keyword} = {value!r}" for keyword, value in chosen.items())
 
 
+def routes():
+    yield from (f"POST /api/{name}" for name in WORK_ROUTES)
+    for body in (Request, KnockedOut):
+        yield from (f"{body.__name__} field {name}" for name in body.__struct_fields__)
+
+
 def surface(run):
-    return {*python_surface(run), *command_line_surface(), *recipes()}
+    return {*python_surface(run), *command_line_surface(), *recipes(), *routes()}
 
 
 def test_the_public_surface_is_the_pinned_one():

@@ -17,17 +17,6 @@ TIPS = "all => all.map(each => each.dataset.tip)"
 HOSTILE = '</script><img src=x onerror="document.title=1"><!-- {{7*7}} 😀'
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if not path:
-        pytest.skip("needs Chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path)
-
-
 @pytest.fixture
 def visit(browser):
     """Opens a file, and fails the test on any console error or network request."""

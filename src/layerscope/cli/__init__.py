@@ -24,6 +24,7 @@ for command in (
     study_commands.study,
     study_commands.trace,
     study_commands.explain,
+    study_commands.serve,
     study_commands.check,
     study_commands.report,
     study_commands.compare,

@@ -11,6 +11,7 @@ from layerscope.cli.flags import Json, Model, RecipeName, Revision, Tokenizer, g
 from layerscope.errors import LayerscopeError
 from layerscope.keywords import (
     AnalysisKeywords,
+    AnswerKeywords,
     CheckKeywords,
     CompareKeywords,
     ExplainKeywords,
@@ -22,6 +23,7 @@ from layerscope.settings import (
     DEFAULT_COMPARISON,
     DEFAULT_MODEL,
     DEFAULT_PAIRS,
+    DEFAULT_PORT,
     DEFAULT_RUN,
     Language,
     Versus,
@@ -245,3 +247,29 @@ def export(
 ) -> None:
     """Write a run as one tidy table, with its last report's classes and labels. Needs no model."""
     print(printable(f"Wrote {layerscope.export(run, out, table=table)}"))
+
+
+@with_flags(AnswerKeywords)
+def serve(
+    run: Annotated[
+        Path | None,
+        typer.Argument(metavar="RUN", help="A run whose examples and report the page offers."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help=f"A name on the hub, or a folder. Default: the run's, or {DEFAULT_MODEL}."
+        ),
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(help=f"0 takes any free one. Default: {DEFAULT_PORT} if that is free."),
+    ] = None,
+    tokenizer: Tokenizer = None,
+    revision: Revision = None,
+    **options: Any,
+) -> None:
+    """Open a live page, to put questions to the model, change words and watch the layers."""
+    layerscope.serve(
+        run, model, port=port, tokenizer=tokenizer, revision=revision, **given(options)
+    )

@@ -36,12 +36,9 @@ def heads_of(reader: Reader, engine: Engine, question: Question) -> Heads:
 def ablate(reader: Reader, engine: Engine, question: Question, knock_out: KnockOut) -> Ablation:
     """In a long passage every window is changed, and the answer is decoded from all of them."""
     scored, target, placed = _watched(engine, question)
-    logits = [
-        logits_after(engine, window, knock_out)
-        if knock_out.heads or knock_out.tokens(window).any()
-        else own
-        for window, own in zip(scored.windows, scored.logits, strict=True)
-    ]
+    touched = [w for w in scored.windows if knock_out.heads or knock_out.tokens(w).any()]
+    found = dict(zip(touched, logits_after(engine, touched, knock_out), strict=True))
+    logits = [found.get(w, own) for w, own in zip(scored.windows, scored.logits, strict=True)]
     changed = replace(scored, logits=logits)
     before, after = (log_odds_of(target, each.logits[placed.window]) for each in (scored, changed))
     asked = {

@@ -77,9 +77,8 @@ def explain(
         raise LayerscopeError("This recipe explains a gold answer. Give one with --answer.")
     with nothing_to("explain"):
         example = example_of(question, context, answer, answer_start)
-        named = None if span is None else named_span(span, example.context, "--span")
-        window = None if show_window is None else show_window - 1
-        wanted = Question(0, example, window=window, span=named, versus=_rival(versus, example))
+        wanted = _question(example, span, versus, show_window)
+        named = wanted.span
         reader = load_reader(model, tokenizer, revision)
         engine, chosen = reader.engine(answering, execution), reader.recipe(recipe, asked)
         settings = settings_of(reader, engine) | {
@@ -107,6 +106,25 @@ def answer_of(reader: Reader, question: str, context: str, options: dict[str, An
     with nothing_to("answer"):
         [(_, _, answer)] = engine.read([example_of(question, context)])
     return answer
+
+
+def unattributed(
+    reader: Reader, example: Example, span: Any, versus: Any, options: dict[str, Any]
+) -> WordView:
+    """What `explain` knows after its first pass: the candidates, and the answer at each layer."""
+    engine = reader.engine(Answering.pick(options), Execution.pick(options))
+    code = language_of([excerpt(example.question, example.context)])
+    with nothing_to("explain"):
+        measured = Measurer(engine, Recipe(), code).unattributed(
+            _question(example, span, versus, None)
+        )
+    return WordView(measured, Recipe(), Analysis(), code)
+
+
+def _question(example: Example, span: Any, versus: Any, show_window: int | None) -> Question:
+    named = None if span is None else named_span(span, example.context, "--span")
+    window = None if show_window is None else show_window - 1
+    return Question(0, example, window=window, span=named, versus=_rival(versus, example))
 
 
 def _rival(versus: SpanName | None, example: Example) -> Rival | None:

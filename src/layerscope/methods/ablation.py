@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from layerscope.model.backbone import Backbone
 from layerscope.model.engine import Engine, running
 from layerscope.model.objective import Target, log_odds
 from layerscope.records import Array, Span, Window
@@ -33,10 +34,19 @@ class KnockOut:
         return chosen
 
 
+def logits_after(engine: Engine, windows: Sequence[Window], knock_out: KnockOut) -> list[Array]:
+    """[token, 2] for each window. Each has a mean state of its own, and so a batch of its own."""
+    found = engine.batcher.map(
+        lambda batch: _logits_after(engine.backbone, batch[0], knock_out),
+        windows,
+        lambda _: (engine.batcher.max_tokens, 1),
+    )
+    return [logits for _, logits in found]
+
+
 @running(gradients=False)
-def logits_after(engine: Engine, window: Window, knock_out: KnockOut) -> Array:
-    """[token, 2]. Heads below the words' layer are muted before its mean state is taken."""
-    backbone = engine.backbone
+def _logits_after(backbone: Backbone, window: Window, knock_out: KnockOut) -> Array:
+    """Heads below the words' layer are muted before its mean state is taken."""
     if knock_out.heads:
         muted = torch.zeros(1, backbone.depth, backbone.count_heads(), dtype=torch.bool)
         for block, head in knock_out.heads:

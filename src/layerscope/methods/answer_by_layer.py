@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -51,7 +53,18 @@ class LayeredReading:
         return found
 
 
+# One question is often explained, contrasted and ablated in turn, and a long one is slow to read.
+_last_read: WeakKeyDictionary[Backbone, tuple[Any, list[LayeredReading]]] = WeakKeyDictionary()
+
+
 def read_by_layer(engine: Engine, examples: Sequence[Example]) -> list[LayeredReading]:
+    asked = engine.answering, tuple(examples)
+    if _last_read.get(engine.backbone, (None,))[0] != asked:
+        _last_read[engine.backbone] = asked, _read(engine, examples)
+    return _last_read[engine.backbone][1]
+
+
+def _read(engine: Engine, examples: Sequence[Example]) -> list[LayeredReading]:
     readings = []
     found = engine.windows_and_logits(examples, partial(_logits_by_layer, engine.backbone))
     for example, (windows, logits) in zip(examples, found, strict=True):

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from layerscope.analysis.geometry import relative_distances, token_categories
 from layerscope.methods import choosing
 from layerscope.methods.answer_by_layer import LayeredReading, read_by_layer
@@ -62,6 +64,15 @@ class Measurer:
                 measured = replace(measured, rival_part=part)
             results.append(measured)
         return results
+
+    def unattributed(self, question: Question) -> Measurement:
+        """All but the scores, which are zeros from no nodes. It takes one forward pass."""
+        [reading] = read_by_layer(self.engine, [question.example])
+        choice = choosing.choose(question, reading, self.recipe, self.language)
+        shape = self.engine.backbone.depth + 1, len(choice.target.window.token_ids)
+        by_token, by_layer = np.zeros(shape), np.zeros(shape[0], int)
+        nothing = Attribution(by_token, by_token, by_layer, by_layer, by_layer)
+        return self._describe(question, reading, choice, nothing, by_token[..., None])
 
     def _numerical_words(self, example: Example, window: Window) -> int:
         return count_numerical(example, window_words(example, window, self.language == "en"))

@@ -1,6 +1,8 @@
 """Cutting work into batches that fit in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import torch
@@ -15,6 +17,20 @@ _CPU_BYTES = 600 * 2**20
 _CPU_TOKENS = 1024
 _ACCELERATOR_TOKENS = 2**17
 _SHARE_OF_FREE_MEMORY = 0.5
+
+
+# Before each batch it hears how many items are done, and of how many. It may raise to stop.
+Watcher = Callable[[int, int], None]
+_watcher: ContextVar[Watcher] = ContextVar("watcher", default=lambda done, total: None)
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 class Batcher:
@@ -41,6 +57,7 @@ class Batcher:
         """
         start = 0
         while start < len(items):
+            _watcher.get()(start, len(items))
             tokens, token_bytes = size(items[start])
             fitting = max(1, min(self.max_tokens, self.budget // token_bytes) // tokens)
             left = len(items) - start

@@ -62,12 +62,12 @@ def report_page(
         note=[
             paragraph for paragraph in re.split(r"\n\s*\n", wording.printable(note)) if paragraph
         ],
-        explorer=_for_viewer(examples),
+        explorer=for_viewer(examples),
     )
 
 
 def explanation_page(example: ExampleView, source: str, more: list[Block]) -> str:
-    viewer = _for_viewer([example])
+    viewer = for_viewer([example])
     return render_page("explanation", example=example, source=source, viewer=viewer, more=more)
 
 
@@ -112,16 +112,16 @@ def _inline_svg(chart: Chart) -> str:
     return inline_svg(chart)
 
 
-def _for_viewer(examples: list[ExampleView]) -> dict[str, Any]:
+def for_viewer(examples: list[ExampleView]) -> dict[str, Any]:
     return {
-        "examples": [_payload(example) for example in examples],
+        "examples": [payload(example) for example in examples],
         "categories": list(CATEGORY_COLOURS.items()),
         "methods": METHOD_NAMES,
         "terms": GLOSSARY,
     }
 
 
-def _payload(example: ExampleView) -> dict[str, Any]:
+def payload(example: ExampleView) -> dict[str, Any]:
     """An example in few bytes. Only `assets/example.js` reads this."""
     largest = np.abs(example.evidence).max(axis=1, keepdims=True, initial=1e-30)
     packed = {
@@ -133,7 +133,7 @@ def _payload(example: ExampleView) -> dict[str, Any]:
         "evidence": _in_16_bits(example.evidence / largest),
         "largest_evidence": largest[:, 0].tolist(),
         "sides": example.sides,
-        "rival_part": example.rival_part and _payload(example.rival_part),
+        "rival_part": example.rival_part and payload(example.rival_part),
     }
     return jsonable({k: v for k, v in vars(example).items() if k not in packed}, 6) | packed
 

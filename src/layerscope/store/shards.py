@@ -119,7 +119,7 @@ def _measurement(record: dict[str, Any], arrays: dict[str, Array]) -> Measuremen
 def encode_trace(result: Traced | Skipped) -> tuple[dict[str, Any], dict[str, Array]]:
     if isinstance(result, Skipped):
         return encode_shard(result)
-    record = asdict(result) | {"example": _without_meta(result.example)}
+    record: dict[str, Any] = asdict(result) | {"example": _without_meta(result.example)}
     shares = record.pop("shares")
     return record, {} if shares is None else {"shares": shares.astype(np.float64)}
 

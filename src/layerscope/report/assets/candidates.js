@@ -1,23 +1,29 @@
-// The spans that the model weighed.
-function candidateList(terms) {
+// The spans that the model weighed. `offer` gives what a live page lets the reader do with one.
+function candidateList(terms, offer) {
   const element = html("div", { class: "scroll" });
+  let drawn = null;
 
-  function show({ candidates }) {
+  function show({ candidates, explained }) {
+    // Drawing the same again would take the keyboard's focus away.
+    const wanted = JSON.stringify([candidates, explained]);
+    if (wanted === drawn) return;
+    drawn = wanted;
     element.hidden = !candidates.length;
     element.replaceChildren(html("table", { class: "candidates" },
       html("tr", {}, html("th", { class: "text" }, "candidate"), html("th", {}, "probability"),
-        html("th", {}, term(terms.logits, "logits")), html("th", {}, "characters")),
+        html("th", {}, term(terms.logits, "logits")), html("th", { class: "characters" }, "characters")),
       ...candidates.map((each) => html("tr", {},
         html("td", { class: "text" }, html("bdi", {}, each.text)),
         html("td", { class: "meter", style: `--share:${percent(each.probability)}%` }, each.probability.toFixed(3)),
-        html("td", {}, each.score.toFixed(1)), html("td", {}, `${each.start}:${each.end}`)))));
+        html("td", {}, each.score.toFixed(1)), html("td", { class: "characters" }, `${each.start}:${each.end}`),
+        offer ? html("td", { class: "text" }, ...offer(each)) : ""))));
   }
 
   return { element, show };
 }
 
 // A long passage from end to end, with each window's best span where it stands.
-function documentMap(terms) {
+function documentMap(terms, offer) {
   const LISTED = 5;
   const element = html("div", { class: "document-map" });
 
@@ -40,10 +46,10 @@ function documentMap(terms) {
     const strongest = [...windows].sort((a, b) => b.score - a.score).slice(0, LISTED);
     element.replaceChildren(html("h3", {}, "The whole passage"), picture,
       html("p", { class: "note" }, "Each ", term(terms.window, "window"), "'s best span stands where it lies, and is taller the " +
-        "higher it scores. The shaded part is shown below. To explain another, give its characters to ",
-      html("code", {}, "explain --span"), " or ", html("code", {}, "--versus"), "."),
+        "higher it scores. The shaded part is shown below.", ...(offer ? [] : [" To explain another, give its characters to ",
+        html("code", {}, "explain --span"), " or ", html("code", {}, "--versus"), "."])),
       html("ul", { class: "note" }, ...strongest.map((each) =>
-        html("li", {}, `Window ${each.window + 1}: `, quoted(each.text), `, ${about(each)}`))));
+        html("li", {}, `Window ${each.window + 1}: `, quoted(each.text), `, ${about(each)} `, ...(offer?.(each) ?? [])))));
   }
 
   return { element, show };

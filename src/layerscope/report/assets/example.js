@@ -17,6 +17,7 @@ function wordsOf(example) {
     text: pieces[2 * i + 1],
     kind: WORD_KINDS[example.kinds[i - first]] ?? "",
     inQuestion: i < first,
+    span: example.spans?.[i],
     classes: Object.entries(example.classes).filter(([, members]) => members.includes(i - first)).map(([name]) => name),
     importance: layers.map((layer) => importance(layer * count + i)),
     evidence: layers.map((layer) => evidence(layer * count + i) * example.largest_evidence[layer]),

@@ -24,6 +24,9 @@ function explorer(data, changed) {
     ...byColumn.elements, html("label", {}, projected, " with projection"), count);
   const list = html("ul", { class: "examples" });
   const link = button({ class: "link copy" }, copyLink);
+  // `layerscope serve` shows the report at this path, and the live view at the root.
+  const live = html("a", { class: "copy to-live-view" }, "Open in the live view");
+  live.hidden = location.protocol !== "http:" || location.pathname !== "/report";
   // The two viewers of a pair keep to one layer and one measure.
   const [shown, other] = [0, 1].map((side) => viewer(data, () => {
     const { layer, show } = [shown, other][side].state();
@@ -34,7 +37,7 @@ function explorer(data, changed) {
   const [pairing, viewers] = [labelled("Beside it:", beside), html("div", { class: "viewers" })];
   beside.onchange = () => { setBeside(beside.value); changed("moved"); };
   const nothing = html("p", { class: "caution nothing" }, "Nothing found. Change the search or the filters.");
-  const both = html("div", { class: "explorer" }, list, html("div", {}, html("div", { class: "controls" }, link, pairing), viewers));
+  const both = html("div", { class: "explorer" }, list, html("div", {}, html("div", { class: "controls" }, link, live, pairing), viewers));
 
   function matches() {
     const terms = searchForm(search.value).split(/\s+/);
@@ -90,6 +93,7 @@ function explorer(data, changed) {
       new Option("nothing", NONE));
     pairing.hidden = !mates.length;
     setBeside();
+    live.href = `/#${new URLSearchParams({ example: example.id })}`;
     link.textContent = `Copy a link to ${current.id}`;
     for (const each of list.querySelectorAll("[data-id]")) each.setAttribute("aria-current", each.dataset.id === example.id);
   }

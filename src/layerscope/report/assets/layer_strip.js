@@ -17,6 +17,7 @@ function layerStrip(terms, onChoose) {
     slider.value = number.textContent = layer;
     facts.replaceChildren(term(terms.gap, "gap"), ` ${percent(example.gap[layer])}%, ${example.nodes[layer]} `,
       term(terms.nodes, "nodes"), example.flagged.includes(layer) ? " ⚠ not converged" : "");
+    facts.hidden = !example.nodes[layer];
     bars.replaceChildren(...example.by_layer.map((each, index) => html("div", {
       class: `${index === layer ? "current" : ""} ${index >= example.decided ? "decided" : ""}`,
       style: `--share:${percent(each.answer_probability)}%`,

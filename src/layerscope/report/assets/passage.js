@@ -2,12 +2,19 @@
 function passageView(className) {
   const element = html("p", { class: className, dir: "auto" });
 
+  let drawn = null;
+
+  // While the text stays, its elements do too, and with them whatever the reader has selected.
   function show(words, layer, scale) {
-    element.replaceChildren(...words.flatMap((word) => [word.before, html("span", {
+    const text = JSON.stringify(words.map((word) => [word.before, word.text]));
+    if (text !== drawn) element.replaceChildren(...words.flatMap((word) => [word.before, html("span", {}, word.text)]));
+    drawn = text;
+    words.forEach((word, index) => fill(element.children[index], {
       class: `word ${word.kind} ${word.classes.length ? "classed" : ""} ${scale.measure === "importance" && word.onTop[layer] ? "top" : ""}`,
       style: scale.style(word, layer),
       "data-tip": [`${word.text}: ${scale.text(word[scale.measure][layer], 1)}`, word.kind, ...word.classes].filter(Boolean).join(", "),
-    }, word.text)]));
+      ...(word.span && { "data-span": word.span.join(":"), "data-part": word.inQuestion ? "question_words" : "words" }),
+    }, []));
   }
 
   return { element, show };

@@ -25,5 +25,5 @@ function tooltip(tip, root) {
   addEventListener("focusin", ({ target }) => point(pointer, target.matches("[data-tip]:focus-visible") ? target : null));
   // What lies under a resting pointer changes when the page scrolls or is drawn anew.
   addEventListener("scroll", draw, true);
-  new MutationObserver(draw).observe(root, { childList: true, subtree: true });
+  new MutationObserver(draw).observe(root, { childList: true, subtree: true, attributeFilter: ["data-tip"] });
 }

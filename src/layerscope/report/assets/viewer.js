@@ -34,12 +34,12 @@ function windowView(onChoose) {
   return { text: html("div", {}, passage.element, specials), map: map.element, show };
 }
 
-// `onStep` hears of each change of layer or measure that the reader makes.
-function viewer(data, onStep = () => {}) {
+// `onStep` hears of each change of layer or measure that the reader makes. `offer` is for the candidates.
+function viewer(data, onStep, offer = null) {
   let example, words, rivalWords, layer = 0, measure = "evidence";
   const { terms } = data;
   const [question, answer, own] = [passageView("question"), html("p"), windowView(step)];
-  const [candidates, whole, projection] = [candidateList(terms), documentMap(terms), projectionView(data)];
+  const [candidates, whole, projection] = [candidateList(terms, offer), documentMap(terms, offer), projectionView(data)];
   const [strip, colours] = [layerStrip(terms, step), legend(terms, (chosen) => step(layer, chosen))];
   const [key, rivalPlace] = [html("p", { class: "note key" }), html("div", { class: "rival-part" })];
   const [rivalQuestion, rival, rivalColours] = [passageView("question"), windowView(step), legend(terms, (chosen) => step(layer, chosen))];

@@ -1,0 +1,1 @@
+"""The live page: one more face on `Explainer`."""

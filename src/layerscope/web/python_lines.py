@@ -1,0 +1,45 @@
+"""The Python lines that reproduce a view of the live page."""
+
+from typing import Any
+
+import msgspec
+
+from layerscope.web.requests import Request
+
+
+def python_lines(made_with: dict[str, Any], request: Request) -> str:
+    """Users' text enters only through `repr`, so it stays text."""
+    asked = msgspec.structs.asdict(request.asked)
+    question, context = asked.pop("question"), asked.pop("context")
+    watched = _keywords({"span": request.span})
+    lines = [
+        "import layerscope",
+        "",
+        f"explainer = layerscope.Explainer({_keywords(made_with).removeprefix(', ')})",
+        f"question = {question!r}",
+        f"context = {context!r}",
+        "",
+        f"explanation = explainer.explain(question, context{_keywords(asked)})",
+        "print(explanation)",
+    ]
+    if request.knocked_out:
+        given = _keywords(msgspec.structs.asdict(request.knocked_out))
+        lines += [
+            f"ablation = explainer.ablate(question, context{given}{watched})",
+            "print(ablation)",
+        ]
+    if request.with_heads:
+        lines += [f"heads = explainer.heads(question, context{watched})", "print(heads)"]
+    if request.before:
+        given = _keywords(msgspec.structs.asdict(request.before)).removeprefix(", ")
+        lines += [f"difference = explainer.explain({given}).diff(explanation)", "print(difference)"]
+    if request.other_question:
+        lines += [f"trace = explainer.trace(question, {request.other_question!r}, context)"]
+        lines += ["print(trace)"]
+    return "\n".join(lines) + "\n"
+
+
+def _keywords(values: dict[str, Any]) -> str:
+    return "".join(
+        f", {name}={value!r}" for name, value in values.items() if value not in (None, ())
+    )

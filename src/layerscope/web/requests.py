@@ -1,0 +1,78 @@
+"""What a page or a program may ask of the server. Every route takes the same body."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+MOST_BYTES = 4 * 2**20
+MOST_PASSAGE_CHARACTERS = 200_000
+MOST_QUESTION_CHARACTERS = 2_000
+_MOST_KNOCKED_OUT = 2_000
+
+# Text, or the start and end in characters.
+SpanName = str | tuple[int, int]
+Several = msgspec.Meta(max_length=_MOST_KNOCKED_OUT)
+Saved = Literal[
+    "page.html",
+    "lines.py",
+    "evidence.png",
+    "evidence.pdf",
+    "heads.png",
+    "heads.pdf",
+    "trace.png",
+    "trace.pdf",
+    "difference.png",
+    "difference.pdf",
+]
+
+
+class Asked(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The arguments of `Explainer.explain`."""
+
+    question: str
+    context: str
+    span: SpanName | None = None
+    versus: SpanName | None = None
+    answer: str | None = None
+    answer_start: int | None = None
+
+
+class KnockedOut(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The keywords of `Explainer.ablate`."""
+
+    words: Annotated[tuple[SpanName, ...], Several] = ()
+    question_words: Annotated[tuple[SpanName, ...], Several] = ()
+    layer: int = 0
+    heads: Annotated[tuple[tuple[int, int], ...], Several] = ()
+
+
+class Request(Asked, frozen=True, forbid_unknown_fields=True):
+    # A newer request with the same name cancels this one.
+    page: Annotated[str, msgspec.Meta(max_length=100)] | None = None
+    knocked_out: KnockedOut | None = None
+    other_question: str | None = None
+    before: Asked | None = None
+    # For saving: the file, and whether a page or the Python lines include the map of heads.
+    file: Saved = "page.html"
+    with_heads: bool = False
+
+    @property
+    def asked(self) -> Asked:
+        return Asked(*(getattr(self, name) for name in Asked.__struct_fields__))
+
+
+def fault_of(request: Request, route: str) -> str | None:
+    """What is wrong with a request, as far as that can be told without the model."""
+    texts = [("second question", request.other_question)]
+    for each in filter(None, (request, request.before)):
+        texts += [("question", each.question), ("passage", each.context)]
+    for what, text in texts:
+        most = MOST_PASSAGE_CHARACTERS if what == "passage" else MOST_QUESTION_CHARACTERS
+        if text is not None and not text.strip():
+            return f"The {what} is empty."
+        if text is not None and len(text) > most:
+            return f"The {what} has {len(text):,} characters, and the limit here is {most:,}."
+    needs = {"ablate": "knocked_out", "trace": "other_question", "diff": "before"}
+    needs["difference"] = "before"
+    field = needs.get(request.file.split(".")[0] if route == "save" else route)
+    return f"This needs `{field}`." if field and getattr(request, field) is None else None

@@ -1,0 +1,136 @@
+"""Starting and stopping the live page."""
+
+import errno
+import logging
+import os
+import socket
+import threading
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Unpack
+
+import uvicorn
+
+from layerscope.commands.preflight import model_of_run
+from layerscope.commands.progress import announce, announce_device
+from layerscope.errors import LayerscopeError
+from layerscope.explainer import Explainer
+from layerscope.keywords import AnswerKeywords, shows_keywords
+from layerscope.model.reader import Reader, load_reader
+from layerscope.options import given
+from layerscope.reading.dataset import read_dataset
+from layerscope.report.build import PAGE_NAME, present_analysis
+from layerscope.run import Run, views_of
+from layerscope.settings import DEFAULT_MODEL, DEFAULT_PORT, Answering, Execution, Reading
+from layerscope.web.app import Site
+from layerscope.web.jobs import Jobs
+from layerscope.web.requests import Request
+from layerscope.web.session import Session
+
+log = logging.getLogger(__name__)
+
+_LOOPBACK = "127.0.0.1"
+# Only a page that holds this can send an example to the live view.
+_LINK_TO_LIVE_VIEW = b"to-live-view"
+_MOST_CONNECTIONS = 128
+
+
+@shows_keywords
+def serve(
+    run: Run | str | os.PathLike[str] | None = None,
+    model: Any = None,
+    *,
+    port: int | None = None,
+    tokenizer: Any = None,
+    revision: str | None = None,
+    **options: Unpack[AnswerKeywords],
+) -> None:
+    """Load a model once, and serve a live page on it until Ctrl-C. Its address is printed first.
+
+    Args:
+        run: A run whose examples and report the page offers. Default: the bundled sample.
+        model, tokenizer, revision: As for `study`. Default: the run's model, or else the usual one.
+        port: On the loopback address; 0 takes any free one. Default: the usual one if it is free.
+        options: The other flags of `layerscope serve`. Default: the run's.
+    """
+    # Bad settings are refused before the wait for the model.
+    for group in (Answering, Execution):
+        group.pick(options)
+    opened = run if run is None or isinstance(run, Run) else Run(run)
+    with _listening(port) as listener:
+        site = _site(opened, model, tokenizer, revision, given(options))
+        quiet: Any = {"log_level": "critical", "lifespan": "off", "ws": "none"}
+        server = uvicorn.Server(
+            uvicorn.Config(site.app(), limit_concurrency=_MOST_CONNECTIONS, **quiet)
+        )
+        # The model has the main thread, so that Ctrl-C stops it between any two of its operations.
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        with suppress(KeyboardInterrupt):
+            thread.start()
+            print(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/", flush=True)
+            announce("Open that address in a browser. Ctrl-C ends the server.")
+            site.jobs.work_while(thread.is_alive)
+        server.should_exit = server.force_exit = True
+        thread.join(1)
+
+
+def _listening(port: int | None) -> socket.socket:
+    if port is not None and (not isinstance(port, int) or not 0 <= port <= 65535):
+        raise LayerscopeError(f"--port must be from 0 to 65535, not {port!r}.")
+    try:
+        return socket.create_server((_LOOPBACK, DEFAULT_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            log.warning("Port %d is in use, so another is taken.", DEFAULT_PORT)
+            return _listening(0)
+        why = (
+            "is in use" if error.errno == errno.EADDRINUSE else f"cannot be used ({error.strerror})"
+        )
+        raise LayerscopeError(f"Port {port} {why}. Choose another with --port.") from None
+
+
+def _site(
+    run: Run | None, model: Any, tokenizer: Any, revision: str | None, options: dict[str, Any]
+) -> Site:
+    notice = None
+    if run and model is None:
+        reader = model_of_run(run._manifest, None, tokenizer, revision)
+    else:
+        reader = load_reader(DEFAULT_MODEL if model is None else model, tokenizer, revision)
+    if run and run._manifest.model.matches(*reader.fingerprints):
+        manifest = run._manifest
+        options = given(asdict(manifest.answering)) | {"precision": manifest.precision} | options
+    elif run:
+        notice = (
+            f"The run was made with another model, {run._manifest.model.name}. Its report shows "
+            f"that model, and the live view shows {reader.name}."
+        )
+        log.warning("%s", notice)
+    explainer = Explainer(reader, **options)
+    _, engine = explainer._engine({})
+    announce_device(engine.device, engine.precision)
+    made_with = reader.checkpoint.origin() | options | {"precision": engine.precision}
+    examples = [view.measurement.example for view in views_of(run)] if run else []
+    report = _report_of(run) if run else None
+    about = _about(reader, engine.precision) | {"report": report is not None, "notice": notice}
+    session = Session(explainer, made_with)
+    # The first question also loads the tagger and lays the weights out, so it is asked now.
+    with suppress(LayerscopeError):
+        list(session.explain(Request("Who?", "Ada.")))
+    return Site(session, Jobs(), about, examples or read_dataset(None, Reading()).examples, report)
+
+
+def _about(reader: Reader, precision: str) -> dict[str, Any]:
+    return {"model": reader.name, "blocks": reader.blocks, "precision": precision}
+
+
+def _report_of(run: Run) -> Path | None:
+    page = run.path / PAGE_NAME
+    if not page.is_file() or _LINK_TO_LIVE_VIEW not in page.read_bytes():
+        announce("Writing the report")
+        try:
+            run._rebuild(present_analysis(run.path))
+        except LayerscopeError as error:
+            log.warning("The run's report could not be brought up to date. %s", error)
+    return page if page.is_file() else None

@@ -10,6 +10,7 @@ from scipy import stats
 import layerscope
 import planted
 import relay
+import tiny
 from layerscope import LayerscopeError
 from layerscope.analysis.permutation import Comparisons
 
@@ -172,3 +173,32 @@ def test_a_column_with_too_many_values_is_refused(run, monkeypatch):
     monkeypatch.setattr("layerscope.analysis.annotations.MOST_GROUPS", 44)
     with pytest.raises(LayerscopeError, match="45 different values, and the limit is 44"):
         run.report(labels=labels(number=int), by="number")
+
+
+def test_groups_hold_the_questions_that_were_only_answered(study):
+    rows = [
+        row | {"answer": "", "part": 0} if i % 3 else row for i, row in enumerate(tiny.records())
+    ]
+    asked = {"n": 8, "quantifier": 4, "predictions": 24, "method": "gradient-x-input"}
+    by = ["error", "question_type", "correct", "part"]
+    summary = study(rows, by=by, **asked).summary
+    answered = {
+        name: each["counts"]["answered"] for name, each in summary["groups"]["error"].items()
+    }
+    assert answered == {
+        name: each["count"] for name, each in summary["errors"].items() if each["count"]
+    }
+
+
+def test_a_group_of_abstentions_alone_has_no_averages(tmp_path):
+    made = [
+        planted.measurement(i, "Who ?", f"Ada {i}", "Ada", np.ones((4, 2)), abstained=i < 12)
+        for i in range(24)
+    ]
+    report = planted.report_of(tmp_path, made, by="error")
+    groups = planted.jsonable(report.entries())["groups"]["error"]
+    assert (groups["abstained"]["counts"]["averaged"], groups["none"]["counts"]["averaged"]) == (
+        0,
+        12,
+    )
+    assert report.sentences() and report.tables() and report.charts()

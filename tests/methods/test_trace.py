@@ -125,6 +125,9 @@ def test_the_planted_roles_are_found_and_said(planted, cli, tmp_path):
     for text in (" ".join(done.out.split()), (run.path / "report.html").read_text()):
         assert "2 reads the question into the passage" in text and "4 picks the answer" in text
     assert "holds no answered question" in cli("check", "run").err
+    assert cli("prune", data, "--run", "run", "--kind", "skip").code == 0
+    assert len(run.summary["layer_map"][0]["witnesses"]) == 1
+    assert cli("report", "run", "--by", "correct").code == 0
 
 
 def test_a_study_and_a_trace_add_to_each_other_and_witnesses_are_heard(planted, study, tmp_path):

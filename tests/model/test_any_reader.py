@@ -41,10 +41,7 @@ def test_every_layer_matches_hooks_on_the_models_own_forward(kind):
 
 
 @pytest.mark.parametrize("kind", NAMED)
-def test_every_command_works(kind, tmp_path, monkeypatch):
-    # The pictures are slow to draw, and have tests of their own.
-    monkeypatch.setattr("layerscope.report.output.Output.write_figures", lambda *_: None)
-    monkeypatch.setattr("layerscope.report.build.report_page", lambda *_: "")
+def test_every_command_works(kind, tmp_path):
     run = architectures.run_commands(architectures.checkpoint(kind), tmp_path)
     assert run.manifest["model"]["architecture"] == kind
     assert run.summary["convergence"]["flagged"] == 0

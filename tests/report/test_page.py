@@ -296,6 +296,7 @@ def test_every_figure_and_table_has_its_download(visit, full_run):
 
     for name in ("semantic.csv", "semantic.tex"):
         assert saved(f'[data-save="{name}"]') == (full_run.path / "tables" / name).read_bytes()
+    assert len(saved(".all-words").splitlines()) == 1 + len(full_run[0].words)
     for selector in ('[data-save="semantic"]', ".maps .link"):
         assert ElementTree.fromstring(saved(selector)).tag == "{http://www.w3.org/2000/svg}svg"
 

@@ -260,7 +260,7 @@ def test_asking_contrasting_knocking_out_tracing_and_going_back(server, page, pl
     page.fill("[type=range]", "2")
     page.click(".passage .word >> text=king")
     fall = planted.explainer.ablate("red", PASSAGE, words="king", layer=2).fall
-    expect(page, ".knocked").to_contain_text(f"log-odds fall by {fall:.2f}")
+    expect(page, ".knocked").to_contain_text(f"log-odds rise by {-fall:.2f}")
     page.click("button.heads")
     page.click('[data-head="4.1"]')
     expect(page, ".knocked").to_contain_text("at layer 2 and head 4.1")

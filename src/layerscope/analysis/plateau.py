@@ -19,7 +19,8 @@ class Plateau:
 
 
 def plateau_of(sample: Sample) -> Plateau:
-    columns = sample.attributed
+    if not (columns := sample.attributed):
+        return Plateau(None, None, None)
     retained = variant_names(sample.analysis.top_k).index("top2_retained")
     maps = as_matrix(columns.bootstrap.mean(columns["divergence"][:, retained], columns.general))
     starts = plateau_start(maps, sample.analysis.plateau_share)

@@ -61,17 +61,29 @@ def print_summary(run: Run) -> None:
     manifest, attributed = report[Coverage].manifest, report[Coverage].counts.attributed
     what = count(attributed, "question") if attributed else "the trace"
     console.print(Text(one_line(f"{manifest.model.name}: {what} of {manifest.data.name}"), "bold"))
+    _print_method(report)
     layer_map = report[LayerMap]
     console.print(Text(f"\n{layer_map.title}", "bold"), _bullets("-", layer_map.sentences()))
-    console.print(_bullets("!", layer_map.disagreements()))
+    if layer_map.disagreements():
+        console.print(_bullets("!", layer_map.disagreements()))
     if layer_map.blocks:
         print_table(layer_map.tables()[0])
     if report.sentences():
         console.print(Text("What else was found", "bold"), _bullets("-", report.sentences()))
-    console.print(_bullets("!", report.cautions()))
+    if report.cautions():
+        console.print(_bullets("!", report.cautions()))
     if Claims in report:
         _print_claims(report[Claims])
     print_page(run.path)
+
+
+def _print_method(report: Report) -> None:
+    manifest = report[Coverage].manifest
+    if report[Coverage].counts.attributed:
+        method = (
+            f"Recipe {manifest.recipe_name}: {manifest.recipe.in_words}, in {manifest.precision}"
+        )
+        plain_console().print(Text(one_line(method), "dim"))
 
 
 def _print_claims(claims: Claims) -> None:
@@ -93,6 +105,8 @@ def _print_claims(claims: Claims) -> None:
 
 
 def print_checks(report: Report, folder: Path) -> None:
+    plain_console().print(Text(one_line(report[Coverage].manifest.model.name), "bold"))
+    _print_method(report)
     if Checks in report:
         _print_checks_by_layer(report[Checks])
     claims = report[Claims]

@@ -67,7 +67,10 @@ class LayerMap(Section):
         elif not pairs:
             obstacle = (plan and plan.obstacle) or (_NO_PARTNERS if unpaired else _NOT_ASKED)
         elif passages < MIN_TRACED_PASSAGES:
-            obstacle = f"Roles need pairs on {MIN_TRACED_PASSAGES} passages; raise --traces."
+            obstacle = (
+                f"Roles need pairs on {MIN_TRACED_PASSAGES} passages; `study --traces` or "
+                "`trace -n` adds more, if the data has them."
+            )
         if pairs:
             draws = columns.bootstrap.mean(columns["shares"], columns.general)
             shares = {name: interval(draws[:, i]) for i, name in enumerate(TRACE_GROUPS)}

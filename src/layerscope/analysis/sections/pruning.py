@@ -76,6 +76,7 @@ class WithRoles(BlockWorth):
 @dataclass(frozen=True)
 class Roles(Section):
     title, menu = "Which layers could go", "Pruning"
+    needs_attributions = False
 
     by_kind: dict[str, WithRoles]
     threshold: float

@@ -17,7 +17,7 @@ from layerscope.workers.tasks import Failure, Task
 log = logging.getLogger(__name__)
 
 _LEAST_DEFAULT_PAIRS = 20
-_MOST_PARTNERS = 8
+_MOST_WEIGHED, _MOST_PARTNERS = 64, 8
 # A model that gives one answer whatever is asked makes no pair, and must not try the whole data.
 _MOST_TRIES_FOR_A_PAIR = 10
 # Gold answers that lie within so many characters are likely to share a window.
@@ -47,7 +47,9 @@ def partnered(selection: Selection, passages: Collection[str] | None) -> list[Pa
         if passages is None or example.context in passages:
             others = later.setdefault(example.context, [])
             if others:
-                found.append(Partnered(rank, example, _partners(example, others[::-1])))
+                found.append(
+                    Partnered(rank, example, _partners(example, others[: -_MOST_WEIGHED - 1 : -1]))
+                )
             others.append(example)
     return found[::-1]
 

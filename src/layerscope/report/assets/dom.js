@@ -25,6 +25,9 @@ function choose(select, value) {
   select.selectedIndex = Math.max(0, [...select.options].findIndex((each) => each.value === value && !each.disabled));
 }
 
+// The apostrophe keeps a spreadsheet from running the cell as a formula.
+const csvText = (text) => `"${text.replace(/^(?=[=+\-@＝＋－＠].)/s, "'").replaceAll('"', '""')}"`;
+
 function download(name, text, type) {
   const href = URL.createObjectURL(new Blob([text], { type }));
   html("a", { href, download: name }).click();

@@ -223,6 +223,7 @@ function follow(reloaded) {
   const linked = new URLSearchParams(location.hash.slice(1)).get("example");
   const typed = reloaded && kept.read("typed");
   if (linked) return open(linked, true);
+  if (example && history.state?.layer !== undefined) shown.show(example, history.state.layer, history.state.show);
   if (history.state?.view) enter(history.state.view, true);
   if (typed) form.fill(...typed);
 }

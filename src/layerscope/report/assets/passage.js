@@ -23,6 +23,7 @@ function passageView(className) {
 // The words that are strongest in some layer, with their value in every layer.
 function wordMap(onChoose) {
   const STRONGEST = 4;
+  let drawn = null;
   const table = html("table", { class: "word-map" });
   table.onclick = ({ target }) => target.dataset.layer && onChoose(Number(target.dataset.layer));
 
@@ -36,6 +37,7 @@ function wordMap(onChoose) {
   }
 
   function show(words, current, scale) {
+    drawn = { words, scale };
     const cell = (tag, layer, style, text) =>
       html(tag, { class: layer === current ? "current" : "", style, "data-layer": layer }, text);
     table.replaceChildren(
@@ -46,7 +48,17 @@ function wordMap(onChoose) {
     );
   }
 
-  return { element: html("div", { class: "scroll", tabindex: 0, role: "region", "aria-label": "Words by layers" }, table), show };
+  function save() {
+    const { words, scale } = drawn;
+    const rows = [...words.question, ...words.passage].map((word) =>
+      [csvText(word.text), word.inQuestion ? "question" : "passage", ...word[scale.measure].map((value) => value.toPrecision(4))]);
+    const header = ["word", "part", ...scale.largest.map((_, layer) => `layer ${layer}`)];
+    download(`${scale.measure}.csv`, `\ufeff${[header, ...rows].join("\n")}\n`, "text/csv");
+  }
+
+  const scrolling = html("div", { class: "scroll", tabindex: 0, role: "region", "aria-label": "Words by layers" }, table);
+  const saving = html("p", { class: "downloads" }, "Download all words as ", button({ class: "link all-words" }, save, "CSV"));
+  return { element: html("div", {}, scrolling, saving), show };
 }
 
 // The switch between evidence and importance, and what the colours then mean.

@@ -30,8 +30,7 @@ class Difference:
         self._source = (
             source if source == other_source else f"First: {source}. Other: {other_source}"
         )
-        ours, theirs, _ = self._aligned
-        self._status = np.select([theirs == ABSENT, ours == ABSENT], ["removed", "added"], "kept")
+        ours, theirs, self._status, _ = self._aligned
         self._words = np.where(
             ours == ABSENT,
             np.array(other.texts, object)[theirs],
@@ -40,10 +39,10 @@ class Difference:
         self._in_question = np.where(ours == ABSENT, theirs < other.first, ours < first.first)
 
     def to_frame(self) -> "pandas.DataFrame":
-        """A row for each layer and word. Its `status` is "kept", "removed" or "added"."""
+        """A row for each layer and word. Its `status` is kept, removed, added or in one window."""
         import pandas
 
-        (first, other), (ours, theirs, other_layers) = self._views, self._aligned
+        (first, other), (ours, theirs, _, other_layers) = self._views, self._aligned
         layers, size = len(other_layers), len(ours)
         columns: dict[str, Any] = {
             "layer": np.repeat(np.arange(layers), size),
@@ -93,7 +92,7 @@ class Difference:
 
     def _beside(self, first: Array, other: Array) -> tuple[Array, Array]:
         """Two arrays [layer, word] as two of [layer, row], with NaN where a word is absent."""
-        ours, theirs, other_layers = self._aligned
+        ours, theirs, _, other_layers = self._aligned
         return (
             np.where(ours == ABSENT, np.nan, first[:, ours]),
             np.where(theirs == ABSENT, np.nan, other[other_layers][:, theirs]),

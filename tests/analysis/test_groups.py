@@ -28,8 +28,8 @@ def clustered(rng, passages=40, measures=12):
 
 @pytest.mark.parametrize("labelled", ["passages", "questions", "mostly passages", "within keys"])
 def test_shuffled_labels_show_a_difference_in_about_one_run_in_twenty(labelled, monkeypatch):
-    monkeypatch.setattr("layerscope.analysis.permutation.PERMUTATIONS", 59)
-    rng, found, runs = np.random.default_rng(0), 0, 600
+    monkeypatch.setattr("layerscope.analysis.permutation.PERMUTATIONS", 19)
+    rng, found, runs = np.random.default_rng(0), 0, 1500
     for _ in range(runs):
         values, clusters = clustered(rng)
         own, of_passage = rng.integers(2, size=len(values)), rng.integers(2, size=40)[clusters]
@@ -39,8 +39,8 @@ def test_shuffled_labels_show_a_difference_in_about_one_run_in_twenty(labelled, 
         found += (
             Comparisons(values, groups, clusters, keys, [(0, 1)]).adjusted_p(rng) <= 0.05
         ).any()
-    assert stats.binomtest(found, runs, 0.05, "greater").pvalue > 0.02
-    assert found > 0.02 * runs
+    # These bounds lie three standard errors from 5%.
+    assert 0.033 < found / runs < 0.067
 
 
 def test_the_adjusted_p_of_a_single_measure_is_scipys():

@@ -232,3 +232,15 @@ def test_a_difference_is_aligned_by_word_and_by_relative_depth(explainer, tmp_pa
     for figure in (first.diff(other).plot(), first.plot()):
         assert "Integrated Gradients of the probability" in " ".join(figure.get_supxlabel().split())
     assert "old (removed)" in first.diff(other).to_html()
+
+
+def test_the_words_of_two_windows_of_one_passage_are_neither_added_nor_removed(explainer):
+    first, last = (
+        explainer.explain(QUESTION, LONG, span=text, **WINDOWS, **FIXED)
+        for text in ("granite", "Danube")
+    )
+    frame = first.diff(last).to_frame()
+    assert frame.groupby("part").status.unique().map(set).to_dict() == {
+        "question": {"kept"},
+        "passage": {"in one window"},
+    }

@@ -57,7 +57,7 @@ def _text(value: Any) -> str:
 def value_text(value: Any) -> str | None:
     """The name of a value's group, which is the same however a file typed the value."""
     if isinstance(value, str):
-        value = value.strip()
+        value = " ".join(value.split())
         return value.lower() if value.lower() in ("true", "false") else value or None
     if isinstance(value, float) and value.is_integer():
         return str(int(value))

@@ -66,6 +66,7 @@ def print_summary(run: Run) -> None:
     console.print(Text(f"\n{layer_map.title}", "bold"), _bullets("-", layer_map.sentences()))
     if layer_map.disagreements():
         console.print(_bullets("!", layer_map.disagreements()))
+    console.print()
     if layer_map.blocks:
         print_table(layer_map.tables()[0])
     if report.sentences():

@@ -25,7 +25,7 @@ _SHARES = {
 }
 _IN_WORDS = {
     "answer": "the answer's own words",
-    "contextual": "the words around it",
+    "contextual": "the words near the answer",
     "query": "the words that repeat the question",
 }
 

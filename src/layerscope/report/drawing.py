@@ -234,7 +234,7 @@ def _signed_map(chart: SignedMap) -> Figure:
     axes.set(xlabel=chart.column_label, ylabel=chart.row_label, ylim=(len(values) or 1, 0))
     axes.tick_params(length=0)
     bar = figure.colorbar(mesh, ax=axes, ticks=[-top, 0, top], format=f"%.{digits}f", aspect=30)
-    bar.set_label(f"← {one_line(chart.sides[1], 28)}    {one_line(chart.sides[0], 28)} →")
+    bar.set_label(f"← {one_line(chart.sides[1], 28)}  |  {one_line(chart.sides[0], 28)} →")
     width = int(13 * size[0])
     figure.suptitle(textwrap.fill(one_line(chart.title), width))
     figure.supxlabel(textwrap.fill(one_line(chart.source), width * 5 // 4), size=7, color="grey")

@@ -137,7 +137,7 @@ def decode_trace(record: dict[str, Any], arrays: dict[str, Array]) -> Traced | S
         swing=record["swing"],
         shares=arrays.get("shares"),
         dropped=record["dropped"],
-        miss=record["miss"],
+        miss=record.get("miss"),
     )
 
 

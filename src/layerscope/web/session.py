@@ -21,13 +21,14 @@ from layerscope.report.figure_files import figures_as_files, inline_svg
 from layerscope.report.page import explanation_page, payload
 from layerscope.results.blocks import Block, Findings, Heading, Note
 from layerscope.results.charts import Chart
-from layerscope.results.wording import count, listed, quoted
+from layerscope.results.wording import listed, quoted
 from layerscope.store.files import jsonable
 from layerscope.web.jobs import Event
 from layerscope.web.python_lines import python_lines
 from layerscope.web.requests import Asked, KnockedOut, Request
 
 _REMEMBERED = 32
+_MOST_NAMED = 6
 
 
 class Session:
@@ -66,7 +67,7 @@ class Session:
     def ablate(self, request: Request) -> Iterator[Event]:
         yield _progress("knocking out")
         found = self._ablation(request)
-        yield {"event": "ablation", "result": jsonable(found), "view": _in_words(found)}
+        yield {"event": "ablation", "result": jsonable(found), "view": _in_words(found, request)}
 
     def heads(self, request: Request) -> Iterator[Event]:
         yield _progress("knocking out each head")
@@ -134,7 +135,7 @@ class Session:
         explanation = self._explained(request.asked)
         more: list[Block] = []
         if request.knocked_out:
-            more += [Heading("Knocked out"), Findings(_in_words(self._ablation(request)))]
+            more += [Heading("Knocked out"), Findings(_in_words(self._ablation(request), request))]
         if request.with_heads:
             more += blocks_of(self._heads_of(request))
         if request.before:
@@ -164,10 +165,12 @@ def _shown(view: WordView) -> dict[str, Any]:
     return payload(example_view(view)) | {"spans": view.measurement.words.spans.tolist()}
 
 
-def _in_words(found: Ablation) -> list[str]:
+def _in_words(found: Ablation, request: Request) -> list[str]:
     settings, before, answer = found.settings, found.before, found.answer
-    pieces = len(settings["words"]) + len(settings["question_words"])
-    gone = [f"{count(pieces, 'piece')} of text at layer {settings['layer']}"] * bool(pieces)
+    texts = {"question_words": request.question.strip(), "words": request.context}
+    pieces = [quoted(text[a:b], 24) for part, text in texts.items() for a, b in settings[part]]
+    named = ", ".join(pieces) if len(pieces) <= _MOST_NAMED else f"{len(pieces)} pieces of text"
+    gone = [f"{named} at layer {settings['layer']}"] * bool(pieces)
     gone += [f"head {block}.{head}" for block, head in settings["heads"]]
     same = (answer.start, answer.end) == (before.start, before.end)
     return [
@@ -175,6 +178,6 @@ def _in_words(found: Ablation) -> list[str]:
         f"{'none' if answer.abstained else quoted(answer.text)}, with probability "
         f"{answer.confidence:.3f}.",
         f"{quoted(before.text)} goes from probability {before.probability:.3f} to "
-        f"{found.after.probability:.3f}. Its log-odds {'fall' if found.fall >= 0 else 'rise'} by "
-        f"{abs(found.fall):.2f}.",
+        f"{found.after.probability:.3f}. Added over its start and end, its log-odds "
+        f"{'fall' if found.fall >= 0 else 'rise'} by {abs(found.fall):.2f}.",
     ]

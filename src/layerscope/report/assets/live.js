@@ -14,11 +14,11 @@ const shown = viewer(data, markKnockedOut, (each) => {
   const span = [each.start, each.end];
   const own = example.contrast?.span ?? example.candidates.find(({ text }) => text === example.explained);
   if (own && same([own.start, own.end], span)) return [];
-  return [button({ class: "link why-not" }, () => go({ ...view, versus: span }), "why not this?"), " ",
+  return [button({ class: "link why-not" }, () => askWhy({ versus: span }), "why not this?"), " ",
     button({ class: "link explain" }, () => explainSpan(span), "explain")];
 });
 const chooser = spanChooser(shown.element, {
-  "Why not this?": (versus) => go({ ...view, versus }),
+  "Why not this?": (versus) => askWhy({ versus }),
   "Explain this": explainSpan,
   "Knock it out": (span) => toggle("words", span),
 });
@@ -51,7 +51,12 @@ place.replaceChildren(html("div", { class: "live" }, form.element, html("div", {
 const PARTS = {
   ablate: {
     body: ({ question, context, span, knocked_out }) => knocked_out && { question, context, span, knocked_out },
-    show: (event) => effect.replaceChildren(...(event?.view ?? ["Knocking out…"]).map((text) => html("p", {}, text))),
+    show(event) {
+      effect.replaceChildren(...(event?.view ?? ["Knocking out…"]).map((text) => html("p", {}, text)));
+      // The server has turned any typed text into characters.
+      showing.knockedOut = event?.result.settings;
+      markKnockedOut();
+    },
     without: () => ({ knocked_out: undefined, undone: undefined, ...view.undone }),
   },
   explain: { body: askedOf, show: showExplanation, without: () => ({ span: undefined, versus: undefined }) },
@@ -79,9 +84,12 @@ const PARTS = {
 };
 
 function showExplanation(event) {
+  if (!event) showing.hadFocus ||= results.contains(document.activeElement);
   results.classList.toggle("outdated", !event);
   results.inert = !event;
   if (!event) return status.label("");
+  if (showing.hadFocus && !form.element.contains(document.activeElement)) shown.element.focus({ preventScroll: true });
+  showing.hadFocus = false;
   // After an interruption the answer comes again, and must not take the place of its own first picture.
   if (event.event === "answer" && showing.picture) return;
   example = event.view;
@@ -99,7 +107,7 @@ function showExplanation(event) {
 }
 
 function markKnockedOut() {
-  const out = view.knocked_out ?? {};
+  const out = showing.knockedOut ?? view.knocked_out ?? {};
   for (const word of shown.element.querySelectorAll("[data-span]")) {
     const [start, end] = word.dataset.span.split(":").map(Number);
     word.classList.toggle("out", (out[word.dataset.part] ?? []).some((span) => Array.isArray(span) && span[0] < end && start < span[1]));
@@ -117,13 +125,18 @@ function toggle(part, item) {
   go({ ...view, knocked_out: some ? next : undefined, undone: { knocked_out: view.knocked_out, undone: view.undone } });
 }
 
+// What changed is told only between two plain answers, since a contrast is another quantity.
+function askWhy(spans) {
+  go({ ...view, ...spans, before: undefined, was: undefined });
+}
+
 function explainSpan(span) {
-  go({ ...view, span, versus: undefined });
+  askWhy({ span, versus: undefined });
 }
 
 function ask(typed) {
   if (view && view.question === typed.question && view.context === typed.context) return catchUp();
-  const last = showing.picture && { before: askedOf(view), was: { answer: example.answer, confidence: example.confidence } };
+  const last = showing.picture && { before: askedOf({ ...view, span: undefined, versus: undefined }), was: { answer: example.answer, confidence: example.confidence } };
   go({ ...typed, ...last });
 }
 

@@ -1,7 +1,7 @@
 // The question and the passage, the examples to start from, and what has been tried.
 function askingForm({ onAsk, onExample, onReturn, onError }) {
   const MOST_TRIED = 30;
-  const question = html("input", { type: "text", name: "question", dir: "auto", autocomplete: "off" });
+  const question = html("textarea", { rows: 2, name: "question", dir: "auto", autocomplete: "off" });
   const context = html("textarea", { name: "context", dir: "auto", rows: 8, autocomplete: "off" });
   const field = (text, control) => html("label", { class: "field" }, text, control);
   const search = html("input", { type: "search", placeholder: "Search questions and ids", "aria-label": "Search the examples" });

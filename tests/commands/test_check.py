@@ -1,4 +1,5 @@
 import math
+import re
 import shutil
 from dataclasses import replace
 
@@ -78,6 +79,17 @@ def test_each_check_passes_the_true_ranking_and_fails_a_shuffled_one(planted, na
     below_the_mechanism = slice(0, 2)
     assert planted[1]["true"][name]["verdicts"][below_the_mechanism] == ["passed"] * 2
     assert planted[1]["shuffled"][name]["verdicts"][below_the_mechanism] == ["failed"] * 2
+
+
+def test_the_layers_to_trust_are_named(planted):
+    true, shuffled = (
+        layerscope.open_run(planted[0].path.with_name(n)) for n in ("true", "shuffled")
+    )
+    assert true.summary["trusted_layers"][:2] == ["trusted"] * 2
+    assert shuffled.summary["trusted_layers"][:2] == ["doubtful"] * 2
+    assert "It failed one at layers 0" in re.sub(
+        "<.*?>", "", (shuffled.path / "report.html").read_text()
+    )
 
 
 def test_both_rankings_are_trusted_where_they_are_true_and_neither_where_shuffled(planted):

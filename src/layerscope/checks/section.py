@@ -59,11 +59,14 @@ class Checks(Section):
     @property
     def overall(self) -> list[str]:
         """For each layer: it is trusted if it passed every check that applies to it."""
-        by_layer = zip(*(check.verdicts for check in self.checks.values()), strict=True)
-        return [
-            "doubtful" if "failed" in each else "trusted" if each == {"passed"} else "undecided"
-            for each in ({*verdicts} - {"not applicable"} for verdicts in by_layer)
-        ]
+
+        def in_all(*verdicts: str) -> str:
+            applying = {*verdicts} - {"not applicable"}
+            if not applying or "failed" in applying:
+                return "doubtful" if applying else "not checked"
+            return "trusted" if applying == {"passed"} else "undecided"
+
+        return list(map(in_all, *(check.verdicts for check in self.checks.values())))
 
     def doubts(self) -> dict[str, str]:
         return {k: v for check in self.checks.values() for k, v in check.doubts().items()}

@@ -220,9 +220,7 @@ class Claims(Section):
     def _failed_controls(self, claim: Claim) -> list[str]:
         verdicts, notes = {key: each.verdict for key, each in claim.controls.items()}, []
         if verdicts.get("beyond_shuffled") == "contradicted":
-            notes.append(
-                "Shuffled layers show a larger effect, so it says nothing about the model."
-            )
+            notes.append("Shuffled layers show a larger effect, so noise would pass this too.")
         if verdicts.get("without_last_layer", "supported") != "supported":
             notes.append(
                 "The last layer gathers on the answer by construction; without it the claim is not "

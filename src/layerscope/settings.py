@@ -18,8 +18,8 @@ DEFAULT_COMPARISON = "comparison"
 DEFAULT_PRUNING = "pruning"
 DEFAULT_PAIRS = 60
 DEFAULT_PORT = 8742
-# So many take about a minute and a half on two cores, and lie on enough passages for a verdict.
-BUNDLED_QUESTIONS = 26
+# These take about three minutes on two cores. The questions lie on the 20 passages of a verdict.
+BUNDLED_QUESTIONS, BUNDLED_PAIRS = 20, 24
 WINDOW = 384
 OVERLAP = 128
 # The adaptive rule's own work grows with the cube of its nodes.

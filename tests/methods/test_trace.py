@@ -222,4 +222,4 @@ def test_the_bundled_sample_gives_pairs_and_a_run_of_the_first_one_still_resumes
     assert len(answers) >= 20 and not any(a.overlaps(b) for a, b in answers.values())
     fresh = study(out="fresh", method="gradient-x-input")
     assert len({each.context for each in fresh}) >= 20
-    assert fresh.manifest["sampling"]["traces"] == len(answers)
+    assert fresh.manifest["sampling"]["traces"] > len(fresh)

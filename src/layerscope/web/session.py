@@ -29,6 +29,8 @@ from layerscope.web.requests import Asked, KnockedOut, Request
 
 _REMEMBERED = 32
 _MOST_NAMED = 6
+# Beyond so many tokens the first picture takes one node less, so that it still comes quickly.
+_SHORT_WINDOW = 100
 
 
 class Session:
@@ -60,7 +62,8 @@ class Session:
             }
             yield {"event": "answer", "result": jsonable(result), "view": _shown(view)}
             yield _progress("attributing")
-            yield _explanation(self._preview(asked), provisional=True)
+            nodes = 4 if len(view.measurement.tokens) <= _SHORT_WINDOW else 3
+            yield _explanation(self._preview(asked, nodes), provisional=True)
             yield _progress("refining")
         yield _explanation(self._explained(asked), provisional=False)
 
@@ -104,8 +107,10 @@ class Session:
         self._finished = dict([*self._finished.items(), (asked, found)][-_REMEMBERED:])
         return found
 
-    def _preview_afresh(self, asked: Asked) -> Explanation:
-        return self._explainer.explain(**msgspec.structs.asdict(asked), recipe="preview")
+    def _preview_afresh(self, asked: Asked, nodes: int) -> Explanation:
+        return self._explainer.explain(
+            **msgspec.structs.asdict(asked), recipe="preview", max_nodes=nodes
+        )
 
     def _ablation(self, request: Request) -> Ablation:
         out = msgspec.structs.asdict(request.knocked_out or KnockedOut())

@@ -29,6 +29,7 @@ from layerscope.report.gallery import refuse_unknown_pins
 from layerscope.report.inputs import asked_of_report
 from layerscope.run import Run
 from layerscope.settings import (
+    BUNDLED_PAIRS,
     BUNDLED_QUESTIONS,
     DEFAULT_MODEL,
     DEFAULT_RUN,
@@ -127,10 +128,10 @@ def study(
 
     dataset = data_for(folder, data, reading)
     if data is None and options.get("n") is None:
-        # Tracing is cheap, so all of the bundled sample is traced, and only a part attributed.
-        pairs = len(dataset.examples) // 2 if sampling.traces is None else sampling.traces
-        whole = len(dataset.examples) <= BUNDLED_QUESTIONS
-        sampling = sampling if whole else replace(sampling, n=BUNDLED_QUESTIONS, traces=pairs)
+        # The sample of release 0.1.0 has no pairs, and was always attributed whole.
+        if len({each.context for each in dataset.examples}) < len(dataset.examples):
+            pairs = BUNDLED_PAIRS if sampling.traces is None else sampling.traces
+            sampling = replace(sampling, n=BUNDLED_QUESTIONS, traces=pairs)
     if versus == "gold":
         require_gold(dataset.name, dataset.examples)
     selection = Selection(dataset, sampling)

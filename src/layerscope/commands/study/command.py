@@ -127,11 +127,11 @@ def study(
     folder = own_folder(Path(out))
 
     dataset = data_for(folder, data, reading)
-    if data is None and options.get("n") is None:
-        # The sample of release 0.1.0 has no pairs, and was always attributed whole.
-        if len({each.context for each in dataset.examples}) < len(dataset.examples):
-            pairs = BUNDLED_PAIRS if sampling.traces is None else sampling.traces
-            sampling = replace(sampling, n=BUNDLED_QUESTIONS, traces=pairs)
+    # The sample of release 0.1.0 has one question a passage, and is still attributed whole.
+    has_pairs = len({each.context for each in dataset.examples}) < len(dataset.examples)
+    if data is None and has_pairs and options.get("n") is None:
+        pairs = BUNDLED_PAIRS if sampling.traces is None else sampling.traces
+        sampling = replace(sampling, n=BUNDLED_QUESTIONS, traces=pairs)
     if versus == "gold":
         require_gold(dataset.name, dataset.examples)
     selection = Selection(dataset, sampling)

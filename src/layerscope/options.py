@@ -96,6 +96,9 @@ def _assignments(given: Mapping[Any, Any]) -> list[str]:
             return f"(?{flags}){value.pattern}" if flags else value.pattern
         return str(value)
 
+    for name in given:
+        if "=" in str(name):
+            raise LayerscopeError(f"The name {name!r} cannot hold an equals sign.")
     return [
         f"{name}={written(value)}"
         for name, values in given.items()

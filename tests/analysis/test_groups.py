@@ -143,6 +143,7 @@ def test_each_group_has_its_layer_map_and_its_figures(study, tmp_path):
         ({"by": "title"}, "no question of the run has a value"),
         ({"classes": ["x=("]}, "is no regular expression"),
         ({"classes": ["x"]}, "takes NAME=REGEX"),
+        ({"classes": {"a=b": "c"}}, "cannot hold an equals sign"),
         ({"classes": ["x=a", "x=b"]}, "names 'x' twice"),
         ({"classes": {"x": "@drug"}}, "no column 'drug'"),
         (

@@ -333,7 +333,7 @@ def test_a_report_to_send_filters_by_any_column_and_shows_a_pair(visit, study, t
     ]
     (tmp_path / "note.txt").write_text(f"{HOSTILE}\n\nSecond.")
     asked = {"title": HOSTILE, "note": tmp_path / "note.txt", "pin": "sample-03", "by": HOSTILE}
-    run = study(rows, pair_by=r"id:sample-\d+", classes={HOSTILE[:20]: "@added"}, **asked)
+    run = study(rows, pair_by=r"id:sample-\d+", classes={HOSTILE[:13]: "@added"}, **asked)
     page = visit(run.path / "report.html")
     assert page.locator("h1, .own-note").all_inner_texts() == [HOSTILE, HOSTILE, "Second."]
     assert page.locator(".passage").all_inner_texts() == [rows[4]["context"], rows[5]["context"]]

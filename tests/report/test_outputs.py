@@ -131,6 +131,7 @@ def test_flagged_layers_lead_the_report(cli, tmp_path):
     assert "largest gap is 30%" in out
 
 
+@pytest.mark.drawn
 def test_compare_pairs_shared_questions_on_relative_depth(cli, tmp_path):
     def run(name, ranks, layers, gold):
         weights = np.ones((layers, 9))

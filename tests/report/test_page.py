@@ -245,8 +245,8 @@ def test_a_link_of_the_first_release_still_opens_and_a_link_is_copied(visit, ful
     assert page.inner_text(".passage") == full_run["sample-06"].context
     assert abs(page.locator("#explorer").bounding_box()["y"]) < 100
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.click(".copy")
-    playwright.expect(page.locator(".copy")).to_have_text("Copied")
+    page.click("button.copy")
+    playwright.expect(page.locator("button.copy")).to_have_text("Copied")
     assert "example=sample-06&layer=2" in page.evaluate("navigator.clipboard.readText()")
 
 

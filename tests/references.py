@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -83,6 +84,16 @@ class Hooked:
 
     def run(self, window, layer, states=None):
         """The logits [token, 2], and the layer's own states [token, unit]."""
+        inputs = model_inputs(self.model, window)
+        if "token_type_ids" not in inspect.signature(self.model.forward).parameters:
+            inputs.pop("token_type_ids", None)
+        visible = [[int(token not in window.unseen) for token in range(len(window.token_ids))]]
+        with self.replacing(window, layer, states) as seen:
+            output = self.model(**inputs, attention_mask=torch.tensor(visible))
+        return torch.stack([output.start_logits[0], output.end_logits[0]], dim=-1), seen[0]
+
+    @contextmanager
+    def replacing(self, window, layer, states):
         tokens, seen, calls = len(window.token_ids), [], []
 
         def swap(theirs):
@@ -113,13 +124,8 @@ class Hooked:
         else:
             block = self.blocks[layer % len(self.blocks)]
             hook = block.register_forward_pre_hook(before, with_kwargs=True)
-        inputs = model_inputs(self.model, window)
-        if "token_type_ids" not in inspect.signature(self.model.forward).parameters:
-            inputs.pop("token_type_ids", None)
         with hook:
-            seen_by_attention = [[int(token not in window.unseen) for token in range(tokens)]]
-            output = self.model(**inputs, attention_mask=torch.tensor(seen_by_attention))
-        return torch.stack([output.start_logits[0], output.end_logits[0]], dim=-1), seen[0]
+            yield seen
 
 
 def hooked_importances(model, window, positions, nodes, filler=None):
@@ -163,3 +169,24 @@ def spans_by_score(window, logits, longest=30):
     logits = logits.tolist()
     spans = [(a, b) for a in window.passage for b in window.passage if 0 <= b - a < longest]
     return sorted(((logits[a][0] + logits[b][1], a, b) for a, b in spans), reverse=True)
+
+
+def hooked_flow(model, window, filler, objective, nodes):
+    """[layer, token, unit] on given nodes, with each layer read by hooks in passes of its own."""
+    hooked, products = Hooked(model), []
+    ordinary = np.isin(np.arange(len(window.token_ids)), [*window.question, *window.passage])
+    blank = replace(window, token_ids=np.where(ordinary, filler, window.token_ids))
+    first, last = hooked.run(blank, 0)[1], hooked.run(window, 0)[1]
+    for layer in range(hooked.depth + 1):
+        states, gradients = [], []
+        for alpha in nodes:
+            point = first + alpha * (last - first)
+            if layer:
+                with hooked.replacing(window, 0, point):
+                    point = hooked.run(window, layer)[1]
+            states.append(point.clone().requires_grad_())
+            value = objective(hooked.run(window, layer, states[-1])[0])
+            gradients += torch.autograd.grad(value, states[-1])
+        states, gradients = torch.stack(states).detach(), torch.stack(gradients)
+        products.append((states.diff(dim=0) * (gradients[1:] + gradients[:-1]) / 2).sum(dim=0))
+    return torch.stack(products)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from layerscope.commands.check import CheckResults, check
+    from layerscope.commands.check.command import CheckResults, check
     from layerscope.commands.compare import Comparison, compare
     from layerscope.commands.convert import Conversion, convert
     from layerscope.commands.explain import explain
@@ -61,7 +61,7 @@ _HOMES = {
     "Ablation": "interventions",
     "Answer": "records",
     "Candidate": "records",
-    "CheckResults": "commands.check",
+    "CheckResults": "commands.check.command",
     "Comparison": "commands.compare",
     "Conversion": "commands.convert",
     "Difference": "difference",
@@ -75,7 +75,7 @@ _HOMES = {
     "Run": "run",
     "Trace": "interventions",
     "TrainedModel": "commands.train",
-    "check": "commands.check",
+    "check": "commands.check.command",
     "compare": "commands.compare",
     "convert": "commands.convert",
     "explain": "commands.explain",

@@ -76,9 +76,11 @@ class Difference:
                 "Each number is a word's evidence in the other explanation, less that in the first."
             )
         ]
-        if len({(view.recipe.target, view.recipe.baseline) for view in self._views}) > 1:
+        if len({view.recipe.in_words for view in self._views}) > 1:
             blocks.append(
-                Caution("The two have different targets or baselines, and so differ in kind.")
+                Caution(
+                    "The two have different methods, targets or baselines, and so differ in kind."
+                )
             )
         return result_page("What changed", [*blocks, self._chart()])
 

@@ -49,7 +49,7 @@ class Explainer:
         model: A name on the hub, a folder, or a loaded model, which is left unchanged.
         tokenizer: Needed only if it cannot be loaded from where the model came.
         revision: The model's branch, tag or commit on the hub.
-        recipe: default, preview, report, draft or gold-logit.
+        recipe: default, flow, preview, report, draft or gold-logit.
         settings: The flags of `layerscope explain`, such as `precision="fp32"`.
     """
 

@@ -45,7 +45,7 @@ class AnsweringKeywords(TypedDict, total=False):
 
 class RecipeKeywords(TypedDict, total=False):
     method: str | None
-    target: Literal["probability", "logit", "contrast"] | None
+    target: Literal["probability", "logit", "log-odds", "contrast"] | None
     positions: Literal["answer", "argmax", "gold"] | None
     rule: Literal["adaptive", "riemann"] | None
     nodes: int | None
@@ -54,6 +54,7 @@ class RecipeKeywords(TypedDict, total=False):
     min_nodes: int | None
     max_nodes: int | None
     short_window: int | None
+    flat: float | None
     baseline: str | None
     scope: Literal["tokens", "passage-words"] | None
 
@@ -154,7 +155,7 @@ class StudyKeywords(
 class TraceKeywords(PredictKeywords, SpreadingKeywords): ...
 
 
-class CheckKeywords(CheckingKeywords, ExecutionKeywords): ...
+class CheckKeywords(CheckingKeywords, ExecutionKeywords, SpreadingKeywords): ...
 
 
 class TrainKeywords(PredictKeywords, TrainingKeywords): ...

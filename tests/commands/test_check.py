@@ -24,13 +24,14 @@ from layerscope.checks.faithfulness import (
 )
 from layerscope.checks.randomisation import rank_correlation
 from layerscope.methods import integrated_gradients
+from layerscope.methods import trial as trial_module
 from layerscope.methods.attribution import attribute_states
 from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
-from layerscope.methods.paths import Scores
+from layerscope.methods.paths import Scores, Slopes
 from layerscope.methods.randomisation import reinitialised
 from layerscope.methods.trial import ModelTrial
-from layerscope.model.objective import Target
+from layerscope.model.objective import Target, probability
 from layerscope.records import Example
 from layerscope.settings import CHECKS, Recipe
 from layerscope.store.folder import RunFolder
@@ -136,7 +137,7 @@ def test_baseline_fails_a_ranking_that_hangs_on_the_baseline(study, tmp_path):
 
 def test_randomisation_fails_a_ranking_that_ignores_the_weights(study, tmp_path, monkeypatch):
     def from_the_states_alone(paths, *_):
-        return [Scores(path.hidden[:, 10:14], 1) for path in paths]
+        return Scores(paths.hidden[..., 10:14], [1] * len(paths))
 
     monkeypatch.setattr(integrated_gradients, "attribute", from_the_states_alone)
     run = study(mechanism.records(10), model=mechanism.save(tmp_path / "m"))
@@ -190,7 +191,8 @@ def test_one_models_states_under_anothers_blocks_match_captum():
     [window] = engine.windower.windows(tiny.EXAMPLES[0])
     hidden = own_hidden_states(made.model, window)[:2]
     target, recipe = Target(window, 20, 22), Recipe(rule="riemann", nodes=5)
-    found = attribute_states(engine, engine.backbone, target, recipe, torch.cat(hidden), None)
+    slopes = Slopes(engine.backbone, engine.batcher, probability)
+    found = attribute_states(slopes, target, recipe, torch.cat(hidden), None, range(2))
     for layer, states in enumerate(hidden):
         expected = importance_of(captum_attribution(other.model, layer, states, (20, 22), 5))
         assert total_variation(normalised(found.norms)[layer], expected) < 1e-3
@@ -277,3 +279,16 @@ def test_a_run_at_the_least_tolerance_and_floor_can_be_checked(study):
     )
     assert run.summary["counts"]["controls"] == 1
     assert layerscope.check(run).verdicts.keys() == set(CHECKS)
+
+
+def test_what_the_run_holds_is_not_attributed_again(study, monkeypatch):
+    fresh, held = (study(n=1, out=f"run{count}", controls=count) for count in (0, 1))
+    recipes, attribute = [], trial_module.attribute
+    monkeypatch.setattr(trial_module, "attribute", lambda *a: recipes.append(a[2]) or attribute(*a))
+    found = []
+    for run in (fresh, held):
+        recipes.clear()
+        layerscope.check(run, only=["baseline", "randomisation"])
+        found.append(run.summary["checks"])
+        assert [each.baseline for each in recipes] == ["mask", "pad", "zero"][: 2 + (run is fresh)]
+    assert found[0] == found[1]

@@ -162,17 +162,17 @@ def test_the_gradients_held_do_not_grow_with_the_nodes(monkeypatch, recipe):
     monkeypatch.setattr(integral, "KEPT_GRADIENTS", 1000)
     [expected] = importances(engine, targets(engine), recipe)
     monkeypatch.setattr(integral, "KEPT_GRADIENTS", 5)
-    held, rows, take, gradients = [], [], integral.Integral.take, Backbone.gradients
+    held, rows, take, gradients = [], [], integral.Integrals.take, Backbone.gradients
 
-    def watched_take(self, alpha, gradient):
-        held.append(len(self._kept))
-        return take(self, alpha, gradient)
+    def watched_take(self, *given):
+        held.append(len(self._shelves))
+        return take(self, *given)
 
     def watched_batch(encoder, states, *rest):
         rows.append(len(states))
         return gradients(encoder, states, *rest)
 
-    monkeypatch.setattr(integral.Integral, "take", watched_take)
+    monkeypatch.setattr(integral.Integrals, "take", watched_take)
     monkeypatch.setattr(Backbone, "gradients", watched_batch)
     [(found, _)] = attribute(engine, targets(engine), recipe)
     assert found.nodes.max() > 25
@@ -243,7 +243,7 @@ def test_each_recipe_explains_what_it_says(model, recipe):
     measurement = result._view.measurement
     np.testing.assert_allclose(result.importance.sum(axis=1), 1)
     np.testing.assert_allclose(result.word_importance.sum(axis=1), 1)
-    if nodes := {"report": 25, "draft": 50, "gold-logit": 25, "preview": 4}.get(recipe):
+    if nodes := {"report": 25, "draft": 50, "gold-logit": 25, "preview": 4, "flow": 13}.get(recipe):
         assert (result.nodes == nodes).all()
     assert result.importance[:, : measurement.window.passage.start].any() == (recipe != "draft")
     if recipe == "gold-logit":
@@ -259,17 +259,19 @@ def test_each_recipe_explains_what_it_says(model, recipe):
         assert measurement.positions == (result.answer.start_token, result.answer.end_token)
 
 
+def taken(running, nodes, gradient, value=lambda _: 0):
+    slopes = running.take([(0, a) for a in nodes], torch.stack([gradient(a) for a in nodes]))
+    for node, slope in zip(nodes, slopes.tolist(), strict=True):
+        running.rules[0].observe(node, value(node), slope)
+    running.inform_rules([0])
+
+
 def test_the_leads_integrate_to_the_second_tokens_norm_less_the_thirds():
     torch.manual_seed(0)
-    running = integral.Integral(Recipe(), torch.randn(9, 4))
-    for alpha in (1.0, 0.0, 0.5, 0.25):
-        running.rule.observe(alpha, 0, running.take(alpha, torch.randn(9, 4)).item())
-    weights = running.rule.weights()
-    total = sum(weight * running._kept[alpha] for alpha, weight in weights.items())
-    norms = (total * running.difference).norm(dim=-1).sort(descending=True).values
-    assert running.leads().double() @ torch.tensor([*weights.values()]).double() == pytest.approx(
-        (norms[1] - norms[2]).item(), abs=1e-5
-    )
+    running = integral.Integrals(Recipe(tolerance=1e6, short_window=0), torch.randn(1, 9, 4), [9])
+    taken(running, [1.0, 0.0, 0.5, 0.25, 0.75, 0.125, 0.375], lambda _: torch.randn(9, 4))
+    [rule], norms = running.rules, running.products()[0].norm(dim=-1).sort(descending=True).values
+    assert rule.leads @ [*rule.weights().values()] == pytest.approx(float(norms[1] - norms[2]), abs=1e-5)
 
 
 @pytest.mark.parametrize(("true_lead", "most_nodes"), [(0.005, 24), (-0.005, 24), (1, 7)])
@@ -283,8 +285,8 @@ def test_nodes_are_added_while_the_second_and_third_token_could_swap(true_lead, 
     while nodes:
         for node in nodes:
             rule.observe(node, node, 1)
-        if rule.wants_leads():
-            rule.leads = [lead(a) for a in rule.weights()]
+        if rule.wants_tokens():
+            rule.leads = np.array([lead(a) for a in rule.weights()])
         nodes = rule.propose()
     assert sum(w * lead(a) for a, w in rule.weights().items()) * true_lead > 0
     assert (len(rule.values) > 7) == (most_nodes > 7)
@@ -308,16 +310,11 @@ def test_errors_that_cancel_in_the_gap_are_found_in_a_short_window(short_window,
         peak = 10 * math.exp(-(((a - 0.39) / 0.025) ** 2))
         return torch.tensor([[20.0], [10.0], [3.0], [1 + 4 * peak], [1 - 4 * peak]])
 
-    running, nodes = (
-        integral.Integral(Recipe(short_window=short_window), torch.ones(5, 1)),
-        [0.0, 1.0],
-    )
+    running = integral.Integrals(Recipe(short_window=short_window), torch.ones(1, 5, 1), [5])
+    nodes = [0.0, 1.0]
     while nodes:
-        for node in nodes:
-            running.rule.observe(node, 35 * node, running.take(node, gradient(node)).item())
-        if running.owes_doubts():
-            running.rule.doubts = running.doubts().tolist()
-        nodes = running.wanted()
+        taken(running, nodes, gradient, lambda node: 35 * node)
+        nodes = running.wanted(0)
     dense = sum(gradient((step + 0.5) / 1000) for step in range(1000))
-    distance = total_variation(importance_of(running.attribution()), importance_of(dense))
+    distance = total_variation(importance_of(running.products()[0]), importance_of(dense))
     assert (distance < 0.02) == settled

@@ -15,7 +15,7 @@ def test_every_kernel_multiplies_correctly_forward_and_back(precision, tolerance
         for widened in {False, precision == "bf16"}
     ]
     for kernel in time_kernels(candidates, 4, 8):
-        product = FrozenLinear(weight, bias, kernel)(x.requires_grad_())
+        product = FrozenLinear(weight, bias, kernel)(x.requires_grad_()).float()
         torch.testing.assert_close(product, x @ weight.T + bias, atol=tolerance, rtol=0)
         from_above = torch.randn_like(product)
         [gradient] = torch.autograd.grad(product, x, from_above)

@@ -36,6 +36,9 @@ class Trial(Protocol):
     def attribute(self, recipe: Recipe) -> Attribution:
         """The same span under another recipe."""
 
+    def attribute_intact(self) -> Attribution:
+        """By the run's recipe. The run's own result serves if the model is seen to repeat it."""
+
     def attribute_wrong_span(self) -> tuple[Attribution, Span] | None:
         """A random span that touches no right answer, if the window has room for one."""
 

@@ -30,16 +30,7 @@ class Convergence(Check):
 
     @staticmethod
     def measure(trial: Trial) -> dict[str, Array]:
-        twice = math.ceil(2 * trial.measured.attribution.nodes.mean())
-        denser = replace(
-            trial.recipe,
-            method="integrated-gradients",
-            rule="adaptive",
-            tolerance=trial.recipe.tenth_of("tolerance"),
-            min_nodes=min(twice, MOST_MIN_NODES),
-            max_nodes=max(2 * twice, 2 * Recipe().max_nodes),
-        )
-        found = trial.attribute(denser)
+        found = trial.attribute(_denser(trial.recipe, trial.measured.attribution.nodes.mean()))
         return {"norms": found.norms, "gap": found.gap, "nodes": found.nodes}
 
     @staticmethod
@@ -65,7 +56,8 @@ class Convergence(Check):
     def note(self) -> str:
         return (
             "The denser integration has a tenth of the tolerance and at least twice the run's mean "
-            "number of nodes. Distance is the share of importance that moves."
+            "number of nodes; flow without a tolerance gets four times its nodes. Distance is the "
+            "share of importance that moves."
         )
 
     def tables(self) -> list[Table]:
@@ -75,3 +67,19 @@ class Convergence(Check):
     def charts(self) -> list[Chart]:
         estimates = {"distance": self.statistic, "gap": self.figures["gap"]}
         return [curves_by_layer("check_convergence", _TITLE, "mean", estimates)]
+
+
+def _denser(recipe: Recipe, nodes: float) -> Recipe:
+    if recipe.is_flow and not recipe.promises_tolerance:
+        # Its path is too rugged for a tenth of the tolerance to be met in good time.
+        count = min(math.ceil(4 * nodes), MOST_MIN_NODES)
+        return replace(recipe, rule="adaptive", min_nodes=count, max_nodes=count)
+    twice = math.ceil(2 * nodes)
+    return replace(
+        recipe,
+        method="flow" if recipe.is_flow else "integrated-gradients",
+        rule="adaptive",
+        tolerance=recipe.tenth_of("tolerance"),
+        min_nodes=min(twice, MOST_MIN_NODES),
+        max_nodes=max(2 * twice, 2 * Recipe().max_nodes),
+    )

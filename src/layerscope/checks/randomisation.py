@@ -40,7 +40,7 @@ class Randomisation(Check):
 
     @staticmethod
     def measure(trial: Trial) -> dict[str, Array]:
-        stages = [trial.attribute(trial.recipe).norms]
+        stages = [trial.attribute_intact().norms]
         counts = [round((len(stages[0]) - 1) * thirds / 3) for thirds in range(4)]
         for found in trial.attribute_reinitialised(counts):
             stages.append(stages[-1].copy())

@@ -56,7 +56,7 @@ def explain(
         model: A name on the hub, a folder, or a loaded model, which is left unchanged.
         tokenizer: Needed only if it cannot be loaded from where the model came.
         revision: The model's branch, tag or commit on the hub.
-        recipe: default, preview, report, draft or gold-logit.
+        recipe: default, flow, preview, report, draft or gold-logit.
         span: Explain this span of the passage, not the answer. It is its text, its characters as
             (start, end), or a candidate.
         versus: Explain why the model prefers the span to this rival: another span, "runner-up" or

@@ -1,9 +1,13 @@
-"""The running integral of one layer's gradient along its path."""
+"""The running integrals of the gradient along many paths. Each operation serves all of them."""
 
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from layerscope.methods.paths import Point
 from layerscope.methods.quadrature import (
     MOST_NODES_FOR_LEAD,
     MOST_NODES_FOR_SHARES,
@@ -11,6 +15,8 @@ from layerscope.methods.quadrature import (
     AdaptiveRule,
     RightRiemann,
 )
+from layerscope.model.devices import uploaded
+from layerscope.records import Array
 from layerscope.settings import Recipe
 
 # An adaptive rule knows its weights only at the end, so gradients must wait. Past this many they
@@ -18,85 +24,100 @@ from layerscope.settings import Recipe
 KEPT_GRADIENTS = MOST_NODES_FOR_LEAD
 
 
-class Integral:
-    def __init__(self, recipe: Recipe, difference: Tensor) -> None:
-        """`difference` is the hidden states less the baseline, without padding."""
-        self.difference = difference
-        short = len(difference) <= recipe.short_window
-        self.rule = (
+class Integrals:
+    def __init__(self, recipe: Recipe, differences: Tensor, tokens: Sequence[int]) -> None:
+        """`differences` are the hidden states less the baselines. Only `tokens` are no padding."""
+        self._differences, self._device = differences, differences.device
+        shorts = [count <= recipe.short_window for count in tokens]
+        self.rules = [
             AdaptiveRule(recipe, short=short) if recipe.rule == "adaptive" else RightRiemann(recipe)
-        )
+            for short in shorts
+        ]
         # A short window's gradients are small, and its rule needs more of them.
-        self._most_kept = MOST_NODES_FOR_SHARES if short else KEPT_GRADIENTS
-        self._sum = torch.zeros_like(self.difference)
-        self._kept: dict[float, Tensor] = {}
-        # Once the rule has settled: the weights of the nodes that are not in the sum yet.
-        self._owed: dict[float, float] | None = None
+        self._most_kept = [MOST_NODES_FOR_SHARES if short else KEPT_GRADIENTS for short in shorts]
+        # Shelf k holds every path's k-th kept gradient, times its difference.
+        # `_kept` names those nodes, by path.
+        self._shelves: list[Tensor] = []
+        self._kept: list[list[float]] = [[] for _ in tokens]
+        self._sums = torch.zeros_like(differences)
+        # For the paths whose rule has settled: the weights of the nodes that are yet to be taken.
+        self._owed: dict[int, dict[float, float]] = {}
 
-    def wanted(self) -> list[float]:
-        """The nodes to evaluate next; none when the integral is complete."""
-        if self._owed is None:
-            if proposed := self.rule.propose():
+    def wanted(self, index: int) -> list[float]:
+        """A path's nodes to evaluate next; none when its integral is complete."""
+        if index not in self._owed:
+            if proposed := self.rules[index].propose():
                 return proposed
-            self._owed = self.rule.weights()
-            while self._kept:
-                self._add(*self._kept.popitem())
-        return list(self._owed or ())
+            weights = self.rules[index].weights()
+            self._owed[index] = {a: w for a, w in weights.items() if a not in self._kept[index]}
+        return list(self._owed[index])
 
-    def unsettled_after(self, nodes: float) -> bool:
-        return self._owed is None and len(self.rule.values) >= nodes and bool(self.rule.propose())
+    def unsettled_after(self, index: int, nodes: float) -> bool:
+        rule = self.rules[index]
+        return index not in self._owed and len(rule.values) >= nodes and bool(rule.propose())
 
-    def take(self, alpha: float, gradient: Tensor) -> Tensor:
-        """Use the gradient at a node, and return the slope of F there."""
-        gradient = gradient[: len(self.difference)]
-        if alpha == 0:
+    def take(self, points: Sequence[Point], gradients: Tensor) -> Tensor:
+        """Use the gradients at some nodes, and return the slope of F at each."""
+        indices = uploaded([index for index, _ in points], self._device)
+        products = self._differences[indices].mul_(gradients)
+        if at_zero := [row for row, (_, alpha) in enumerate(points) if alpha == 0]:
             # Without biases, a layer norm is singular at zero states. No node can stand for such
             # a spike, so it is left out, and what F rises across it shows in the gap.
-            resolvable = (gradient * self.difference).abs().sum() < 1 / NARROWEST
-            gradient = torch.where(resolvable, gradient, 0)
-        if self._owed is not None:
-            self._add(alpha, gradient)
-        elif len(self._kept) < self._most_kept:
-            # A copy, or the view would keep its whole batch alive.
-            self._kept[alpha] = gradient.clone()
-        return (gradient * self.difference).sum()
+            usable = products.abs().sum(dim=(1, 2)) < 1 / NARROWEST
+            usable |= uploaded(~np.isin(range(len(points)), at_zero), self._device)
+            products = torch.where(usable[:, None, None], products, 0)
+        weights, by_shelf = np.zeros(len(points)), dict[int, list[int]]()
+        for row, (index, alpha) in enumerate(points):
+            if index in self._owed:
+                weights[row] = self._owed[index].pop(alpha)
+            elif len(self._kept[index]) < self._most_kept[index]:
+                by_shelf.setdefault(len(self._kept[index]), []).append(row)
+                self._kept[index].append(alpha)
+        if weights.any():
+            self._sums.index_add_(0, indices, products * self._by_path(weights))
+        for shelf, rows in sorted(by_shelf.items()):
+            if shelf == len(self._shelves):
+                self._shelves.append(torch.zeros_like(self._sums))
+            chosen = uploaded(rows, self._device)
+            self._shelves[shelf].index_copy_(0, indices[chosen], products[chosen])
+        return products.sum(dim=(1, 2))
 
-    def owes_leads(self) -> bool:
-        return len(self._kept) == len(self.rule.values) and self.rule.wants_leads()
+    def inform_rules(self, indices: Sequence[int]) -> None:
+        """Tell the rules that ask for it how the tokens' importances come about."""
+        whole = [i for i in indices if len(self._kept[i]) == len(self.rules[i].values)]
+        asking = [i for i in whole if self.rules[i].wants_tokens()]
+        if not asking:
+            return
+        for index, parts in zip(asking, self._parts(asking), strict=True):
+            kept = self._kept[index]
+            self.rules[index].weigh_tokens(parts[np.argsort(kept)])
 
-    def leads(self) -> Tensor:
-        """A number for each node. Their weighted sum is the second token's lead over the third."""
-        weights, total = self.rule.weights(), torch.zeros_like(self._sum)
-        for alpha, weight in weights.items():
-            total.add_(self._kept[alpha], alpha=weight)
-        total *= self.difference
-        rivals = total.norm(dim=-1).topk(3).indices[1:]
-        directions = (
-            functional.normalize(total[rivals], dim=-1, eps=1e-30) * self.difference[rivals]
-        )
-        gradients = torch.stack([self._kept[alpha][rivals] for alpha in weights])
-        second, third = (gradients * directions).sum(dim=-1).unbind(1)
-        return second - third
+    def products(self) -> Tensor:
+        """[path, token, unit]: each integral, times its path's difference."""
+        weights = self._shelf_weights({i: rule.weights() for i, rule in enumerate(self.rules)})
+        total = self._sums.clone()
+        for shelf, weight in zip(self._shelves, weights, strict=True):
+            total.addcmul_(shelf, weight)
+        return total
 
-    def owes_doubts(self) -> bool:
-        return len(self._kept) == len(self.rule.values) and self.rule.wants_doubts()
+    def _parts(self, indices: list[int]) -> Array:
+        """[path, shelf, token]: what a node adds to a token's norm, for a weight of 1."""
+        weights = self._shelf_weights({index: self.rules[index].weights() for index in indices})
+        chosen = uploaded(indices, self._device)
+        shelves = self._shelves[: max(len(self._kept[index]) for index in indices)]
+        total = self._sums[chosen]
+        for shelf, weight in zip(shelves, weights, strict=False):
+            total.addcmul_(shelf[chosen], weight)
+        directions = functional.normalize(total, dim=-1, eps=1e-30)
+        parts = [shelf[chosen].mul_(directions).sum(dim=-1) for shelf in shelves]
+        return torch.stack(parts, dim=1).cpu().numpy()
 
-    def doubts(self) -> Tensor:
-        """For each interval: its width, times how far the tokens' shares change from end to end."""
-        weights = self.rule.weights()
-        products = torch.stack([self._kept[alpha] for alpha in weights]) * self.difference
-        total = torch.tensordot(products.new_tensor([*weights.values()]), products, dims=1)
-        norms = total.norm(dim=-1)
-        whole = norms.sum().clamp(min=1e-30)
-        # [node, token]: what each node adds to each token's norm, for a weight of 1.
-        parts = (products * functional.normalize(total, dim=-1, eps=1e-30)).sum(dim=-1) / whole
-        changes = parts.diff(dim=0) * parts.new_tensor([*weights]).diff()[:, None]
-        # What changes all tokens in proportion changes no share.
-        return (changes - changes.sum(dim=1, keepdim=True) * norms / whole).abs().sum(dim=1) / 2
+    def _shelf_weights(self, weights: Mapping[int, Mapping[float, float]]) -> Tensor:
+        table = np.zeros((len(self._shelves), len(weights)))
+        for column, (index, own) in enumerate(weights.items()):
+            kept = self._kept[index]
+            table[: len(kept), column] = [own.get(alpha, 0) for alpha in kept]
+        return self._by_path(table)
 
-    def attribution(self) -> Tensor:
-        return self.difference * self._sum
-
-    def _add(self, alpha: float, gradient: Tensor) -> None:
-        if self._owed and alpha in self._owed:
-            self._sum.add_(gradient, alpha=self._owed.pop(alpha))
+    def _by_path(self, weights: Array) -> Tensor:
+        return uploaded(weights, self._device)[..., None, None]

@@ -5,73 +5,66 @@ and takes the gradients in shared batches.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from layerscope.methods.integral import Integral
-from layerscope.methods.paths import Path, Point, Scores, Slopes
+from layerscope.methods.integral import Integrals
+from layerscope.methods.paths import Paths, Point, Scores, Slopes
 from layerscope.settings import Recipe
 
 # Where the objective rises little, bfloat16's noise in it exceeds the tolerance, and no nodes close
 # the gap. A layer that wants this many more than the recipe's least is taken to be chasing noise.
 _MOST_ROUNDED_NODES = 32
 
-Integrals = dict[Path, Integral]
 
-
-def attribute(paths: Sequence[Path], slopes: Slopes, recipe: Recipe) -> list[Scores]:
+def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
     """Layers that do not settle in a rounded precision start again in float32."""
     rounded = slopes.backbone.kernel.precision != "fp32"
     most_nodes = recipe.min_nodes + _MOST_ROUNDED_NODES if rounded else math.inf
-    integrals = _integrate(paths, slopes, recipe, most_nodes)
-    if unsettled := [path for path in paths if integrals[path].unsettled_after(most_nodes)]:
-        exact = slopes.in_float32()
-        exact.measure_ends(unsettled)
-        integrals |= _integrate(unsettled, exact, recipe, math.inf)
-    return [Scores(each.attribution(), len(each.rule.weights())) for each in integrals.values()]
+    (products, nodes), unsettled = _integrate(paths, slopes, recipe, most_nodes)
+    if unsettled:
+        exact, again = slopes.in_float32(), paths.only(unsettled)
+        exact.measure_ends(again)
+        redone, _ = _integrate(again, exact, recipe, math.inf)
+        products[unsettled] = redone.products
+        for index, count in zip(unsettled, redone.nodes, strict=True):
+            nodes[index] = count
+        for own, new in (
+            (paths.at_baseline, again.at_baseline),
+            (paths.at_hidden, again.at_hidden),
+        ):
+            own.values[unsettled] = new.values
+    return Scores(products, nodes)
 
 
 def _integrate(
-    paths: Sequence[Path], slopes: Slopes, recipe: Recipe, most_nodes: float
-) -> Integrals:
-    integrals = {path: Integral(recipe, path.difference[: path.tokens]) for path in paths}
-    for alpha in (1.0, 0.0):
-        ends = [path.at_hidden if alpha else path.at_baseline for path in paths]
-        values, gradients = zip(*ends, strict=True)
-        _record(integrals, [(path, alpha) for path in paths], torch.stack(values), gradients)
+    paths: Paths, slopes: Slopes, recipe: Recipe, most_nodes: float
+) -> tuple[Scores, list[int]]:
+    """Also returns the paths that were still unsettled at `most_nodes`."""
+    tokens = [len(row.target.window.token_ids) for row in paths.rows]
+    integrals, going_on = Integrals(recipe, paths.differences, tokens), list(range(len(paths)))
+    ends = {1.0: paths.at_hidden, 0.0: paths.at_baseline}
+    _record(integrals, (([(i, alpha) for i in going_on], *end) for alpha, end in ends.items()))
     while True:
-        if owing := [integrals[path] for path in paths if integrals[path].owes_leads()]:
-            for integral, leads in zip(
-                owing, _fetched([each.leads() for each in owing]), strict=True
-            ):
-                integral.rule.leads = leads
-        if owing := [integrals[path] for path in paths if integrals[path].owes_doubts()]:
-            for integral, doubts in zip(
-                owing, _fetched([each.doubts() for each in owing]), strict=True
-            ):
-                integral.rule.doubts = doubts
-        paths = [path for path in paths if not integrals[path].unsettled_after(most_nodes)]
-        points = [(path, alpha) for path in paths for alpha in integrals[path].wanted()]
+        integrals.inform_rules(going_on)
+        going_on = [index for index in going_on if not integrals.unsettled_after(index, most_nodes)]
+        points = [(index, alpha) for index in going_on for alpha in integrals.wanted(index)]
         if not points:
-            return integrals
-        for batch in slopes.at(points):
-            _record(integrals, *batch)
-
-
-def _fetched(rows: list[Tensor]) -> list[list[float]]:
-    """One wait for the device serves them all."""
-    table = pad_sequence(rows, batch_first=True).tolist()
-    return [padded[: len(row)] for padded, row in zip(table, rows, strict=True)]
+            nodes = [len(rule.weights()) for rule in integrals.rules]
+            return Scores(integrals.products(), nodes), sorted({*range(len(paths))} - {*going_on})
+        _record(integrals, slopes.at(paths, points))
 
 
 def _record(
-    integrals: Integrals, points: Sequence[Point], values: Tensor, gradients: Sequence[Tensor]
+    integrals: Integrals, batches: Iterable[tuple[Sequence[Point], Tensor, Tensor]]
 ) -> None:
-    slopes = [integrals[path].take(a, g) for (path, a), g in zip(points, gradients, strict=True)]
-    # The device is waited for once a batch, never once a node.
-    numbers = torch.stack([values, torch.stack(slopes)], dim=1).tolist()
-    for (path, alpha), (value, slope) in zip(points, numbers, strict=True):
-        integrals[path].rule.observe(alpha, value, slope)
+    points: list[Point] = []
+    numbers = []
+    for batch, values, gradients in batches:
+        points += batch
+        numbers.append(torch.stack([values, integrals.take(batch, gradients)], dim=1))
+    # The device is waited for once a round, never once a node or a batch.
+    for (index, alpha), (value, slope) in zip(points, torch.cat(numbers).tolist(), strict=True):
+        integrals.rules[index].observe(alpha, value, slope)

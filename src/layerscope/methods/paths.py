@@ -4,47 +4,64 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from layerscope.model.backbone import Backbone, Row
 from layerscope.model.batching import Batcher
-from layerscope.model.objective import Objective
+from layerscope.model.devices import uploaded
+from layerscope.model.objective import Objective, Target
 from layerscope.settings import Recipe
+
+# A path's index, and how far along it a point lies: 0 at the baseline, and 1 at the hidden states.
+Point = tuple[int, float]
 
 
 class End(NamedTuple):
-    """The objective and its gradient at one end of a path."""
+    """The objective [path] and its gradient [path, token, unit] at one end of the paths."""
 
-    value: Tensor
-    gradient: Tensor
+    values: Tensor
+    gradients: Tensor
 
 
 @dataclass(eq=False)
-class Path:
-    """The straight line from the baseline to one window's hidden states at one layer."""
+class Paths:
+    """Straight lines from a baseline to hidden states: layer by layer, one for each target."""
 
-    row: Row
-    # [token, unit]. A baseline of None is zeros.
+    rows: list[Row]
+    # [path, token, unit]. Baselines of None are zeros. No gradient ever reaches the padding.
     hidden: Tensor
-    baseline: Tensor | None
+    baselines: Tensor | None
     at_baseline: End = field(init=False)
     at_hidden: End = field(init=False)
 
     def __post_init__(self) -> None:
-        self.difference = self.hidden if self.baseline is None else self.hidden - self.baseline
+        self.differences = self.hidden if self.baselines is None else self.hidden - self.baselines
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def states_at(self, points: Sequence[Point]) -> Tensor:
+        indices, alphas = (uploaded(each, self.hidden.device) for each in zip(*points, strict=True))
+        steps = self.differences[indices].mul_(alphas[:, None, None])
+        return steps if self.baselines is None else steps.add_(self.baselines[indices])
+
+    def only(self, indices: list[int]) -> "Paths":
+        """Some of the paths. Their ends are not measured."""
+        baselines = None if self.baselines is None else self.baselines[indices]
+        return Paths([self.rows[index] for index in indices], self.hidden[indices], baselines)
+
+
+class WholePass(NamedTuple):
+    """The objective as [layer, row]; the states and its gradients as [layer, row, token, unit]."""
+
+    values: Tensor
+    states: Tensor
+    gradients: Tensor
 
     @property
-    def tokens(self) -> int:
-        """How many of the states are the window's own, and not padding."""
-        return len(self.row.target.window.token_ids)
-
-    def point(self, alpha: float) -> Tensor:
-        step = alpha * self.difference
-        return step if self.baseline is None else self.baseline + step
-
-
-# A path, and how far along it a point lies: 0 at the baseline, and 1 at the hidden states.
-Point = tuple[Path, float]
+    def as_end(self) -> End:
+        return End(self.values.flatten().clone(), self.gradients.flatten(0, 1))
 
 
 @dataclass(frozen=True)
@@ -55,47 +72,77 @@ class Slopes:
     batcher: Batcher
     objective: Objective
 
-    def at(self, points: Sequence[Point]) -> Iterator[tuple[Sequence[Point], Tensor, list[Tensor]]]:
-        """Each batch, with its values and gradients. Points must come in order of layer."""
+    def at(
+        self, paths: Paths, points: Sequence[Point]
+    ) -> Iterator[tuple[Sequence[Point], Tensor, Tensor]]:
+        """Each batch, with its values and gradients. Points must come in the order of the paths."""
 
-        def work(batch: Sequence[Point]) -> tuple[Tensor, list[Tensor]]:
-            states = [path.point(alpha) for path, alpha in batch]
-            return self.backbone.gradients([path.row for path, _ in batch], states, self.objective)
+        def work(batch: Sequence[Point]) -> tuple[Tensor, Tensor]:
+            rows = [paths.rows[index] for index, _ in batch]
+            return self.backbone.gradients(rows, paths.states_at(batch), self.objective)
 
-        for batch, result in self.batcher.map(work, points, lambda point: self._size(point[0])):
+        for batch, result in self.batcher.map(
+            work, points, lambda point: self._size(paths, paths.rows[point[0]])
+        ):
             yield batch, *result
 
-    def measure_ends(self, paths: Sequence[Path]) -> None:
-        points = [(path, alpha) for path in paths for alpha in (0.0, 1.0)]
-        for batch, values, gradients in self.at(points):
-            for (path, alpha), value, gradient in zip(batch, values, gradients, strict=True):
-                setattr(path, "at_hidden" if alpha else "at_baseline", End(value, gradient))
+    def across(self, paths: Paths, alpha: float) -> End:
+        """At the same point of every path."""
+        batches = self.at(paths, [(index, alpha) for index in range(len(paths))])
+        return End(*_joined([result for _, *result in batches], dim=0))
 
-    def measure_zero_baselines(self, paths: Sequence[Path]) -> None:
-        def work(batch: Sequence[Path]) -> tuple[Tensor, list[Tensor]]:
-            rows = [path.row for path in batch]
-            return self.backbone.gradients_at_zero(rows, len(batch[0].hidden), self.objective)
+    def measure_ends(self, paths: Paths) -> None:
+        paths.at_baseline, paths.at_hidden = self.at_baseline(paths), self.across(paths, 1.0)
 
-        for batch, (values, gradients) in self.batcher.map(work, paths, self._size):
-            for path, value, gradient in zip(batch, values, gradients, strict=True):
-                path.at_baseline = End(value, gradient)
+    def at_baseline(self, paths: Paths) -> End:
+        if paths.baselines is not None:
+            return self.across(paths, 0.0)
+
+        def work(rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
+            return self.backbone.gradients_at_zero(rows, paths.hidden.shape[1], self.objective)
+
+        batches = self.batcher.map(work, paths.rows, lambda row: self._size(paths, row))
+        return End(*_joined([result for _, result in batches], dim=0))
+
+    def through_layers(self, targets: Sequence[Target], embedded: Tensor) -> WholePass:
+        """One pass from layer 0, forward and back, which reads every layer on its way."""
+        backbone, windows = self.backbone, [target.window for target in targets]
+
+        def work(batch: Sequence[int]) -> WholePass:
+            chosen = slice(batch[0], batch[-1] + 1)
+            entering = embedded[chosen].detach().requires_grad_()
+            layers, logits = backbone.layers(windows[chosen], entering)
+            values = self.objective(logits, targets[chosen])
+            gradients = torch.stack(torch.autograd.grad(values.sum(), layers))
+            by_layer = values.detach().expand(len(layers), -1)
+            return WholePass(by_layer, torch.stack(layers).detach(), gradients)
+
+        size = embedded.shape[1], backbone.activation_bytes(backbone.depth)
+        batches = self.batcher.map(work, range(len(windows)), lambda _: size)
+        return WholePass(*_joined([result for _, result in batches], dim=1))
 
     def in_float32(self) -> "Slopes":
-        return replace(self, backbone=self.backbone.in_float32())
+        return replace(self, backbone=self.backbone.in_float32)
 
-    def _size(self, path: Path) -> tuple[int, int]:
-        blocks = self.backbone.depth - path.row.layer
-        return len(path.hidden), self.backbone.activation_bytes(blocks)
+    def _size(self, paths: Paths, row: Row) -> tuple[int, int]:
+        blocks = self.backbone.depth - row.layer
+        return paths.hidden.shape[1], self.backbone.activation_bytes(blocks)
+
+
+def _joined(batches: Sequence[Sequence[Tensor]], dim: int) -> Sequence[Tensor]:
+    if len(batches) == 1:
+        return batches[0]
+    return [torch.cat(parts, dim) for parts in zip(*batches, strict=True)]
 
 
 class Scores(NamedTuple):
-    """A method's result for one path."""
+    """A method's result."""
 
-    # [token, unit]. A token's signed score is the sum of its row, and its importance the norm.
+    # [path, token, unit]. A token's signed score is its row's sum, and its importance the norm.
     products: Tensor
-    # At how many points a gradient was used.
-    nodes: int
+    # For each path, at how many points a gradient was used.
+    nodes: list[int]
 
 
-# The paths come in order of layer, with both ends measured. `settings.METHODS` lists the methods.
-Method = Callable[[Sequence[Path], Slopes, Recipe], Sequence[Scores]]
+# Both ends of the paths are measured already. `settings.METHODS` lists the methods.
+Method = Callable[[Paths, Slopes, Recipe], Scores]

@@ -33,10 +33,6 @@ class Rule:
         self.recipe = recipe
         self.values: dict[float, float] = {}
         self.slopes: dict[float, float] = {}
-        # By node, in order: the integrand of the second token's lead over the third.
-        self.leads: list[float] = []
-        # By interval: how much importance could move to other tokens if it were halved.
-        self.doubts: list[float] = []
 
     def observe(self, alpha: float, value: float, slope: float) -> None:
         if not math.isfinite(value + slope):
@@ -56,13 +52,12 @@ class Rule:
         """The nodes needed before the weights can be known."""
         return []
 
-    def wants_leads(self) -> bool:
-        """Whether `leads` must be brought up to date before the next proposal."""
+    def wants_tokens(self) -> bool:
+        """Whether `weigh_tokens` must be called before the next proposal."""
         return False
 
-    def wants_doubts(self) -> bool:
-        """The same for `doubts`."""
-        return False
+    def weigh_tokens(self, parts: Array) -> None:
+        """`parts` is [node, token]: what each node adds to each token's norm, for a weight of 1."""
 
     def weights(self) -> dict[float, float]:
         raise NotImplementedError
@@ -85,6 +80,10 @@ class AdaptiveRule(Rule):
     def __init__(self, recipe: Recipe, *, short: bool = False) -> None:
         super().__init__(recipe)
         self._short = short
+        # By node, in order: the integrand of the second token's lead over the third.
+        self.leads = np.zeros(0)
+        # By interval: how much importance could move to other tokens if it were halved.
+        self.doubts = np.zeros(0)
 
     def propose(self) -> list[float]:
         room = max(0, self.recipe.max_nodes - len(self.values))
@@ -97,13 +96,22 @@ class AdaptiveRule(Rule):
                 return [(nodes[worst] + nodes[worst + 1]) / 2]
         return []
 
-    def wants_leads(self) -> bool:
-        most = min(self.recipe.max_nodes, MOST_NODES_FOR_LEAD)
-        return len(self.leads) < len(self.values) < most and not self.propose()
+    def wants_tokens(self) -> bool:
+        most = MOST_NODES_FOR_SHARES if self._short else MOST_NODES_FOR_LEAD
+        room = len(self.values) < min(self.recipe.max_nodes, most)
+        return room and len(self.leads) < len(self.values) and not self.propose()
 
-    def wants_doubts(self) -> bool:
-        most = min(self.recipe.max_nodes, MOST_NODES_FOR_SHARES)
-        return self._short and len(self.doubts) + 1 < len(self.values) < most and not self.propose()
+    def weigh_tokens(self, parts: Array) -> None:
+        weights = self.weights()
+        norms = np.array([*weights.values()]) @ parts
+        second, third = np.argsort(-norms)[1:3]
+        self.leads = parts[:, second] - parts[:, third]
+        whole = max(norms.sum(), 1e-30)
+        changes = np.diff(parts, axis=0) * np.diff([*weights])[:, None] / whole
+        # What changes all tokens in proportion changes no share.
+        self.doubts = (
+            abs(changes - changes.sum(axis=1, keepdims=True) * norms / whole).sum(axis=1) / 2
+        )
 
     def weights(self) -> dict[float, float]:
         nodes = tuple(sorted(self.values))
@@ -125,7 +133,7 @@ class AdaptiveRule(Rule):
 
     def _worst_for_lead(self, nodes: tuple[float, ...]) -> int | None:
         """Where trapezoid and spline disagree most, if that could swap the second and third."""
-        if len(self.leads) < len(nodes):
+        if not len(self.leads) == len(nodes) < MOST_NODES_FOR_LEAD:
             return None
         trapezoid, spline = interval_weights(nodes) @ self.leads
         doubts = np.abs(trapezoid - spline) * (np.diff(nodes) > NARROWEST)
@@ -133,9 +141,9 @@ class AdaptiveRule(Rule):
         return int(doubts.argmax()) if _LEAD_SAFETY * np.linalg.norm(doubts) > lead else None
 
     def _worst_for_shares(self, nodes: tuple[float, ...]) -> int | None:
-        if len(self.doubts) + 1 < len(nodes):
+        if not (self._short and len(self.doubts) + 1 == len(nodes)):
             return None
-        doubts = np.array(self.doubts) * (np.diff(nodes) > NARROWEST)
+        doubts = self.doubts * (np.diff(nodes) > NARROWEST)
         return int(doubts.argmax()) if np.linalg.norm(doubts) > _MOST_DOUBT else None
 
 

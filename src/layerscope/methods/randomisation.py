@@ -2,12 +2,36 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from layerscope.model.backbone import Backbone
+from layerscope.methods.paths import Paths, Slopes, WholePass
+from layerscope.model.backbone import Backbone, Row
+from layerscope.model.objective import Target
+
+
+@dataclass(frozen=True)
+class ReinitialisedSlopes(Slopes):
+    """Gradients through a re-initialised backbone, at the states that the intact one makes."""
+
+    intact: Backbone
+    # The layers that are asked for although a new block lies below them.
+    above_new_blocks: range
+
+    def through_layers(self, targets: Sequence[Target], embedded: Tensor) -> WholePass:
+        values, states, gradients = super().through_layers(targets, embedded)
+        if not (layers := self.above_new_blocks):
+            return WholePass(values, states, gradients)
+        with torch.no_grad():
+            states = torch.stack(self.intact.layers([each.window for each in targets], embedded)[0])
+        rows = [Row(layer, target) for layer in layers for target in targets]
+        values, redone = values.clone(), slice(layers.start, layers.stop)
+        end = self.across(Paths(rows, states[redone].flatten(0, 1), None), 1.0)
+        values[redone], gradients[redone] = (each.unflatten(0, (len(layers), -1)) for each in end)
+        return WholePass(values, states, gradients)
 
 
 def reinitialised(backbone: Backbone, counts: Sequence[int], seed: int) -> Iterator[Backbone]:

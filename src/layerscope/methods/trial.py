@@ -7,21 +7,34 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from layerscope.analysis.importance import normalised, total_variation
 from layerscope.methods.attribution import attribute, attribute_states
 from layerscope.methods.choosing import Choice, NothingToExplain, wrong_span
-from layerscope.methods.randomisation import reinitialised
+from layerscope.methods.paths import Slopes
+from layerscope.methods.randomisation import ReinitialisedSlopes, reinitialised
 from layerscope.methods.replacement import probabilities
 from layerscope.model.engine import Engine, running
-from layerscope.model.objective import Target
+from layerscope.model.objective import OBJECTIVES, Target
 from layerscope.qa.sampling import stable_hash
 from layerscope.records import Array, Attribution, Measurement, Span
 from layerscope.settings import Recipe
 
+# More importance than this does not move by rounding alone.
+_SAME_WITHIN = 0.005
+
 
 class ModelTrial:
     def __init__(
-        self, engine: Engine, measured: Measurement, recipe: Recipe, seed: int, baselines: list[str]
+        self,
+        engine: Engine,
+        measured: Measurement,
+        recipe: Recipe,
+        seed: int,
+        baselines: list[str],
+        control: Measurement | None = None,
     ) -> None:
+        """`control` is the run's own explanation of a wrong span, if it has one."""
+        self._control = control
         self.measured, self.recipe, self.baselines = measured, recipe, baselines
         self.seed = stable_hash(seed, measured.example.id)
         self._engine, self._run_seed = engine, seed
@@ -35,12 +48,29 @@ class ModelTrial:
     def attribute(self, recipe: Recipe) -> Attribution:
         return attribute(self._engine, [self._target], recipe)[0][0]
 
+    def attribute_intact(self) -> Attribution:
+        held, top = self.measured.attribution, self._engine.backbone.depth
+        # The top layer runs no block, so testing that one is free. Flow's layers are one piece.
+        if not self.recipe.is_flow:
+            hidden, baselines = self._path_ends
+            slopes = Slopes(
+                self._engine.backbone, self._engine.batcher, OBJECTIVES[self.recipe.target]
+            )
+            again = attribute_states(slopes, self._target, self.recipe, hidden, baselines, [top])
+            apart = total_variation(normalised(again.norms[0]), normalised(held.norms[top]))
+            if apart <= _SAME_WITHIN:
+                return held
+        return self.attribute(self.recipe)
+
     def attribute_wrong_span(self) -> tuple[Attribution, Span] | None:
         right = Choice(self._target, self.measured.focus, self.measured.contrast)
         try:
             wrong = wrong_span(right, self.measured.example, self._run_seed)
         except NothingToExplain:
             return None
+        held = self._control
+        if held and (held.window.index, held.focus) == (wrong.target.window.index, wrong.focus):
+            return held.attribution, wrong.focus
         [(found, _)] = attribute(self._engine, [wrong.target], self.recipe.for_improbable_span())
         return found, wrong.focus
 
@@ -50,11 +80,16 @@ class ModelTrial:
         # A layer with only new blocks above it has nothing more to lose at the next stage.
         reached = [backbone.depth + 1, *(backbone.depth - count for count in counts[:-1])]
         stages = reinitialised(backbone, counts, self.seed % 2**63)
-        for changed, layers in zip(stages, reached, strict=True):
+        for changed, count, layers in zip(stages, counts, reached, strict=True):
+            slopes = ReinitialisedSlopes(
+                changed,
+                self._engine.batcher,
+                OBJECTIVES[recipe.target],
+                intact=backbone,
+                above_new_blocks=range(backbone.depth - count + 1, layers),
+            )
             yield (
-                attribute_states(
-                    self._engine, changed, self._target, recipe, hidden[:layers], baselines
-                )
+                attribute_states(slopes, self._target, recipe, hidden, baselines, range(layers))
                 if layers
                 else None
             )

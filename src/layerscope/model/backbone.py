@@ -1,14 +1,16 @@
 """All that a method may ask of a model, whatever its architecture."""
 
-import itertools
+import copy
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from layerscope.model.kernels import Kernel
+from layerscope.model.kernels import Kernel, choose_kernel
 from layerscope.model.objective import Objective, Target
 from layerscope.records import Window
 
@@ -79,31 +81,42 @@ class Backbone(ABC):
     def with_new_block(self, index: int, redraw: Redraw) -> Self: ...
 
     @abstractmethod
-    def in_float32(self) -> Self: ...
+    def _with_kernel(self, kernel: Kernel) -> Self: ...
 
     @abstractmethod
     def activation_bytes(self, blocks: int) -> int:
         """What one token holds while its gradient through so many blocks is taken."""
 
+    @cached_property
+    def in_float32(self) -> Self:
+        """It is built when it is first needed, and then kept."""
+        return self._with_kernel(choose_kernel(self.device, "fp32", self.width))
+
+    def _copy(self) -> Self:
+        """A copy to change. What was built from this backbone does not go with it."""
+        changed = copy.copy(self)
+        vars(changed).pop("in_float32", None)
+        return changed
+
     def logits(self, windows: Sequence[Window]) -> Tensor:
         return self.resume(windows, {0: self.embed(windows)})
 
     def gradients(
-        self, rows: Sequence[Row], states: Sequence[Tensor], objective: Objective
-    ) -> tuple[Tensor, list[Tensor]]:
+        self, rows: Sequence[Row], states: Tensor, objective: Objective
+    ) -> tuple[Tensor, Tensor]:
         """The objective and its gradient at each row's states. Rows come in order of layer."""
-        entering, targets = by_layer(rows, states), [row.target for row in rows]
-        values = objective(self.resume([each.window for each in targets], entering), targets)
-        return differentiated(values, entering)
+        states, targets = states.detach().requires_grad_(), [row.target for row in rows]
+        logits = self.resume([each.window for each in targets], by_layer(rows, states))
+        return differentiated(objective(logits, targets), states)
 
     # The last two run whole windows, which is right for every model. A backbone may know better.
 
     def gradients_at_zero(
         self, rows: Sequence[Row], tokens: int, objective: Objective
-    ) -> tuple[Tensor, list[Tensor]]:
+    ) -> tuple[Tensor, Tensor]:
         """As `gradients`, where all states are zero."""
-        zeros = torch.zeros(tokens, self.width, device=self.device)
-        return self.gradients(rows, [zeros] * len(rows), objective)
+        zeros = torch.zeros(len(rows), tokens, self.width, device=self.device)
+        return self.gradients(rows, zeros, objective)
 
     def resume_filled(
         self, window: Window, layer: int, states: Tensor, filler: Tensor, replaced: Tensor
@@ -127,14 +140,10 @@ def averaged_heads(outputs: Tensor, muted: Tensor, tokens: int) -> Tensor:
     return torch.where(muted[:, None, :, None], means, by_head).flatten(-2)
 
 
-def by_layer(rows: Sequence[Row], states: Sequence[Tensor]) -> dict[int, Tensor]:
-    groups = itertools.groupby(zip(rows, states, strict=True), lambda pair: pair[0].layer)
-    return {
-        layer: torch.stack([state for _, state in group]).requires_grad_()
-        for layer, group in groups
-    }
+def by_layer(rows: Sequence[Row], states: Tensor) -> dict[int, Tensor]:
+    counts = Counter(row.layer for row in rows)
+    return dict(zip(counts, states.split(list(counts.values())), strict=True))
 
 
-def differentiated(values: Tensor, entering: Mapping[int, Tensor]) -> tuple[Tensor, list[Tensor]]:
-    gradients = torch.autograd.grad(values.sum(), list(entering.values()))
-    return values.detach(), [gradient for group in gradients for gradient in group]
+def differentiated(values: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+    return values.detach(), torch.autograd.grad(values.sum(), states)[0]

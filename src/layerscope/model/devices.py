@@ -1,6 +1,10 @@
 """Where a model runs."""
 
+from typing import Any
+
+import numpy as np
 import torch
+from torch import Tensor
 
 from layerscope.errors import LayerscopeError, first_line
 
@@ -34,3 +38,10 @@ def worker_devices(name: str, workers: int | None) -> list[str]:
 
 def share_threads(workers: int) -> None:
     torch.set_num_threads(max(1, torch.get_num_threads() // workers))
+
+
+def uploaded(values: Any, device: torch.device) -> Tensor:
+    """Numbers as a tensor on the device. A GPU's queue of work is not waited for."""
+    array = np.asarray(values)
+    array = array.astype({"f": np.float32, "i": np.int64}.get(array.dtype.kind, array.dtype))
+    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")

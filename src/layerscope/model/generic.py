@@ -25,7 +25,7 @@ from layerscope.model.anatomy import (
 from layerscope.model.attention_heads import output_projection
 from layerscope.model.backbone import Backbone, Redraw, averaged_heads
 from layerscope.model.interception import Wiring, intercept, own_forward, visiting
-from layerscope.model.kernels import Kernel, choose_kernel, multiplying_by, on_chosen_kernel
+from layerscope.model.kernels import Kernel, multiplying_by, on_chosen_kernel
 from layerscope.records import Window
 from layerscope.settings import WINDOW
 
@@ -86,27 +86,27 @@ class GenericBackbone(Backbone):
 
     def with_heads_muted(self, muted: Tensor) -> Self:
         self.count_heads()
-        changed = copy.copy(self)
+        changed = self._copy()
         changed._muted = muted.to(self.device)
         return changed
 
     def with_new_head(self, redraw: Redraw) -> Self:
-        changed = copy.copy(self)
+        changed = self._copy()
         changed._model = copy.copy(self._model)
         new = {name: redraw(part).to(self.device) for name, part in head_parts(self._model).items()}
         changed._model._modules = self._model._modules | new
         return changed
 
     def with_new_block(self, index: int, redraw: Redraw) -> Self:
-        changed, blocks = copy.copy(self), list(self._wiring.blocks)
+        changed, blocks = self._copy(), list(self._wiring.blocks)
         blocks[index] = redraw(blocks[index]).to(self.device)
         changed._wiring = replace(self._wiring, blocks=blocks)
         return changed
 
-    def in_float32(self) -> Self:
-        exact = copy.copy(self)
-        exact.kernel = choose_kernel(self.device, "fp32", self.width)
-        return exact
+    def _with_kernel(self, kernel: Kernel) -> Self:
+        changed = self._copy()
+        changed.kernel = kernel
+        return changed
 
     def activation_bytes(self, blocks: int) -> int:
         # An estimate from above: a model's own attention may keep its weights for every pair.
@@ -134,8 +134,7 @@ class GenericBackbone(Backbone):
     def _output_projections(self) -> list[str | None]:
         """For each block, the name of its part that reads the heads."""
         heads, windows = getattr(self._model.config, "num_attention_heads", 0), [self._probe]
-        exact = copy.copy(self)
-        exact.kernel = Kernel(self.device, "fp32")
+        exact = self._with_kernel(Kernel(self.device, "fp32"))
         states = exact.embed(windows).detach().requires_grad_()
 
         def run(index: int) -> Tensor:

@@ -37,8 +37,12 @@ class Kernel:
     def multiplies_float32(self) -> bool:
         return self.precision == "fp32" or self.widened
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float32 if self.multiplies_float32 else torch.bfloat16
+
     def product(self, weight: Tensor, bias: Tensor | None) -> Product:
-        """x @ weight.T + bias, taking and giving float32."""
+        """x @ weight.T + bias, in the kernel's `dtype`."""
         if self.widened:
             wide = Kernel(self.device, "fp32", self.packed).product(
                 _rounded(weight), None if bias is None else _rounded(bias)
@@ -48,10 +52,10 @@ class Kernel:
         weight = weight.to(self.device, dtype)
         bias = None if bias is None else bias.to(self.device, dtype)
         if not self.packed:
-            return lambda x: functional.linear(x.to(dtype), weight, bias).float()
+            return lambda x: functional.linear(x.to(dtype), weight, bias)
         ops = torch.ops.mkldnn
         packed = ops._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
-        return lambda x: ops._linear_pointwise(x.to(dtype), packed, bias, "none", [], "").float()
+        return lambda x: ops._linear_pointwise(x.to(dtype), packed, bias, "none", [], "")
 
 
 def _rounded(values: Tensor) -> Tensor:
@@ -103,7 +107,7 @@ class _LinearOnChosenKernel(nn.Linear):
         by_kernel = _frozen_layers.setdefault(self, {})
         if kernel not in by_kernel:
             by_kernel[kernel] = FrozenLinear(self.weight, self.bias, kernel)
-        return by_kernel[kernel](x)
+        return by_kernel[kernel](x).float()
 
 
 def on_chosen_kernel(module: nn.Module) -> None:

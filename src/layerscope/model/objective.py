@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from layerscope.model.devices import uploaded
 from layerscope.records import Window
 
 
@@ -29,10 +30,13 @@ class Target:
 Objective = Callable[[Tensor, Sequence[Target]], Tensor]
 
 
+def _positions(targets: Sequence[Target], device: torch.device) -> Tensor:
+    return uploaded([[[each.start, each.end]] for each in targets], device)
+
+
 def _of_target(values: Tensor, targets: Sequence[Target]) -> Tensor:
     """[row, 2]: the start's value at the target's first token, and the end's at its last."""
-    positions = torch.tensor([[[each.start, each.end]] for each in targets], device=values.device)
-    return values.gather(1, positions)[:, 0]
+    return values.gather(1, _positions(targets, values.device))[:, 0]
 
 
 def probability(logits: Tensor, targets: Sequence[Target]) -> Tensor:
@@ -53,14 +57,13 @@ def confidence(logits: Tensor, targets: Sequence[Target]) -> Tensor:
 def contrast(logits: Tensor, targets: Sequence[Target]) -> Tensor:
     """The span's logits less its rival's. A rival that lies in another window counts as 0."""
     rivals = [Target(each.window, *(each.rival or (each.start, each.end))) for each in targets]
-    present = logits.new_tensor([each.rival is not None for each in targets])
+    present = uploaded([each.rival is not None for each in targets], logits.device)
     return logit(logits, targets) - present * logit(logits, rivals)
 
 
 def log_odds(logits: Tensor, targets: Sequence[Target]) -> Tensor:
     """For the start and for the end: its logit less the log-sum-exp of all others, added."""
-    positions = torch.tensor([[[each.start, each.end]] for each in targets], device=logits.device)
-    others = logits.scatter(1, positions, -torch.inf).logsumexp(dim=1)
+    others = logits.scatter(1, _positions(targets, logits.device), -torch.inf).logsumexp(dim=1)
     return (_of_target(logits, targets) - others).sum(dim=1)
 
 
@@ -68,5 +71,6 @@ def log_odds(logits: Tensor, targets: Sequence[Target]) -> Tensor:
 OBJECTIVES: dict[str, Objective] = {
     "probability": probability,
     "logit": logit,
+    "log-odds": log_odds,
     "contrast": contrast,
 }

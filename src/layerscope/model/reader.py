@@ -90,12 +90,11 @@ class Reader:
         windower = self.windower(answering)
         return Engine(self._backbones[kernel], windower, batcher, self.settled(answering))
 
-    @property
-    def baselines(self) -> list[str]:
-        """The baselines from which this model can be integrated, the usual one first."""
+    def baselines(self, recipe: Recipe) -> list[str]:
+        """The baselines from which the recipe can integrate this model, the usual one first."""
         ids = self._windower.filler_ids
         tokens = [name for name in ("mask", "pad") if ids[name] is not None]
-        if not self._probed.singular_at_zero:
+        if not (recipe.is_flow or self._probed.singular_at_zero):
             return ["zero", *tokens]
         return tokens or ["zero" if ids["unknown"] is None else "unknown"]
 
@@ -103,10 +102,19 @@ class Reader:
         """A named recipe. An adaptive one starts from a baseline that converges for this model."""
         recipe = named_recipe(name, options)
         warn_of_idle_settings(recipe, options)
-        if not self._probed.singular_at_zero or options.get("baseline") is not None:
+        if options.get("baseline") is not None:
+            return recipe
+        if recipe.is_flow:
+            if (baseline := self.baselines(recipe)[0]) == "zero":
+                raise LayerscopeError(
+                    f"Flow starts from a text of mask, pad or unknown tokens, and the tokenizer of "
+                    f"{self.name} has none of them. Use the default recipe."
+                )
+            return replace(recipe, baseline=baseline)
+        if not self._probed.singular_at_zero:
             return recipe
         if recipe.rule == "adaptive":
-            recipe = Recipe.pick(vars(recipe) | {"baseline": self.baselines[0]})
+            recipe = Recipe.pick(vars(recipe) | {"baseline": self.baselines(recipe)[0]})
         if recipe.integrates and not (quietly or self._said_baseline):
             self._said_baseline = True
             log.warning(
@@ -120,7 +128,7 @@ class Reader:
         return recipe
 
     def recipe_name(self, name: str, chosen: Recipe) -> str:
-        if chosen.method != Recipe().method:
+        if chosen.method != named_recipe(name, {}).method:
             return f"{name}, by {METHODS[chosen.method].label}"
         # A contrast is a question put to a recipe, not a change of it.
         asked = {"target": "contrast"} if chosen.target == "contrast" else {}

@@ -12,6 +12,8 @@ GLOSSARY = {
     "importance": "How much a word matters, whichever way it argues, as a share of the whole "
     "layer. The papers use this.",
     "top words": "The passage words with the most importance in a layer.",
+    "flow": "A quick way to score words: one walk from a blank text to the real one, along which "
+    "every layer is read.",
     "gap": "How far the scores miss the change that they should add up to. A small gap shows that "
     "the sum was worked out well, not that the ranking can be trusted.",
     "nodes": "The points between the baseline and the real hidden states at which a gradient was "

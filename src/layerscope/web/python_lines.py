@@ -41,5 +41,7 @@ def python_lines(made_with: dict[str, Any], request: Request) -> str:
 
 def _keywords(values: dict[str, Any]) -> str:
     return "".join(
-        f", {name}={value!r}" for name, value in values.items() if value not in (None, ())
+        f", {name}={value!r}"
+        for name, value in values.items()
+        if value not in (None, ()) and (name, value) != ("recipe", "default")
     )

@@ -35,6 +35,7 @@ class Asked(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     versus: SpanName | None = None
     answer: str | None = None
     answer_start: int | None = None
+    recipe: Literal["default", "flow"] = "default"
 
 
 class KnockedOut(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -22,6 +22,7 @@ from layerscope.report.page import explanation_page, payload
 from layerscope.results.blocks import Block, Findings, Heading, Note
 from layerscope.results.charts import Chart
 from layerscope.results.wording import listed, quoted
+from layerscope.settings import FIRST_FLOW_NODES
 from layerscope.store.files import jsonable
 from layerscope.web.jobs import Event
 from layerscope.web.python_lines import python_lines
@@ -63,6 +64,7 @@ class Session:
             yield {"event": "answer", "result": jsonable(result), "view": _shown(view)}
             yield _progress("attributing")
             nodes = 4 if len(view.measurement.tokens) <= _SHORT_WINDOW else 3
+            nodes = FIRST_FLOW_NODES if asked.recipe == "flow" else nodes
             yield _explanation(self._preview(asked, nodes), provisional=True)
             yield _progress("refining")
         yield _explanation(self._explained(asked), provisional=False)
@@ -108,9 +110,10 @@ class Session:
         return found
 
     def _preview_afresh(self, asked: Asked, nodes: int) -> Explanation:
-        return self._explainer.explain(
-            **msgspec.structs.asdict(asked), recipe="preview", max_nodes=nodes
-        )
+        """It has fewer nodes than the picture that follows it, and the same method."""
+        recipe = "preview" if asked.recipe == "default" else asked.recipe
+        given: dict[str, Any] = msgspec.structs.asdict(asked) | {"recipe": recipe}
+        return self._explainer.explain(**given, max_nodes=nodes)
 
     def _ablation(self, request: Request) -> Ablation:
         out = msgspec.structs.asdict(request.knocked_out or KnockedOut())

@@ -3,18 +3,24 @@
 import importlib.util
 import logging
 import os
+import platform
 import site
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from layerscope.errors import LayerscopeError, first_line
+import torch
+
+from layerscope.errors import LayerscopeError
 from layerscope.model.reader import PackedReader, Reader
+from layerscope.results.wording import count
 from layerscope.settings import Spreading
-from layerscope.workers.dispatch import Handle, capacity_of
+from layerscope.workers.members import Handle
+from layerscope.workers.placement import Node, Place, share_out
 from layerscope.workers.tasks import Capacity, Failure, Job, Task, attempt
 
 
@@ -46,12 +52,16 @@ def staying_on_this_machine() -> Iterator[None]:
 
 
 @contextmanager
-def connect(
-    reader: Reader, job: Job, spreading: Spreading
-) -> Iterator[tuple[int, Callable[[int, Job], Handle]]]:
-    """How many workers to start, and how to start one. A caller's own Ray session is kept."""
+def connect(reader: Reader, job: Job, spreading: Spreading) -> Iterator[Iterator[Handle]]:
+    """Gives the workers, each started as it is taken. A caller's own Ray session is kept."""
     if importlib.util.find_spec("ray") is None:
-        raise LayerscopeError("--ray needs Ray, an extra. Install it with: pip install ray")
+        raise LayerscopeError(
+            "--ray needs Ray, an extra. Install it with: pip install 'ray[client]'"
+        )
+    if (device := job.execution.device).startswith("cuda:"):
+        raise LayerscopeError(
+            f"Ray gives each worker a GPU of its own. Use --device cuda, not {device}."
+        )
     # Through the object store, so that workers need neither our disk nor the hub.
     packed = reader.packed()
     local = spreading.ray == "local"
@@ -64,35 +74,51 @@ def connect(
             quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
             try:
                 ray.init(spreading.ray, include_dashboard=False if local else None, **quiet)
-            except (OSError, ValueError, RuntimeError) as error:
-                cause = first_line(error)
-                raise LayerscopeError(f"No Ray cluster at {spreading.ray}: {cause}") from None
+            except (OSError, ValueError, RuntimeError, ImportError) as error:
+                # Where versions differ, they stand in the message's later lines.
+                cause = " ".join(str(error).split())
+                raise LayerscopeError(
+                    f"Ray could not connect to {spreading.ray}: {cause}"
+                ) from None
             stack.callback(ray.shutdown)
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        count, resources = share_out(nodes, job.execution.device, spreading.workers)
-        packed = ray.put(packed)
-        yield count, lambda _, job: Actor(ray, packed, job, resources)
+        places = share_out(_nodes(ray), device, spreading.workers)
+        resource = places[0].resource
+        if local and len(places) > (total := int(ray.cluster_resources().get(resource, 0))):
+            raise LayerscopeError(
+                f"This machine has {count(total, resource)}, too few for "
+                f"{count(len(places), 'worker')}."
+            )
+        shared = ray.put(packed)
+        yield (Actor(ray, shared, job, place) for place in places)
 
 
-def share_out(
-    nodes: list[dict[str, float]], device: str, workers: int | None
-) -> tuple[int, dict[str, int]]:
-    """A worker for each GPU, else for each node, and what each one reserves."""
-    gpus = int(sum(node.get("GPU", 0) for node in nodes))
-    if device.startswith("cuda") or (device == "auto" and gpus):
-        if (workers or 1) > gpus:
-            raise LayerscopeError(f"The cluster has {gpus} GPUs, and each worker needs its own.")
-        return workers or gpus, {"num_cpus": 0, "num_gpus": 1}
-    cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
-    count = workers or max(1, len(cores))
-    if count > sum(cores):
-        raise LayerscopeError(f"The cluster has {sum(cores)} CPUs, too few for {count} workers.")
-    each = max(size for size in range(1, max(cores) + 1) if sum(c // size for c in cores) >= count)
-    return count, {"num_cpus": each}
+def _nodes(ray: Any) -> list[Node]:
+    # It runs in the cluster, since a client behind ray:// cannot ask for this itself.
+    def free_by_node() -> Any:
+        from ray._private.state import available_resources_per_node
+
+        return available_resources_per_node()
+
+    free = ray.get(ray.remote(num_cpus=0)(free_by_node).remote())
+    return [
+        Node(each["NodeID"], each["Resources"], free.get(each["NodeID"], each["Resources"]))
+        for each in ray.nodes()
+        if each["Alive"]
+    ]
 
 
 class _Remote:
-    def start(self, packed: PackedReader, job: Job) -> Capacity:
+    def arrive(self) -> None:
+        """The answer shows that Ray has found this worker a place."""
+
+    def start(self, packed: PackedReader, job: Job, place: Place, wanted: str) -> Capacity:
+        if (own := version("layerscope")) != wanted:
+            raise LayerscopeError(
+                f"The node {platform.node()} has layerscope {own}, and this machine has {wanted}. "
+                "Install the same version on every node."
+            )
+        if place.resource == "CPU":
+            torch.set_num_threads(min(place.amount, os.cpu_count() or 1))
         self.worker = job.start(packed.unpack())
         return self.worker.capacity
 
@@ -101,17 +127,28 @@ class _Remote:
 
 
 class Actor:
-    """Ray's own restarts are off: the dispatcher counts the attempts."""
+    """Ray's own restarts are off: the pool counts the attempts."""
 
-    def __init__(self, ray: Any, packed: Any, job: Job, resources: dict[str, int]) -> None:
-        self._ray = ray
-        self._packed, self._job, self._resources = packed, job, resources
+    def __init__(self, ray: Any, packed: Any, job: Job, place: Place) -> None:
+        self._ray, self._packed, self._job, self._place = ray, packed, job, place
         self._launch()
 
     def _launch(self) -> None:
-        remote = self._ray.remote(max_restarts=0, scheduling_strategy="SPREAD", **self._resources)
-        self._actor = remote(_Remote).remote()
-        self._ready = self._actor.start.remote(self._packed, self._job).future()
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        resource, amount, node = self._place
+        self._actor = self._ray.remote(
+            max_restarts=0,
+            # Should the node be lost, any other with room will do.
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)
+            if node
+            else "SPREAD",
+            num_cpus=amount if resource == "CPU" else 0,
+            num_gpus=amount if resource == "GPU" else 0,
+        )(_Remote).remote()
+        self._arrived = self._actor.arrive.remote().future()
+        given = self._packed, self._job, self._place, version("layerscope")
+        self._ready = self._actor.start.remote(*given).future()
 
     def submit(self, task: Task) -> Future[Any]:
         return self._actor.run.remote(task).future()
@@ -119,8 +156,19 @@ class Actor:
     def ready(self) -> Future[Any]:
         return self._ready
 
-    def restart(self) -> None:
-        self._job = self._job.with_execution(precision=capacity_of(self).precision)
+    def obstacle(self) -> str | None:
+        resource, amount, _ = self._place
+        free = int(self._ray.available_resources().get(resource, 0))
+        if self._arrived.done() or free >= amount:
+            return None
+        total = int(self._ray.cluster_resources().get(resource, 0))
+        return (
+            f"Ray has yet to find room: a worker needs {count(amount, resource)}, and {free} of "
+            f"the cluster's {total} are free."
+        )
+
+    def restart(self, precision: str) -> None:
+        self._job = self._job.with_execution(precision=precision)
         self.close()
         self._launch()
 

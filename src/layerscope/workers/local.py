@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,40 +12,35 @@ from typing import Any
 from layerscope.model.devices import share_threads, worker_devices
 from layerscope.model.reader import PackedReader, Reader
 from layerscope.settings import Spreading
-from layerscope.workers.dispatch import Handle, capacity_of
+from layerscope.workers.members import Handle
+from layerscope.workers.pool import Pool
 from layerscope.workers.tasks import Capacity, Job, Task, Worker, attempt
-
-# Starts the worker that has a given number.
-Launcher = Callable[[int, Job], Handle]
 
 
 @contextmanager
-def start_workers(reader: Reader, job: Job, spreading: Spreading) -> Iterator[Sequence[Handle]]:
+def start_workers(reader: Reader, job: Job, spreading: Spreading) -> Iterator[Pool]:
     with ExitStack() as stack:
         if spreading.ray:
             from layerscope.workers.cluster import connect
 
-            count, launch = stack.enter_context(connect(reader, job, spreading))
+            launched = stack.enter_context(connect(reader, job, spreading))
         else:
-            count, launch = _local_launcher(reader, job, spreading)
+            launched = _local_workers(reader, job, spreading.workers)
         handles = []
-        for number in range(count):
-            handles.append(launch(number, job))
-            stack.callback(handles[-1].close)
-            if job.execution.precision == "auto":
-                # The first worker's choice holds for all, since precision defines results.
-                job = job.with_execution(precision=capacity_of(handles[0]).precision)
-        yield handles
+        for handle in launched:
+            stack.callback(handle.close)
+            handles.append(handle)
+        yield Pool(handles)
 
 
-def _local_launcher(reader: Reader, job: Job, spreading: Spreading) -> tuple[int, Launcher]:
-    devices = worker_devices(job.execution.device, spreading.workers)
+def _local_workers(reader: Reader, job: Job, workers: int | None) -> Iterator[Handle]:
+    devices = worker_devices(job.execution.device, workers)
     if len(devices) == 1:
-        return 1, lambda _, job: InProcess(job.start(reader))
+        yield InProcess(job.start(reader))
+        return
     packed = reader.packed()
-    return len(devices), lambda number, job: Subprocess(
-        packed, job.with_execution(device=devices[number]), len(devices)
-    )
+    for device in devices:
+        yield Subprocess(packed, job.with_execution(device=device), len(devices))
 
 
 def _finished(result: Any) -> Future[Any]:
@@ -64,7 +59,10 @@ class InProcess:
     def submit(self, task: Task) -> Future[Any]:
         return _finished(attempt(self.worker, task))
 
-    def restart(self) -> None:
+    def obstacle(self) -> None:
+        """This worker is ready from the start."""
+
+    def restart(self, precision: str) -> None:
         """This worker cannot die unless the whole process does."""
 
     def close(self) -> None:
@@ -93,8 +91,11 @@ class Subprocess:
             future.set_exception(error)
             return future
 
-    def restart(self) -> None:
-        self._job = self._job.with_execution(precision=capacity_of(self).precision)
+    def obstacle(self) -> None:
+        """A local process never waits for room."""
+
+    def restart(self, precision: str) -> None:
+        self._job = self._job.with_execution(precision=precision)
         self.close()
         self._launch()
 

@@ -9,18 +9,19 @@ from layerscope.model.reader import Reader
 from layerscope.settings import Execution
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
     # Only the worker knows what a kind means, and what a question is.
     kind: str
     questions: list[Any]
-    attempts: int = 0
+    # The number of the worker, for each attempt that failed.
+    failed_on: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Failure:
     reason: str
-    # The cause lies in the settings or the machine, so no other question would fare better.
+    # The cause lies in the settings or the machine, so no other question would fare better there.
     fatal: bool = False
 
 

@@ -22,7 +22,9 @@ from layerscope.results.blocks import Block, Note, Verdict, Verdicts
 from layerscope.results.charts import Chart, Effect, Effects
 from layerscope.results.tables import Table
 from layerscope.results.wording import count, effect, label, listed, number
+from layerscope.settings import METHODS, Recipe
 
+_ON_IMPORTANCE = "1236"
 _LEARNED = {
     "yes": "Most of the effect comes from training.",
     "no": "Most of the effect is there without training.",
@@ -51,6 +53,7 @@ class Claims(Section):
     english: bool
     has_wrong_spans: bool
     has_twin: bool
+    recipe: Recipe
     # By claim, what other sections hold against it.
     doubted: Mapping[str, str] = field(default_factory=dict)
 
@@ -80,6 +83,7 @@ class Claims(Section):
             sample.manifest.data.english,
             bool(sample.controls),
             bool(sample.twinned),
+            sample.manifest.recipe,
         )
 
     @staticmethod
@@ -123,14 +127,29 @@ class Claims(Section):
             text += (
                 " An untrained model supports some of them too; `check` tells which are learned."
             )
-        return [text]
+        return [text + self._other_quantity]
+
+    @property
+    def _other_quantity(self) -> str:
+        if self.recipe.method == Recipe().method:
+            return ""
+        return (
+            f" Importance here is {METHODS[self.recipe.method].label}, which is not the papers' "
+            "quantity, so the verdicts on claims 1, 2, 3 and 6 may differ from the default "
+            "recipe's."
+        )
+
+    def _by_method(self, claim: Claim) -> str:
+        """The method's name, if the claim rests on importances that are not the papers'."""
+        differs = self.recipe.method != Recipe().method and claim.claim[0] in _ON_IMPORTANCE
+        return f" (by {METHODS[self.recipe.method].label}, not the papers' quantity)" * differs
 
     def tables(self) -> list[Table]:
         rows = [
             [claim.claim, name, result.at(), claim.unit, result.passages, result.verdict]
             for claim in self.claims
             for name, result in [
-                (claim.statement, claim),
+                (claim.statement + self._by_method(claim), claim),
                 *((f"control: {label(key)}", each) for key, each in claim.controls.items()),
             ]
         ]
@@ -159,7 +178,7 @@ class Claims(Section):
         rows = [
             Effect(
                 each.unit or "relative distance or confidence",
-                f"{each.claim}. {each.statement}: {each.verdict}",
+                f"{each.claim}. {each.statement}{self._by_method(each)}: {each.verdict}",
                 each,
             )
             for each in self.claims
@@ -172,7 +191,7 @@ class Claims(Section):
             "Ramnath, Nema, Sahni and Khapra (2020), and two texts on their study, made these "
             "claims about BERT. Each effect is positive when its claim holds, and a claim is "
             "supported when the whole interval, in brackets, lies above 0. Its controls stand "
-            f"under it. Early layers: {early}. Late: {late or 'none'}."
+            f"under it. Early layers: {early}. Late: {late or 'none'}.{self._other_quantity}"
         )
         if not self.has_wrong_spans:
             note += " This run has no wrong-span control; `study --controls 50` adds one."
@@ -190,7 +209,7 @@ class Claims(Section):
         return Verdict(
             f"claim-{claim.claim}",
             claim.verdict,
-            f"{claim.claim}. {claim.statement}",
+            f"{claim.claim}. {claim.statement}{self._by_method(claim)}",
             MEANINGS[claim.claim],
             self.caveats(claim),
             f"Measured as {claim.statistic}, on {count(claim.passages, 'passage')}.",

@@ -59,6 +59,12 @@ class Convergence(Section):
                 f"These importances are {METHODS[self.recipe.method].label}, not Integrated "
                 "Gradients. Nothing was integrated, so a large completeness gap is to be expected."
             ]
+        if not self.recipe.promises_tolerance:
+            return [
+                f"At {gaps.nodes.mean.mean():.0f} nodes, flow's scores miss the change that they "
+                f"explain by {gaps.gap.mean.mean():.0%} on average. That gap is no failure, since "
+                "its ranking settles long before its sum; --tolerance makes it run on."
+            ]
         if not gaps.flagged:
             trust = "the checks say" if self.checked else "`check`, which has not been run, tells"
             return [

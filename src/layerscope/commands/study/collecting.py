@@ -1,7 +1,7 @@
 """Running a study's outstanding tasks, and storing each result as it arrives."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from layerscope.commands.study.plan import Plan
 from layerscope.methods.choosing import Question
 from layerscope.records import Measurement, Skipped
 from layerscope.store.folder import RunFolder, ShardKind
-from layerscope.workers.dispatch import ATTEMPTS, Handle, capacity_of, dispatch
+from layerscope.workers.pool import ATTEMPTS, Pool
 from layerscope.workers.tasks import Failure, Task
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _BATCHES_SORTED_TOGETHER = 8
 
 def collect(
     folder: RunFolder,
-    workers: Sequence[Handle],
+    workers: Pool,
     plan: Plan,
     todo: Plan,
     unfit: dict[str, str],
@@ -37,14 +37,14 @@ def collect(
     for question in todo.main:
         if (id := question.example.id) in unfit:
             folder.write_shard(Skipped(question.rank, id, unfit[id]))
-    at_once = capacity_of(workers[0]).questions_at_once
+    at_once = workers.capacity.questions_at_once
     for kind, stage in _STAGES.items():
         questions = [q for q in getattr(todo, kind) if q.example.id not in unfit]
         if kind == "states" or (kind == "control" and not any(q.versus for q in questions)):
             questions = list(_in_measured_window(folder, questions))
         total = len(getattr(plan, kind))
         with track(stage, total, total - len(questions)) as advance:
-            for task, outcome in dispatch(workers, _tasks(kind, questions, at_once)):
+            for task, outcome in workers.dispatch(_tasks(kind, questions, at_once)):
                 _store(folder, task, outcome)
                 advance(len(task.questions))
 

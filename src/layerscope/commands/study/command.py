@@ -107,7 +107,7 @@ def study(
         model: A name on the hub, a folder, or a loaded model, which is left unchanged.
         tokenizer: Needed only if it cannot be loaded from where the model came.
         revision: The model's branch, tag or commit on the hub.
-        recipe: default, preview, report, draft or gold-logit.
+        recipe: default, flow, preview, report, draft or gold-logit.
         versus: Explain each answer against a rival. "gold" sets a wrong answer against the right
             one, and a right answer against the runner-up; "runner-up" does the latter for all.
         estimate: Only time a few questions, and return a `Forecast` of what the rest would take

@@ -18,10 +18,10 @@ from layerscope.methods.pairing import Partnered
 from layerscope.model.reader import Reader
 from layerscope.records import Example
 from layerscope.report.build import build_report
-from layerscope.settings import Analysis, Execution, Spreading
+from layerscope.settings import FLOW_NODES, Analysis, Execution, Spreading
 from layerscope.store.folder import RunFolder
 from layerscope.store.manifest import Manifest
-from layerscope.workers.dispatch import Handle, capacity_of
+from layerscope.workers.pool import Pool
 
 # For each worker's batch, so many questions of each stage are timed.
 _TIMED = {"main": 4, "control": 1, "predictions": 8, "pairs": 3}
@@ -108,19 +108,20 @@ class _Costs:
         except RecordError:
             return 0, 0
         lengths, layers = [len(each.token_ids) for each in windows], self.reader.blocks + 1
-        passes = {"predictions": 0, "pairs": 4 * layers}.get(kind, _USUAL_NODES * layers)
+        usual = 2 * FLOW_NODES if self.manifest.recipe.is_flow else _USUAL_NODES * layers
+        passes = {"predictions": 0, "pairs": 4 * layers}.get(kind, usual)
         return sum(lengths) * (1 + (kind == "pairs")) + passes * lengths[0], lengths[0]
 
 
 @dataclass
 class _Trial:
     folder: RunFolder
-    workers: Sequence[Handle]
+    workers: Pool
     costs: _Costs
     unfit: dict[str, str]
 
     def __post_init__(self) -> None:
-        self._at_once = len(self.workers) * capacity_of(self.workers[0]).questions_at_once
+        self._at_once = len(self.workers) * self.workers.capacity.questions_at_once
         self._attributed: list[Any] = []
 
     def warm_up(self, todo: Plan) -> None:

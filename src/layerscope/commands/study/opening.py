@@ -1,6 +1,6 @@
 """What `study` and `trace` both do to a run's folder, before and around their own work."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -26,8 +26,8 @@ from layerscope.store.manifest import (
     read_manifest,
     write_manifest,
 )
-from layerscope.workers.dispatch import Handle, capacity_of
 from layerscope.workers.local import start_workers
+from layerscope.workers.pool import Pool
 
 
 def own_folder(out: Path) -> RunFolder:
@@ -58,7 +58,7 @@ def working(
     reader: Reader,
     execution: Execution,
     spreading: Spreading,
-) -> Iterator[Sequence[Handle]]:
+) -> Iterator[Pool]:
     """Starts the workers, and writes the manifest with the device and precision that they chose."""
     refuse_mixing(folder, manifest, reader)
     job = StudyJob(
@@ -70,7 +70,7 @@ def working(
         spreading.batch_questions,
     )
     with start_workers(reader, job, spreading) as workers:
-        first = capacity_of(workers[0])
+        first = workers.capacity
         announce_device(first.device, first.precision)
         write_manifest(
             folder.path, replace(manifest, precision=first.precision, device=first.device)

@@ -1,7 +1,7 @@
 """Which pairs a run traces, and storing each as it arrives."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from layerscope.commands.progress import track
@@ -11,7 +11,7 @@ from layerscope.methods.pairing import Partnered
 from layerscope.methods.trace import LEAK
 from layerscope.records import Example, Skipped, Traced, TracePlan
 from layerscope.store.folder import RunFolder
-from layerscope.workers.dispatch import ATTEMPTS, Handle, dispatch
+from layerscope.workers.pool import ATTEMPTS, Pool
 from layerscope.workers.tasks import Failure, Task
 
 log = logging.getLogger(__name__)
@@ -104,15 +104,15 @@ class Tracing:
             obstacle = _LEAKS if self._leaks else None if self.questions else _ALONE
             self.folder.write_trace_plan(TracePlan(self.wanted, not self.outstanding(), obstacle))
 
-    def run(self, workers: Sequence[Handle]) -> None:
+    def run(self, workers: Pool) -> None:
         if not self.outstanding():
             return
-        [(_, leaking)] = dispatch(workers, [Task("leaks", [None])])
+        [(_, leaking)] = workers.dispatch([Task("leaks", [None])])
         self._leaks = leaking == [True]
         total = min(self.wanted, len(self.questions))
         with track("Tracing pairs", total, total - len(self.outstanding())) as advance:
             while todo := self.outstanding():
-                for task, outcome in dispatch(workers, (Task("pair", [each]) for each in todo)):
+                for task, outcome in workers.dispatch(Task("pair", [each]) for each in todo):
                     [question] = task.questions
                     result = (
                         _failed(question, outcome) if isinstance(outcome, Failure) else outcome[0]

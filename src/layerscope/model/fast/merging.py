@@ -8,9 +8,11 @@ positions that is wrong, so only the fast backbone does it.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from layerscope.model.devices import uploaded
 from layerscope.model.objective import Target
 
 
@@ -32,13 +34,13 @@ def merged_zeros(
 ) -> Merged:
     """A window of zeros as a few tokens: those that the target singles out, and all the others."""
     size = 1 + max(len(target.singled_out) for target in targets)
-    places, counts = torch.full((len(targets), tokens), size - 1), torch.zeros(len(targets), size)
+    places, counts = np.full((len(targets), tokens), size - 1), np.zeros((len(targets), size))
     for row, target in enumerate(targets):
         for place, token in enumerate(dict.fromkeys(target.singled_out)):
             places[row, token] = place
-        counts[row] = places[row, : len(target.window.token_ids)].bincount(minlength=size)
+        counts[row] = np.bincount(places[row, : len(target.window.token_ids)], minlength=size)
     zeros = torch.zeros(len(targets), size, width, device=device)
-    return Merged(zeros, counts.to(device), places.to(device))
+    return Merged(zeros, uploaded(counts, device), uploaded(places, device))
 
 
 def merged_replacements(states: Tensor, filler: Tensor, replaced: Tensor) -> Merged:

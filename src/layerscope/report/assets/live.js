@@ -6,10 +6,10 @@ const [server, status] = [client(), statusLine()];
 let [view, showing, example] = [null, {}, null];
 
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
-const askedOf = ({ question, context, span, versus, answer, answer_start }) => ({ question, context, span, versus, answer, answer_start });
+const askedOf = ({ question, context, span, versus, answer, answer_start, recipe }) => ({ question, context, span, versus, answer, answer_start, recipe });
 const action = (text, onclick, name = "") => button({ class: `action ${name}` }, onclick, text);
 
-const form = askingForm({ onAsk: ask, onExample: open, onReturn: (past) => go(past, true), onError: fail });
+const form = askingForm({ onAsk: ask, onRecipe: useRecipe, onExample: open, onReturn: (past) => go(past, true), onError: fail });
 const shown = viewer(data, markKnockedOut, (each) => {
   const span = [each.start, each.end];
   const own = example.contrast?.span ?? example.candidates.find(({ text }) => text === example.explained);
@@ -97,13 +97,20 @@ function showExplanation(event) {
   results.hidden = false;
   shown.show(example, ...(history.state?.layer === undefined ? [] : [history.state.layer, history.state.show]));
   source.textContent = example.source ?? "";
-  const converged = example.flagged.length ? ["finished, but some layers did not converge", "failed"] : ["converged", "passed"];
-  status.label(...(!showing.picture ? ["no evidence yet"] : event.provisional ? ["provisional"] : converged));
+  status.label(...stageOf(event));
   if (view.was) {
     before.replaceChildren("The answer was ", quoted(view.was.answer), ` (confidence ${view.was.confidence.toFixed(2)}), and is now `,
       quoted(example.answer), ` (${example.confidence.toFixed(2)}).`);
   }
   markKnockedOut();
+}
+
+function stageOf(event) {
+  if (!showing.picture) return ["no evidence yet"];
+  // Flow stops at a set number of nodes, and claims no convergence.
+  if (view.recipe === "flow") return [`flow, ${example.nodes[0]} nodes${event.provisional ? ", provisional" : ""}`, event.provisional ? "" : "passed"];
+  if (event.provisional) return ["provisional"];
+  return example.flagged.length ? ["finished, but some layers did not converge", "failed"] : ["converged", "passed"];
 }
 
 function markKnockedOut() {
@@ -130,6 +137,11 @@ function askWhy(spans) {
   go({ ...view, ...spans, before: undefined, was: undefined });
 }
 
+// Another recipe is another view, so no picture changes its method in place.
+function useRecipe() {
+  if (view) askWhy({ recipe: form.recipe() });
+}
+
 function explainSpan(span) {
   askWhy({ span, versus: undefined });
 }
@@ -137,13 +149,13 @@ function explainSpan(span) {
 function ask(typed) {
   if (view && view.question === typed.question && view.context === typed.context) return catchUp();
   const last = showing.picture && { before: askedOf({ ...view, span: undefined, versus: undefined }), was: { answer: example.answer, confidence: example.confidence } };
-  go({ ...typed, ...last });
+  go({ ...typed, recipe: form.recipe(), ...last });
 }
 
 function open(id, replace = false) {
   const signal = server.stop();
   fetched(`/api/examples?${new URLSearchParams({ id })}`, { signal })
-    .then((response) => response.json()).then((found) => go(askedOf(found), true, replace)).catch(fail);
+    .then((response) => response.json()).then((found) => go(askedOf({ ...found, recipe: form.recipe() }), true, replace)).catch(fail);
 }
 
 function go(next, refill = false, replace = false) {
@@ -156,6 +168,7 @@ function enter(next, refill) {
   const sameText = view?.question === next.question && view?.context === next.context;
   view = next;
   if (refill) form.fill(view.question, view.context);
+  form.choose(view.recipe);
   if (!sameText) chooser.clear();
   if (!sameText || view.other_question) other.value = view.other_question ?? "";
   catchUp();

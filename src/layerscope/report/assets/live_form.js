@@ -1,5 +1,5 @@
 // The question and the passage, the examples to start from, and what has been tried.
-function askingForm({ onAsk, onExample, onReturn, onError }) {
+function askingForm({ onAsk, onRecipe, onExample, onReturn, onError }) {
   const MOST_TRIED = 30;
   const question = html("textarea", { rows: 2, name: "question", dir: "auto", autocomplete: "off" });
   const context = html("textarea", { name: "context", dir: "auto", rows: 8, autocomplete: "off" });
@@ -9,8 +9,10 @@ function askingForm({ onAsk, onExample, onReturn, onError }) {
   const starts = html("details", {}, html("summary", {}, "Start from an example"), search, examples, total);
   const past = html("details", { hidden: "" }, html("summary", {}, "What you tried"), tried);
   const inputs = html("div", {}, field("Question", question), field("Passage", context));
+  const recipes = html("select", { name: "recipe", autocomplete: "off" },
+    html("option", { value: "" }, "default: Integrated Gradients"), html("option", { value: "flow" }, "flow: quicker, from one path"));
   const ask = () => onAsk({ question: question.value, context: context.value });
-  const element = html("div", {}, inputs,
+  const element = html("div", {}, inputs, field("Recipe", recipes),
     html("div", { class: "controls" }, button({ class: "action main ask" }, ask, "Ask"), html("span", { class: "note" }, "or Ctrl+Enter")), starts, past);
   let views = kept.read("tried") ?? [];
 
@@ -33,7 +35,7 @@ function askingForm({ onAsk, onExample, onReturn, onError }) {
 
   function about(view) {
     const knocked = view.knocked_out && "something knocked out";
-    return [view.span && "another span", view.versus && "a contrast", knocked, view.with_heads && "heads", view.other_question && "a trace"]
+    return [view.span && "another span", view.versus && "a contrast", view.recipe, knocked, view.with_heads && "heads", view.other_question && "a trace"]
       .filter(Boolean).join(", ") || view.context.slice(0, 44);
   }
 
@@ -51,6 +53,7 @@ function askingForm({ onAsk, onExample, onReturn, onError }) {
   }
 
   search.oninput = () => list().catch(onError);
+  recipes.onchange = onRecipe;
   remember();
-  return { element, fill, list, remember };
+  return { element, fill, list, remember, recipe: () => recipes.value || undefined, choose: (name) => (recipes.value = name ?? "") };
 }

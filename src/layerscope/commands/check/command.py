@@ -3,32 +3,35 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from layerscope.analysis.features import WordView
 from layerscope.analysis.sections.claims import Claims
 from layerscope.checks.section import Checks, check_named
+from layerscope.commands.check.twin import Dealt, twin_questions
+from layerscope.commands.check.work import CheckJob, Held
 from layerscope.commands.older_runs import as_first_release_ran, misplaced_pads, refuse_mixing
 from layerscope.commands.preflight import model_of_run
 from layerscope.commands.progress import announce, announce_device, showing_progress, track
 from layerscope.commands.study.plan import set_aside
-from layerscope.commands.twin import Dealt, attribute_twin, twin_questions
-from layerscope.errors import DamagedFileError, LayerscopeError, OutOfMemoryError, RecordError
+from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.keywords import CheckKeywords, shows_keywords
-from layerscope.methods.trial import ModelTrial
 from layerscope.model.reader import Reader
 from layerscope.records import Checked, Measurement
 from layerscope.report.build import build_report, present_analysis
 from layerscope.report.contents import Report
 from layerscope.results.estimate import Estimate
 from layerscope.run import Run
-from layerscope.settings import CHECKS, TWIN, Analysis, Checking, Execution
+from layerscope.settings import CHECKS, TWIN, Analysis, Checking, Execution, Recipe, Spreading
 from layerscope.store.files import locked
-from layerscope.store.folder import RunFolder
-from layerscope.store.manifest import FORMAT_VERSION, Manifest, read_manifest
+from layerscope.store.folder import RunFolder, ShardKind
+from layerscope.store.manifest import Manifest, read_manifest
+from layerscope.workers.local import start_workers
+from layerscope.workers.pool import Pool
+from layerscope.workers.tasks import Failure, Task
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +77,7 @@ def check(
         options: The other flags of `layerscope check`.
     """
     checking, execution = Checking.pick(options), Execution.pick(options)
+    spreading = Spreading.pick(options)
     path = run.path if isinstance(run, Run) else Path(run)
     manifest, folder = read_manifest(path), RunFolder(path)
     if execution.precision not in ("auto", manifest.precision):
@@ -97,7 +101,11 @@ def check(
             reader = model_of_run(manifest, model, tokenizer, revision)
             if any(name == "baseline" for _, name in todo):
                 todo += _with_wrong_pads(folder, reader, done.values())
-            _measure(folder, manifest, reader, execution, todo, max(len(wanted), len(todo)), dealt)
+                _warn_of_missing_baselines(reader, manifest.recipe)
+            with start_workers(reader, _job(folder, manifest, reader, options), spreading) as pool:
+                announce_device(pool.capacity.device, pool.capacity.precision)
+                _measure(folder, pool, todo, max(len(wanted), len(todo)))
+                _attribute_twin(folder, pool, dealt)
         announce("Writing the report")
         report = build_report(folder, manifest, present_analysis(path))
     checks = report[Checks].checks if Checks in report else {}
@@ -126,38 +134,56 @@ def _with_wrong_pads(
     return [(shard, "baseline") for shard in shards if isinstance(shard, Measurement)]
 
 
-def _measure(
-    folder: RunFolder,
-    manifest: Manifest,
-    reader: Reader,
-    execution: Execution,
-    todo: list[tuple[Measurement, str]],
-    total: int,
-    dealt: Dealt,
-) -> None:
+def _job(
+    folder: RunFolder, manifest: Manifest, reader: Reader, options: Mapping[str, Any]
+) -> CheckJob:
     if manifest.format_version == 1:
         manifest = as_first_release_ran(manifest, reader)
     refuse_mixing(folder, manifest, reader)
-    execution = Execution.pick(vars(execution) | {"precision": manifest.precision})
-    engine, seed = reader.engine(manifest.answering, execution), manifest.sampling.seed
-    announce_device(engine.device, engine.precision)
-    if any(name == "baseline" for _, name in todo):
-        for name in {"zero", "mask", "pad"} - {*reader.baselines, manifest.recipe.baseline}:
-            why = "no integral converges from it" if name == "zero" else "there is no such token"
-            log.warning("The baseline check leaves out the %s baseline, since %s.", name, why)
-    try:
-        with track("Checking", total, total - len(todo)) as advance:
-            for measured, name in todo:
-                trial = ModelTrial(engine, measured, manifest.recipe, seed, reader.baselines)
-                try:
-                    arrays = check_named(name).measure(trial)
-                    folder.write_check(Checked(measured.rank, name, arrays, FORMAT_VERSION))
-                except RecordError as error:
-                    log.warning("No %s check of id %r: %s.", name, measured.example.id, error)
-                advance(1)
-        attribute_twin(folder, manifest, reader, execution, dealt)
-    except OutOfMemoryError:
-        raise OutOfMemoryError("Free some memory, or change --device.") from None
+    execution = Execution.pick({**options, "precision": manifest.precision})
+    return CheckJob(execution, manifest, Spreading.pick(options).batch_questions)
+
+
+def _warn_of_missing_baselines(reader: Reader, recipe: Recipe) -> None:
+    usual = ["mask", "pad"] if recipe.is_flow else ["zero", "mask", "pad"]
+    for name in sorted({*usual} - {*reader.baselines(recipe), recipe.baseline}):
+        why = "no integral converges from it" if name == "zero" else "there is no such token"
+        log.warning("The baseline check leaves out the %s baseline, since %s.", name, why)
+
+
+def _measure(
+    folder: RunFolder, workers: Pool, todo: list[tuple[Measurement, str]], total: int
+) -> None:
+    ranks = {each.rank for each, name in todo if name == "baseline"}
+    controls = folder.shards(lambda _: None, "control")
+    wrong = {c.rank: c for c in controls if isinstance(c, Measurement) and c.rank in ranks}
+    tasks = (Task(name, [Held(each, wrong.get(each.rank))]) for each, name in todo)
+    with track("Checking", total, total - len(todo)) as advance:
+        for task, outcome in workers.dispatch(tasks):
+            if isinstance(outcome, Failure):
+                id = task.questions[0].measured.example.id
+                log.warning("No %s check of id %r: %s.", task.kind, id, outcome.reason)
+            else:
+                folder.write_check(outcome[0])
+            advance(1)
+
+
+def _attribute_twin(folder: RunFolder, workers: Pool, dealt: Dealt) -> None:
+    at_once = workers.capacity.questions_at_once
+    tasks = (
+        Task(kind, questions[first : first + at_once])
+        for kind, questions in dealt.items()
+        for first in range(0, len(questions), at_once)
+    )
+    with track("Attributing the untrained twin", sum(map(len, dealt.values()))) as advance:
+        for task, outcome in workers.dispatch(tasks):
+            if isinstance(outcome, Failure):
+                id = task.questions[0].example.id
+                log.warning("No untrained twin of id %r: %s.", id, outcome.reason)
+            else:
+                for result in outcome:
+                    folder.write_shard(result, cast(ShardKind, task.kind))
+            advance(len(task.questions))
 
 
 def _sample(folder: RunFolder, manifest: Manifest, n: int) -> list[Measurement]:

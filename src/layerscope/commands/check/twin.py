@@ -1,26 +1,19 @@
-"""The untrained twin's part of `check`: which questions it gets, and attributing them."""
+"""The untrained twin's part of `check`: its weights, and the questions that it gets."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
-from layerscope.commands.progress import track
 from layerscope.commands.study.plan import rival_in, set_aside
-from layerscope.errors import RecordError
 from layerscope.methods.choosing import Question
-from layerscope.methods.measuring import Measurer
 from layerscope.methods.randomisation import redrawn
 from layerscope.model.reader import Reader
 from layerscope.qa.sampling import stable_hash
 from layerscope.records import Measurement, Stratum
-from layerscope.settings import Execution
 from layerscope.store.folder import TWIN_KINDS, RunFolder, ShardKind
 from layerscope.store.manifest import Manifest
 from layerscope.text.english import is_quantifier
-
-log = logging.getLogger(__name__)
 
 # The questions that each draw of the twin has yet to attribute.
 Dealt = dict[ShardKind, list[Question]]
@@ -47,27 +40,9 @@ def twin_questions(folder: RunFolder, manifest: Manifest, checked: Sequence[Meas
     return dealt
 
 
-def attribute_twin(
-    folder: RunFolder, manifest: Manifest, reader: Reader, execution: Execution, dealt: Dealt
-) -> None:
-    """By the run's recipe, but the twin always answers, and explains its own answer."""
-    recipe, answering = manifest.recipe, replace(manifest.answering, abstain=False)
-    if recipe.positions == "gold":
-        recipe = replace(recipe, positions="answer")
-    with track("Attributing the untrained twin", sum(map(len, dealt.values()))) as advance:
-        for kind, questions in dealt.items():
-            twin = _twin(reader, stable_hash(manifest.sampling.seed, kind) % 2**63)
-            measurer = Measurer(twin.engine(answering, execution), recipe, manifest.data.code)
-            for question in questions:
-                try:
-                    folder.write_shard(measurer.measure([question])[0], kind)
-                except RecordError as error:
-                    log.warning("No untrained twin of id %r: %s.", question.example.id, error)
-                advance(1)
-
-
-def _twin(reader: Reader, seed: int) -> Reader:
+def twin_of(reader: Reader, seed: int, kind: str) -> Reader:
     """The same configuration, with every weight drawn afresh, the embeddings included."""
-    model = redrawn(reader.checkpoint.model, torch.Generator().manual_seed(seed)).eval()
+    generator = torch.Generator().manual_seed(stable_hash(seed, kind) % 2**63)
+    model = redrawn(reader.checkpoint.model, generator).eval()
     name = f"the untrained twin of {reader.name}"
     return Reader(replace(reader.checkpoint, name=name, model=model))

@@ -1,0 +1,1 @@
+"""The `check` command: its sample, its workers and the untrained twin."""

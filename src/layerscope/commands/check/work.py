@@ -1,0 +1,67 @@
+"""What the workers of `check` do, wherever they live."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from layerscope.checks.section import check_named
+from layerscope.commands.check.twin import twin_of
+from layerscope.errors import OutOfMemoryError
+from layerscope.methods.measuring import Measurer
+from layerscope.methods.trial import ModelTrial
+from layerscope.model.reader import Reader
+from layerscope.records import Checked, Measurement
+from layerscope.store.folder import TWIN_KINDS
+from layerscope.store.manifest import FORMAT_VERSION, Manifest
+from layerscope.workers.tasks import Capacity, Job, Task
+
+
+class Held(NamedTuple):
+    """What the run holds of one question."""
+
+    measured: Measurement
+    wrong_span: Measurement | None
+
+
+@dataclass(frozen=True)
+class CheckJob(Job):
+    manifest: Manifest
+    batch_questions: int | None
+
+    def start(self, reader: Reader) -> "CheckWorker":
+        return CheckWorker(self, reader)
+
+
+class CheckWorker:
+    """A task's kind is a check's name, or a draw of the twin."""
+
+    def __init__(self, job: CheckJob, reader: Reader) -> None:
+        self._job, self._reader = job, reader
+        self._engine = engine = reader.engine(job.manifest.answering, job.execution)
+        at_once = job.batch_questions or engine.questions_at_once()
+        self.capacity = Capacity(engine.device, engine.precision, at_once)
+        # The draws come one after another, and each is as large as the model.
+        self._twin = lru_cache(maxsize=1)(self._twin_afresh)
+
+    def results(self, task: Task) -> list[Any]:
+        try:
+            if task.kind in TWIN_KINDS:
+                return self._twin(task.kind).measure(task.questions)
+            return [self._check(task.kind, each) for each in task.questions]
+        except OutOfMemoryError:
+            raise OutOfMemoryError("Free some memory, or change --device.") from None
+
+    def _check(self, name: str, held: Held) -> Checked:
+        recipe, seed = self._job.manifest.recipe, self._job.manifest.sampling.seed
+        baselines = self._reader.baselines(recipe)
+        trial = ModelTrial(self._engine, held.measured, recipe, seed, baselines, held.wrong_span)
+        return Checked(held.measured.rank, name, check_named(name).measure(trial), FORMAT_VERSION)
+
+    def _twin_afresh(self, kind: str) -> Measurer:
+        """By the run's recipe, but the twin always answers, and explains its own answer."""
+        manifest = self._job.manifest
+        recipe, answering = manifest.recipe, replace(manifest.answering, abstain=False)
+        if recipe.positions == "gold":
+            recipe = replace(recipe, positions="answer")
+        twin = twin_of(self._reader, manifest.sampling.seed, kind)
+        return Measurer(twin.engine(answering, self._job.execution), recipe, manifest.data.code)

@@ -1,0 +1,136 @@
+"""Flow, or layer conductance: one path through the embeddings, along which every layer is read.
+
+Between two nodes, a layer gains the change of its states times the mean of its two gradients.
+Halving an interval takes that gain back, and adds those of the two halves.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from layerscope.methods.paths import Paths, Scores, Slopes
+from layerscope.methods.quadrature import NARROWEST
+from layerscope.model.devices import uploaded
+from layerscope.records import Array
+from layerscope.settings import FIRST_FLOW_NODES, FLOW_NODES, Recipe
+
+# Past this many, the nodes least likely to be needed are dropped, and taken again if they are.
+KEPT_NODES = FLOW_NODES
+
+Interval = tuple[float, float]
+
+
+class Node(NamedTuple):
+    """Both are [layer, token, unit], or [layer, walk, token, unit] for several walks at once."""
+
+    states: Tensor
+    gradients: Tensor
+
+
+class Walk:
+    """One target's nodes so far, and by how much each interval's layers miss its rise."""
+
+    def __init__(self, index: int, recipe: Recipe) -> None:
+        self.index, self._recipe = index, recipe
+        self.kept: dict[float, Node] = {}
+        self.forgets = (recipe.nodes if recipe.rule == "riemann" else recipe.max_nodes) > KEPT_NODES
+        # Both hold a number for each layer.
+        self.values: dict[float, Array] = {}
+        self.misses: dict[Interval, Array] = {}
+
+    def next_cut(self) -> tuple[float, float, float] | None:
+        """An interval's left end, the new node in it, and its right end."""
+        recipe, count = self._recipe, len(self.values)
+        if recipe.rule == "riemann":
+            left, _ = max(self.misses)
+            return (left, (count - 1) / (recipe.nodes - 1), 1.0) if count < recipe.nodes else None
+        if count >= recipe.max_nodes:
+            return None
+        if count < FIRST_FLOW_NODES:
+            left, right = max(self.misses, key=lambda each: each[1] - each[0])
+        elif count >= recipe.min_nodes and self._is_within_tolerance():
+            return None
+        else:
+            left, right = max(self.misses, key=self._worth_halving)
+        return left, (left + right) / 2, right
+
+    def observe(self, interval: Interval, gain: Array) -> None:
+        self.misses[interval] = gain - (self.values[interval[1]] - self.values[interval[0]])
+
+    def forget_some(self) -> None:
+        while len(self.kept) > KEPT_NODES:
+            worth = dict.fromkeys(self.values, 0.0)
+            for interval in self.misses:
+                for end in interval:
+                    worth[end] = max(worth[end], self._worth_halving(interval))
+            del self.kept[min(self.kept, key=worth.__getitem__)]
+
+    def _worth_halving(self, interval: Interval) -> float:
+        return float(abs(self.misses[interval]).sum()) * (interval[1] - interval[0] > NARROWEST)
+
+    def _is_within_tolerance(self) -> bool:
+        scale = np.maximum(abs(self.values[1.0] - self.values[0.0]), self._recipe.gap_floor)
+        return not (abs(sum(self.misses.values())) > self._recipe.tolerance * scale).any()
+
+
+def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
+    assert paths.baselines is not None
+    layers = paths.rows[-1].layer + 1
+    shape = layers, len(paths) // layers
+    walks = [Walk(index, recipe) for index in range(shape[1])]
+    ends = {0.0: (paths.baselines, paths.at_baseline), 1.0: (paths.hidden, paths.at_hidden)}
+    for alpha, (states, end) in ends.items():
+        found = (each.unflatten(0, shape) for each in (end.values, states, end.gradients))
+        _keep([(walk, alpha) for walk in walks], *found)
+    total = _gain(*(_gathered(walks, [alpha] * len(walks)) for alpha in ends))
+    _observe(walks, [(0.0, 1.0)] * len(walks), total)
+    while cuts := {walk: cut for walk in walks if (cut := walk.next_cut())}:
+        missing = [(walk, a) for walk, cut in cuts.items() for a in cut if a not in walk.kept]
+        targets = [paths.rows[walk.index].target for walk, _ in missing]
+        embedded = paths.states_at([(walk.index, alpha) for walk, alpha in missing])
+        _keep(missing, *(each[:layers] for each in slopes.through_layers(targets, embedded)))
+        indices = uploaded([walk.index for walk in cuts], total.device)
+        total.index_add_(1, indices, _cut(list(cuts), list(cuts.values())))
+    return Scores(total.flatten(0, 1), [len(walk.values) for walk in walks] * layers)
+
+
+def _cut(walks: Sequence[Walk], cuts: Sequence[tuple[float, float, float]]) -> Tensor:
+    """Cut an interval of each walk in two. Returns by how much the layers' products change."""
+    left, middle, right = (_gathered(walks, alphas) for alphas in zip(*cuts, strict=True))
+    first, second = _gain(left, middle), _gain(middle, right)
+    _observe(walks, [cut[:2] for cut in cuts], first)
+    _observe(walks, [cut[1:] for cut in cuts], second)
+    for walk, cut in zip(walks, cuts, strict=True):
+        del walk.misses[cut[0], cut[2]]
+        walk.forget_some()
+    return first.add_(second).sub_(_gain(left, right))
+
+
+def _keep(
+    points: Sequence[tuple[Walk, float]], values: Tensor, states: Tensor, gradients: Tensor
+) -> None:
+    nodes = map(Node, states.unbind(1), gradients.unbind(1))
+    for (walk, alpha), own, node in zip(points, values.T.tolist(), nodes, strict=True):
+        if walk.forgets:
+            # A view would keep its whole batch alive after the node is dropped.
+            node = Node(node.states.clone(), node.gradients.clone())
+        walk.values[alpha], walk.kept[alpha] = np.array(own), node
+
+
+def _gathered(walks: Sequence[Walk], alphas: Sequence[float]) -> Node:
+    nodes = [walk.kept[alpha] for walk, alpha in zip(walks, alphas, strict=True)]
+    return Node(*(torch.stack(parts, dim=1) for parts in zip(*nodes, strict=True)))
+
+
+def _gain(left: Node, right: Node) -> Tensor:
+    return (right.states - left.states).mul_(torch.lerp(left.gradients, right.gradients, 0.5))
+
+
+def _observe(walks: Sequence[Walk], intervals: Sequence[Interval], gains: Tensor) -> None:
+    for walk, interval, gain in zip(
+        walks, intervals, gains.sum(dim=(2, 3)).T.tolist(), strict=True
+    ):
+        walk.observe(interval, np.array(gain))

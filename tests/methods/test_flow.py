@@ -1,0 +1,211 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+from captum.attr import LayerConductance
+
+import architectures
+import layerscope
+import mechanism
+import tiny
+from layerscope import LayerscopeError
+from layerscope.methods import flow
+from layerscope.methods.attribution import attribute
+from layerscope.methods.choosing import Question
+from layerscope.methods.measuring import Measurer
+from layerscope.methods.randomisation import reinitialised
+from layerscope.methods.trial import ModelTrial
+from layerscope.model.objective import Target, log_odds
+from layerscope.records import Example
+from layerscope.settings import CHECKS, named_recipe
+from references import hooked_flow, own_hidden_states, own_logits
+
+SHORT = Example("short", "Who came?", "The old man came by the sea at nine.")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def recipe(**options):
+    return named_recipe("flow", options)
+
+
+def odds_of(start, end):
+    def objective(logits):
+        shares = logits.double().softmax(dim=0)[[start, end], [0, 1]]
+        return (shares / (1 - shares)).log().sum()
+
+    return objective
+
+
+def target_in(engine, example=SHORT):
+    [window] = engine.windower.windows(example)
+    return Target(window, window.passage[1], window.passage[2])
+
+
+@pytest.fixture
+def walks(monkeypatch):
+    made, begin = [], flow.Walk.__init__
+    monkeypatch.setattr(flow.Walk, "__init__", lambda *a: (begin(*a), made.append(a[0]))[0])
+    return made
+
+
+@pytest.mark.parametrize(
+    "kind", ["bert", "roberta", "albert", "deberta-v2", "modernbert", "longformer"]
+)
+def test_flow_equals_hooks_on_its_own_nodes(kind, walks):
+    made = architectures.checkpoint(kind)
+    engine = tiny.engine(made)
+    target = target_in(engine)
+    [(found, _)] = attribute(engine, [target], recipe())
+    nodes, objective = sorted(walks[0].values), odds_of(target.start, target.end)
+    expected = hooked_flow(
+        made.model, target.window, made.tokenizer.mask_token_id, objective, nodes
+    )
+    assert (found.nodes == 13).all() and {0, 0.25, 0.5, 0.75, 1} < {*nodes}
+    np.testing.assert_allclose(found.signed, expected.sum(dim=-1), atol=2e-4)
+    np.testing.assert_allclose(found.norms, expected.norm(dim=-1), atol=2e-4)
+    np.testing.assert_allclose(found.rise, found.rise[0])
+
+
+def test_it_nears_a_dense_reference_and_captums_conductance():
+    made = tiny.checkpoint()
+    engine, mask = tiny.engine(made), made.tokenizer.mask_token_id
+    target = target_in(engine)
+    objective, window = odds_of(target.start, target.end), target.window
+    dense = hooked_flow(made.model, window, mask, objective, np.linspace(0, 1, 129)).sum(dim=-1)
+    few, even = (
+        attribute(engine, [target], each)[0][0].signed
+        for each in (recipe(), recipe(rule="riemann", nodes=129))
+    )
+    np.testing.assert_allclose(even, dense, atol=2e-4)
+    assert (
+        abs(few - dense.numpy()).sum(axis=1) / (2 * abs(dense.numpy()).sum(axis=1))
+    ).max() < 0.02
+    own, blank = (
+        own_hidden_states(made.model, each)[0] for each in (window, engine.blanked(window, "mask"))
+    )
+    theirs = LayerConductance(
+        lambda states: torch.stack([*map(objective, own_logits(made.model, 0, states))]),
+        made.model.bert.encoder.layer[1],
+    ).attribute(own, blank, n_steps=1000, method="riemann_trapezoid")
+    np.testing.assert_allclose(
+        even[2], theirs[0].sum(dim=-1).detach(), atol=0.01 * dense.abs().max()
+    )
+
+
+def test_the_interval_whose_layers_miss_their_rise_most_is_halved():
+    walk = flow.Walk(0, recipe())
+    walk.values = {alpha: np.full(2, alpha) for alpha in (0, 0.25, 0.5, 0.75, 1.0)}
+    gains = [0.25, 0.25], [0.45, 0.05], [0.55, 0.25], [0.25, 0.25]
+    for left, gain in zip((0, 0.25, 0.5, 0.75), gains, strict=True):
+        walk.observe((left, left + 0.25), np.array(gain))
+    assert walk.next_cut() == (0.25, 0.375, 0.5)
+
+
+def test_few_nodes_are_held_however_many_are_taken(monkeypatch, walks):
+    engine, many = tiny.engine(tiny.checkpoint()), recipe(nodes=40)
+    [(bounded, _)] = attribute(engine, [target_in(engine)], many)
+    monkeypatch.setattr(flow, "KEPT_NODES", 1000)
+    [(expected, _)] = attribute(engine, [target_in(engine)], many)
+    assert [len(walk.kept) for walk in walks] == [13, 40]
+    np.testing.assert_allclose(bounded.signed, expected.signed, atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"tolerance": 0.001}])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_questions_packed_together_equal_questions_alone(device, options):
+    alone, packed = (tiny.engine(tiny.checkpoint(), device=each) for each in ("cpu", device))
+    targets = [target_in(alone, each) for each in tiny.EXAMPLES[:3]]
+    for target, (found, _) in zip(
+        targets, attribute(packed, targets, recipe(**options)), strict=True
+    ):
+        [(expected, _)] = attribute(alone, [target], recipe(**options))
+        np.testing.assert_allclose(found.signed, expected.signed, atol=2e-4)
+
+
+def test_a_gap_is_a_failure_only_where_a_tolerance_was_asked_for(model):
+    def explained(**options):
+        return layerscope.explain(SHORT.question, SHORT.context, model, recipe="flow", **options)
+
+    rough, asked, cut_short = (
+        explained(nodes=2),
+        explained(tolerance=1e-3),
+        explained(tolerance=1e-6, max_nodes=13),
+    )
+    assert abs(rough.gap).max() > 0.05 and rough.flagged == []
+    assert abs(asked.gap).max() <= 1e-3 and asked.nodes[0] > 13
+    assert cut_short.flagged and cut_short.nodes[0] == 13
+    assert [explained().settings[k] for k in ("recipe", "target", "baseline")] == [
+        "flow",
+        "log-odds",
+        "mask",
+    ]
+
+
+def test_a_contrast_flows_as_the_difference_of_logits(model, walks):
+    found = layerscope.explain(
+        SHORT.question, SHORT.context, model, recipe="flow", span="old man", versus="sea"
+    )
+    made, measured = tiny.checkpoint(), found._view.measurement
+    (a, b), (c, d) = measured.positions, measured.contrast.rival_tokens
+    expected = hooked_flow(
+        made.model,
+        measured.window,
+        made.tokenizer.mask_token_id,
+        lambda logits: logits[a, 0] + logits[b, 1] - logits[c, 0] - logits[d, 1],
+        sorted(walks[0].values),
+    )
+    np.testing.assert_allclose(found.signed, expected.sum(dim=-1), atol=2e-4)
+
+
+def test_without_a_mask_token_another_is_taken_and_named():
+    made = tiny.checkpoint()
+    tokenizer = tiny.tokenizer.__wrapped__("wordpiece")
+    tokenizer.mask_token = None
+    found = layerscope.explain("Who?", "Ada came.", made.model, tokenizer=tokenizer, recipe="flow")
+    assert "flow of the log-odds, pad baseline" in found.to_html()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"baseline": "zero"}, "mask, pad or unknown"),
+        ({"nodes": 1}, "both ends"),
+        ({"nodes": 2000}, "at most 1,024"),
+    ],
+)
+def test_what_flow_cannot_do_is_refused(options, message):
+    with pytest.raises(LayerscopeError, match=message):
+        recipe(**options)
+
+
+def test_re_initialised_blocks_read_the_intact_models_states():
+    made, even = tiny.checkpoint(), recipe(rule="riemann", nodes=3)
+    engine = tiny.engine(made)
+    [measured] = Measurer(engine, even, "und").measure([Question(0, SHORT)])
+    trial, window = ModelTrial(engine, measured, even, 0, []), measured.window
+    found = list(trial.attribute_reinitialised([0, 3]))[-1]
+    changed = list(reinitialised(engine.backbone, [0, 3], trial.seed % 2**63))[-1]
+    ends = [engine.backbone.embed([each]) for each in (engine.blanked(window, "mask"), window)]
+    path = torch.cat([ends[0], (ends[0] + ends[1]) / 2, ends[1]])
+    for layer, states in enumerate(engine.backbone.layers([window] * 3, path)[0][:3]):
+        logits = changed.resume([window] * 3, {layer: states.requires_grad_()})
+        values = log_odds(logits, [Target(window, *measured.positions)] * 3)
+        [slopes] = torch.autograd.grad(values.sum(), states)
+        expected = (states.detach().diff(dim=0) * (slopes[1:] + slopes[:-1]) / 2).sum(dim=(0, 2))
+        np.testing.assert_allclose(found.signed[layer], expected, atol=1e-4)
+
+
+def test_a_study_by_flow_finds_a_planted_mechanism_and_is_checked_as_flow(study, tmp_path):
+    run = study(mechanism.records(20), model=mechanism.save(tmp_path / "m"), recipe="flow")
+    for each in run:
+        assert {mechanism.KEY, mechanism.ANSWER} <= {*each.top_words[0]}
+    verdicts = layerscope.check(run, n=10, only=[*CHECKS]).verdicts
+    assert [each[0] for each in verdicts.values()][:3] == ["passed"] * 3
+    checks = run.summary["checks"]
+    assert list(checks["baseline"]["variants"]) == ["pad", "wrong_span"]
+    assert checks["convergence"]["denser_nodes"]["mean"] == [52] * 3
+    assert run.summary["convergence"]["flagged"] == 0
+    page = re.sub("<.*?>", "", (run.path / "report.html").read_text()).replace("&#39;", "'")
+    assert "flow, which is not the papers' quantity" in page
+    assert "by flow, not the papers' quantity" in (run.path / "tables/claims.csv").read_text()

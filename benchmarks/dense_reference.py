@@ -89,6 +89,16 @@ def questions(data: Path, ids: Sequence[str]) -> list[dict[str, str]]:
     return [by_id[id] for id in ids]
 
 
+def questions_of_length(data: Path, count: int, least: int, most: int) -> list[dict[str, str]]:
+    """The first question of each of the first passages, in a seeded order, with so many words."""
+    passages = [p for p in passages_of(data) if least <= len(p["context"].split()) <= most]
+    random.Random(0).shuffle(passages)
+    return [
+        {"id": p["qas"][0]["id"], "question": p["qas"][0]["question"], "context": p["context"]}
+        for p in passages[:count]
+    ]
+
+
 def best_span(output: Any, passage: list[int]) -> tuple[int, int]:
     spans = [(s, e) for s in passage for e in passage if 0 <= e - s < MAX_ANSWER_TOKENS]
     start, end = output.start_logits[0].tolist(), output.end_logits[0].tolist()

@@ -54,7 +54,6 @@ class RecipeKeywords(TypedDict, total=False):
     min_nodes: int | None
     max_nodes: int | None
     short_window: int | None
-    flat: float | None
     baseline: str | None
     scope: Literal["tokens", "passage-words"] | None
 

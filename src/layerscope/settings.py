@@ -182,12 +182,6 @@ class Recipe(Options):
         least=0,
         most=10**6,
     )
-    flat: float = option(
-        0.1,
-        "The adaptive rule saves a node in a stretch of the path that makes less than this share "
-        "of the whole change. With 0 it does what release 0.1.0 did.",
-        least=0,
-    )
     baseline: str = option(
         "zero",
         "Where the path starts: at zero, or at the states of a text made of that token. Default: "

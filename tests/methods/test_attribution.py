@@ -271,7 +271,9 @@ def test_the_leads_integrate_to_the_second_tokens_norm_less_the_thirds():
     running = integral.Integrals(Recipe(tolerance=1e6, short_window=0), torch.randn(1, 9, 4), [9])
     taken(running, [1.0, 0.0, 0.5, 0.25, 0.75, 0.125, 0.375], lambda _: torch.randn(9, 4))
     [rule], norms = running.rules, running.products()[0].norm(dim=-1).sort(descending=True).values
-    assert rule.leads @ [*rule.weights().values()] == pytest.approx(float(norms[1] - norms[2]), abs=1e-5)
+    assert rule.leads @ [*rule.weights().values()] == pytest.approx(
+        float(norms[1] - norms[2]), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize(("true_lead", "most_nodes"), [(0.005, 24), (-0.005, 24), (1, 7)])

@@ -17,7 +17,7 @@ from layerscope.qa.window_words import window_words
 from layerscope.qa.windows import Windower, covering_tokens
 from layerscope.records import Measurement
 from layerscope.store.folder import RunFolder
-from layerscope.store.manifest import FIRST_RULE, Manifest
+from layerscope.store.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,8 @@ def as_first_release_ran(
 ) -> Manifest:
     """With what 0.1.0 did in place of each newer setting that is not among the user's `options`."""
     answering, recipe = manifest.answering, manifest.recipe
-    recipe = replace(recipe, **{k: v for k, v in FIRST_RULE.items() if options.get(k) is None})
+    if options.get("short_window") is None:
+        recipe = replace(recipe, short_window=0)
     if options.get("segment_ids") is None:
         answering = replace(answering, segment_ids=segment_ids_of_first_release(reader.checkpoint))
     return replace(manifest, answering=answering, recipe=recipe, format_version=1)

@@ -15,10 +15,11 @@ from layerscope.methods.paths import Paths, Scores, Slopes
 from layerscope.methods.quadrature import NARROWEST
 from layerscope.model.devices import uploaded
 from layerscope.records import Array
-from layerscope.settings import FIRST_FLOW_NODES, FLOW_NODES, Recipe
+from layerscope.settings import FLOW_NODES, Recipe
 
 # Past this many, the nodes least likely to be needed are dropped, and taken again if they are.
 KEPT_NODES = FLOW_NODES
+_FIRST_CUTS = (1 / 2, 1 / 4, 3 / 4)
 
 Interval = tuple[float, float]
 
@@ -43,14 +44,14 @@ class Walk:
 
     def next_cut(self) -> tuple[float, float, float] | None:
         """An interval's left end, the new node in it, and its right end."""
-        recipe, count = self._recipe, len(self.values)
+        recipe, count = self._recipe, len(self.misses) + 1
         if recipe.rule == "riemann":
             left, _ = max(self.misses)
             return (left, (count - 1) / (recipe.nodes - 1), 1.0) if count < recipe.nodes else None
         if count >= recipe.max_nodes:
             return None
-        if count < FIRST_FLOW_NODES:
-            left, right = max(self.misses, key=lambda each: each[1] - each[0])
+        if count - 2 < len(_FIRST_CUTS):
+            left, right = next(e for e in self.misses if e[0] < _FIRST_CUTS[count - 2] < e[1])
         elif count >= recipe.min_nodes and self._is_within_tolerance():
             return None
         else:
@@ -81,17 +82,24 @@ def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
     layers = paths.rows[-1].layer + 1
     shape = layers, len(paths) // layers
     walks = [Walk(index, recipe) for index in range(shape[1])]
+
+    def take(points: Sequence[tuple[Walk, float]]) -> None:
+        targets = [paths.rows[walk.index].target for walk, _ in points]
+        embedded = paths.states_at([(walk.index, alpha) for walk, alpha in points])
+        _keep(points, *(each[:layers] for each in slopes.through_layers(targets, embedded)))
+
     ends = {0.0: (paths.baselines, paths.at_baseline), 1.0: (paths.hidden, paths.at_hidden)}
     for alpha, (states, end) in ends.items():
         found = (each.unflatten(0, shape) for each in (end.values, states, end.gradients))
         _keep([(walk, alpha) for walk in walks], *found)
     total = _gain(*(_gathered(walks, [alpha] * len(walks)) for alpha in ends))
     _observe(walks, [(0.0, 1.0)] * len(walks), total)
+    if recipe.rule == "adaptive" and (first := _FIRST_CUTS[: recipe.max_nodes - 2]):
+        # These are known beforehand, and a larger batch runs at a higher rate.
+        take([(walk, alpha) for walk in walks for alpha in first])
     while cuts := {walk: cut for walk in walks if (cut := walk.next_cut())}:
-        missing = [(walk, a) for walk, cut in cuts.items() for a in cut if a not in walk.kept]
-        targets = [paths.rows[walk.index].target for walk, _ in missing]
-        embedded = paths.states_at([(walk.index, alpha) for walk, alpha in missing])
-        _keep(missing, *(each[:layers] for each in slopes.through_layers(targets, embedded)))
+        if missing := [(each, a) for each, cut in cuts.items() for a in cut if a not in each.kept]:
+            take(missing)
         indices = uploaded([walk.index for walk in cuts], total.device)
         total.index_add_(1, indices, _cut(list(cuts), list(cuts.values())))
     return Scores(total.flatten(0, 1), [len(walk.values) for walk in walks] * layers)

@@ -18,6 +18,8 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 _BF16_MUST_GAIN = 1.5
 _PACKING_MUST_GAIN = 1.05
 _TYPICAL_ROWS = 512
+# Kernels differ most on one window alone, which is all that flow and the last nodes have.
+_TIMED_ROWS = 128
 # Packing keeps two more copies of the weights: in float32, 2.4 GB for BERT-large.
 _WIDEST_PACKED_FP32 = 768
 
@@ -138,7 +140,7 @@ def choose_kernel(device: torch.device, precision: str, width: int) -> Kernel:
         kernels += [Kernel(device, precision, packed, widened=True) for packed in (False, True)]
     if width > _WIDEST_PACKED_FP32:
         kernels = [each for each in kernels if not (each.packed and each.multiplies_float32)]
-    seconds = time_kernels(kernels, _TYPICAL_ROWS, width)
+    seconds = time_kernels(kernels, _TIMED_ROWS, width)
 
     def cost(kernel: Kernel) -> float:
         rounding = _BF16_MUST_GAIN if kernel.precision == "bf16" else 1

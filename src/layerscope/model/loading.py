@@ -94,9 +94,14 @@ def _load_model(name: str, revision: str | None, new_head: bool) -> Any:
         if type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
             raise _unsupported(config, "transformers has no span reader for it")
         _check_configuration(config)
+        # DistilBERT would spend a second on a table of sines, which its stored weights replace.
+        if sinusoidal := getattr(config, "sinusoidal_pos_embds", False):
+            config.sinusoidal_pos_embds = False
         model, info = AutoModelForQuestionAnswering.from_pretrained(
             name, config=config, revision=revision, dtype=torch.float32, output_loading_info=True
         )
+        if sinusoidal:
+            model.config.sinusoidal_pos_embds = True
     # A pooler has no part in the answer.
     missing = sorted(key for key in info["missing_keys"] if ".pooler." not in key)
     if any(part in key for key in info["unexpected_keys"] for part in (".lora_", ".adapters.")):

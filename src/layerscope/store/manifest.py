@@ -13,13 +13,11 @@ from layerscope.store.files import holds_keys, read_json, write_json
 
 # Readers ignore keys that they do not know, so a new key that defines results needs a new format.
 FORMAT_VERSION = 2
-# The settings under which the adaptive rule does what it did in format 1, which has neither.
-FIRST_RULE: dict[str, Any] = {"short_window": 0, "flat": 0}
 # A run keeps its format, so that the release that wrote it can still open it.
 _SINCE_FORMAT_2 = {
     "model": ("fingerprint_2", "tokenizer", "revision"),
     "data": ("language",),
-    "recipe": tuple(FIRST_RULE),
+    "recipe": ("short_window",),
     "answering": ("max_answer_tokens", "segment_ids", "control_tokens"),
 }
 NEWER_SETTINGS = frozenset(name for names in _SINCE_FORMAT_2.values() for name in names) - {
@@ -147,9 +145,11 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = msgspec.convert(stored, Manifest)
     except (msgspec.ValidationError, LayerscopeError) as error:
         raise LayerscopeError(f"{path} is damaged ({first_line(error)}).") from None
-    # For format 1's other missing keys the defaults are right.
+    # Format 1 knew no short windows. For its other missing keys the defaults are right.
     return (
-        replace(manifest, recipe=replace(manifest.recipe, **FIRST_RULE)) if found == 1 else manifest
+        replace(manifest, recipe=replace(manifest.recipe, short_window=0))
+        if found == 1
+        else manifest
     )
 
 

@@ -1,7 +1,10 @@
+import gc
 import logging
 import os
 import shutil
 import sys
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +16,8 @@ import layerscope
 import tiny
 from layerscope.cli import main
 from layerscope.reading.dataset import FIRST_SAMPLE
+from layerscope.report import figure_files
+from layerscope.report.output import Output
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -27,6 +32,8 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 def pytest_collection_modifyitems(items):
     """The slowest files first, so that no core waits for the other at the end."""
+    # Each full collection of garbage would otherwise walk all of torch and transformers.
+    gc.freeze()
     items.sort(key=lambda item: item.path.name not in ("test_workers.py", "test_real_model.py"))
 
 
@@ -36,12 +43,26 @@ def small_sample(monkeypatch):
     monkeypatch.setattr("layerscope.reading.dataset.BUNDLED_SAMPLE", FIRST_SAMPLE)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def drawing():
+    """Pictures take most of a tiny report's time, so they are drawn only inside `drawing()`."""
+    svg, figures = figure_files.inline_svg, Output.write_figures
+
+    @contextmanager
+    def patched(inline_svg, write_figures):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(figure_files, "inline_svg", inline_svg)
+            patch.setattr(Output, "write_figures", write_figures)
+            yield
+
+    with patched(lambda _: "<svg></svg>", lambda *_: None):
+        yield partial(patched, svg, figures)
+
+
 @pytest.fixture(autouse=True)
-def undrawn(request, monkeypatch):
-    """Pictures take most of a tiny report's time, so only the tests marked `drawn` get them."""
-    if not request.node.get_closest_marker("drawn"):
-        monkeypatch.setattr("layerscope.report.figure_files.inline_svg", lambda _: "<svg></svg>")
-        monkeypatch.setattr("layerscope.report.output.Output.write_figures", lambda *_: None)
+def drawn(request, drawing):
+    with drawing() if request.node.get_closest_marker("drawn") else nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -73,10 +94,11 @@ def study(model, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def full_run(model, tmp_path_factory):
+def full_run(model, tmp_path_factory, drawing):
     """A run with every figure. Tests must not change it."""
     out = tmp_path_factory.mktemp("runs") / "full"
-    return layerscope.study(FIRST_SAMPLE, model, out=out, controls=4, project=1, progress=False)
+    with drawing():
+        return layerscope.study(FIRST_SAMPLE, model, out=out, controls=4, project=1, progress=False)
 
 
 @pytest.fixture

@@ -171,7 +171,7 @@ class Words:
 
 @dataclass(frozen=True, eq=False)
 class Attribution:
-    """Integrated Gradients of one window. Every array has a row for each layer."""
+    """The scores of one window. Every array has a row for each layer."""
 
     signed: Array
     norms: Array

@@ -111,10 +111,12 @@ def test_no_network_gets_one_message(tmp_path):
             "HF_ENDPOINT": f"http://127.0.0.1:{unlistening.getsockname()[1]}",
             "HF_HUB_CACHE": str(tmp_path),
         }
+        # The client waits between its attempts, which a test need not.
+        program = "import time; time.sleep = lambda _: None; import layerscope.cli as c; c.main()"
         command = [
             sys.executable,
-            "-m",
-            "layerscope",
+            "-c",
+            program,
             *ASK,
             "--context",
             "Ada.",

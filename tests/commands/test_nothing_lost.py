@@ -122,8 +122,7 @@ def test_a_run_of_the_first_release_is_recovered_by_measuring_a_question_again(s
 
 
 @pytest.mark.parametrize("text", ['{"analysis": {"top', "[]", "{}"])
-def test_a_damaged_summary_is_rebuilt(study, monkeypatch, text):
-    monkeypatch.setattr("layerscope.report.output.Output.write_figures", lambda *_: None)
+def test_a_damaged_summary_is_rebuilt(study, text):
     run = study(n=1, project=0)
     for use in (lambda: layerscope.check(run, only="convergence"), lambda: run.summary):
         (run.path / "summary.json").write_text(text)

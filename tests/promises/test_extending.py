@@ -24,6 +24,11 @@ EXAMPLE = re.compile(
 PROGRAM = """
 import sys
 from layerscope.cli import app
+from layerscope.report import figure_files as files
+# Only the new chart is drawn, since the others take most of the time.
+svg, figures = files.inline_svg, files.figures_as_files
+files.inline_svg = lambda chart: svg(chart) if chart.name == "question_share" else ""
+files.figures_as_files = lambda charts: figures(c for c in charts if c.name == "question_share")
 for line in sys.argv[1:]:
     app(line.split(), standalone_mode=False)
 """

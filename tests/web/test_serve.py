@@ -294,6 +294,29 @@ def test_asking_contrasting_knocking_out_tracing_and_going_back(server, page, pl
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+def test_flow_is_a_labelled_recipe_that_is_refined_and_never_turns_into_another(
+    server, page, planted
+):
+    for recipe, method in (("default", "integrated-gradients"), ("flow", "flow")):
+        found = events(server, "explain", ASKED | {"recipe": recipe, "span": "king"})
+        first, last = (each["result"] for each in found if each["event"] == "explanation")
+        assert first["settings"]["method"] == last["settings"]["method"] == method
+    assert (first["nodes"][0], last["nodes"][0]) == (5, 13)
+    own = planted.explainer.explain(**ASKED, span="king", recipe="flow")
+    np.testing.assert_allclose(last["word_evidence"], own.word_evidence, atol=1e-4)
+    page.goto(server.address)
+    ask(page, "red")
+    page.select_option("[name=recipe]", "flow")
+    expect(page, ".stage").to_have_text("flow, 13 nodes")
+    expect(page, ".source").to_contain_text("recipe flow: flow of the log-odds, mask baseline")
+    with page.expect_download() as started:
+        page.click("button.python")
+    assert "recipe='flow'" in Path(started.value.path()).read_text()
+    page.go_back()
+    expect(page, ".stage").to_have_text("converged")
+    assert page.input_value("[name=recipe]") == ""
+
+
 def test_two_tabs_do_not_mix_and_a_newer_question_wins(server, page):
     other = page.context.new_page()
     for each in (page, other):

@@ -1,5 +1,6 @@
 """The command line. Commands import their work late, so that --help is instant."""
 
+import gc
 import logging
 import os
 import sys
@@ -10,6 +11,8 @@ from layerscope.cli import data_commands, study_commands, training_commands
 from layerscope.cli.flags import GroupedHelp
 from layerscope.errors import LayerscopeError
 from layerscope.results.wording import printable
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(
     help="What each layer of an extractive question-answering transformer does.",
@@ -65,6 +68,8 @@ class _StandardError(logging.Handler):
 
 
 def main() -> None:
+    # Importing torch and transformers makes many lasting objects, which need no collecting.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

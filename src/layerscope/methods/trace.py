@@ -14,6 +14,8 @@ from torch import Tensor
 
 from layerscope.errors import RecordError
 from layerscope.model.anatomy import same_logits
+from layerscope.model.backbone import Row, by_layer
+from layerscope.model.devices import uploaded
 from layerscope.model.engine import Engine, running
 from layerscope.model.objective import Target, contrast
 from layerscope.qa.decoding import best_span
@@ -83,31 +85,45 @@ def trace(
         return traced(swing, None, "lining the questions up changes an answer")
     if not swing >= LEAST_SWING:
         return traced(swing, None, f"the questions move the logits by less than {LEAST_SWING:g}")
-    # [layer, group, source]: the first answer's lead when the group comes from that question.
-    leads = np.array([_patched(engine, pair, target, *each) for each in enumerate(layers)])
+    leads = patched_leads(engine, pair, target, torch.stack(layers), own)
     shares = (leads[..., 0] - leads[..., 1] + swing).T / (2 * swing)
     if not abs(shares[TRACE_GROUPS.index("question"), 0] - 1) <= _MOST_MISSED_IDENTITY:
         return traced(swing, None, LEAK)
     return traced(swing, shares)
 
 
-def _patched(engine: Engine, pair: Pair, target: Target, layer: int, states: Tensor) -> Array:
-    """[group, source]: the target's value when the other run gets that group from the source."""
+@running(gradients=False)
+def patched_leads(
+    engine: Engine, pair: Pair, target: Target, states: Tensor, own: Sequence[float]
+) -> Array:
+    """[layer, group, source]: the target's value when the other run gets that group from the source.
+
+    `states` are [layer, run, token, unit], and `own` holds the two runs' values without a patch.
+    """
     backbone = engine.backbone
-    groups = [_groups(source, target) for source in pair]
+    masks = np.array([[_groups(run, target)[name] for run in pair] for name in TRACE_GROUPS])
+    differing = (states[:, 0] != states[:, 1]).any(dim=-1).cpu().numpy()
+    # At layer 0 the passage is the same in both runs, so patching it would change nothing.
+    needed = (masks & differing[:, None, None]).any(axis=-1)
+    question = TRACE_GROUPS.index("question")
+    needed[:, question] = True
 
-    def work(batch: Sequence[tuple[str, int]]) -> Tensor:
-        taken = torch.tensor(np.array([groups[s][name] for name, s in batch]), device=states.device)
-        sources = torch.tensor([source for _, source in batch], device=states.device)
-        mixed = torch.where(taken[..., None], states[sources], states[1 - sources])
+    def work(batch: Sequence[Array]) -> Tensor:
+        layers, groups, sources = np.transpose(batch)
         # The question brings its attention mask along.
-        windows = [pair[source if name == "question" else 1 - source] for name, source in batch]
-        return contrast(backbone.resume(windows, {layer: mixed}), [target] * len(batch))
+        windows = [pair[run] for run in np.where(groups == question, sources, 1 - sources)]
+        taken, at, source = (
+            uploaded(each, states.device) for each in (masks[groups, sources], layers, sources)
+        )
+        mixed = torch.where(taken[..., None], states[at, source], states[at, 1 - source])
+        entering = by_layer([Row(int(layer), target) for layer in layers], mixed)
+        return contrast(backbone.resume(windows, entering), [target] * len(batch))
 
-    rows = [(name, source) for name in TRACE_GROUPS for source in (0, 1)]
-    size = states.shape[1], backbone.activation_bytes(1)
-    found = [values for _, values in engine.batcher.map(work, rows, lambda _: size)]
-    return torch.cat(found).view(-1, 2).cpu().numpy()
+    size = states.shape[2], backbone.activation_bytes(1)
+    found = engine.batcher.map(work, list(np.argwhere(needed)), lambda _: size)
+    leads = np.broadcast_to(own[::-1], needed.shape).astype(np.float32)
+    leads[needed] = torch.cat([values for _, values in found]).cpu().numpy()
+    return leads
 
 
 def _groups(source: Window, target: Target) -> dict[str, Array]:

@@ -62,6 +62,13 @@ def fetching(what: str, name: str) -> Iterator[None]:
         ) from error
 
 
+def resolved(name: str, revision: str | None) -> str | None:
+    """The revision, tied to its commit. The hub is then asked once, and not for every file."""
+    # Older releases of transformers cannot do that.
+    resolve = getattr(transformers.utils.hub, "resolve_revision", None)
+    return resolve(name, revision) if resolve else revision
+
+
 def _cause(error: BaseException, name: str) -> str:
     """transformers words most of the hub's answers as a wrong name, so the answer is looked up."""
     cause: BaseException | None = error

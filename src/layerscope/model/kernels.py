@@ -152,7 +152,7 @@ def choose_kernel(device: torch.device, precision: str, width: int) -> Kernel:
 
 
 def time_kernels(
-    kernels: list[Kernel], rows: int, width: int, rounds: int = 5
+    kernels: list[Kernel], rows: int, width: int, rounds: int = 4
 ) -> dict[Kernel, float]:
     """The best time of a [rows, width] x [width, 4 width] product, for each kernel that works."""
     x, weight = torch.ones(rows, width), torch.ones(4 * width, width)

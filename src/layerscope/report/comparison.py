@@ -163,7 +163,8 @@ class SideBySide:
             + [f"{claim.verdict}: {effect(claim, claim.unit)}" for claim in same]
             for same in zip(*(run[Claims].claims for run in self._attributed.values()), strict=True)
         ]
-        return Table("claims", "Verdicts and effects", ["claim", *self._attributed], rows)
+        names = [name + run[Claims].by_method for name, run in self._attributed.items()]
+        return Table("claims", "Verdicts and effects", ["claim", *names], rows)
 
     def _semantic(self) -> Table:
         rows = [

@@ -130,26 +130,28 @@ class Claims(Section):
         return [text + self._other_quantity]
 
     @property
+    def by_method(self) -> str:
+        """To follow a name, if the importances are not the papers' Integrated Gradients."""
+        other = self.recipe.method != Recipe().method
+        return f" (by {METHODS[self.recipe.method].label}, not the papers' quantity)" * other
+
+    @property
     def _other_quantity(self) -> str:
-        if self.recipe.method == Recipe().method:
-            return ""
-        return (
+        return bool(self.by_method) * (
             f" Importance here is {METHODS[self.recipe.method].label}, which is not the papers' "
             "quantity, so the verdicts on claims 1, 2, 3 and 6 may differ from the default "
             "recipe's."
         )
 
-    def _by_method(self, claim: Claim) -> str:
-        """The method's name, if the claim rests on importances that are not the papers'."""
-        differs = self.recipe.method != Recipe().method and claim.claim[0] in _ON_IMPORTANCE
-        return f" (by {METHODS[self.recipe.method].label}, not the papers' quantity)" * differs
+    def _statement(self, claim: Claim) -> str:
+        return claim.statement + self.by_method * (claim.claim[0] in _ON_IMPORTANCE)
 
     def tables(self) -> list[Table]:
         rows = [
             [claim.claim, name, result.at(), claim.unit, result.passages, result.verdict]
             for claim in self.claims
             for name, result in [
-                (claim.statement + self._by_method(claim), claim),
+                (self._statement(claim), claim),
                 *((f"control: {label(key)}", each) for key, each in claim.controls.items()),
             ]
         ]
@@ -178,7 +180,7 @@ class Claims(Section):
         rows = [
             Effect(
                 each.unit or "relative distance or confidence",
-                f"{each.claim}. {each.statement}{self._by_method(each)}: {each.verdict}",
+                f"{each.claim}. {self._statement(each)}: {each.verdict}",
                 each,
             )
             for each in self.claims
@@ -209,7 +211,7 @@ class Claims(Section):
         return Verdict(
             f"claim-{claim.claim}",
             claim.verdict,
-            f"{claim.claim}. {claim.statement}{self._by_method(claim)}",
+            f"{claim.claim}. {self._statement(claim)}",
             MEANINGS[claim.claim],
             self.caveats(claim),
             f"Measured as {claim.statistic}, on {count(claim.passages, 'passage')}.",

@@ -22,7 +22,7 @@ from layerscope.errors import LayerscopeError
 from layerscope.keywords import StudyKeywords, shows_keywords
 from layerscope.model.reader import load_reader
 from layerscope.qa.labels import require_gold
-from layerscope.reading.dataset import Source
+from layerscope.reading.dataset import Dataset, Source
 from layerscope.records import ReportInputs
 from layerscope.report.build import build_report
 from layerscope.report.gallery import refuse_unknown_pins
@@ -128,8 +128,7 @@ def study(
 
     dataset = data_for(folder, data, reading)
     # The sample of release 0.1.0 has one question a passage, and is still attributed whole.
-    has_pairs = len({each.context for each in dataset.examples}) < len(dataset.examples)
-    if data is None and has_pairs and options.get("n") is None:
+    if data is None and options.get("n") is None and _has_pairs(dataset):
         pairs = BUNDLED_PAIRS if sampling.traces is None else sampling.traces
         sampling = replace(sampling, n=BUNDLED_QUESTIONS, traces=pairs)
     if versus == "gold":
@@ -172,6 +171,7 @@ def study(
             tracing.begin()
         else:
             with working(folder, manifest, reader, execution, spreading) as workers:
+                # A run that is stopped from here on can then be reported with its columns.
                 keep_columns(folder, selection, ids)
                 tracing.begin()
                 collect(folder, workers, plan, todo, unfit)
@@ -180,6 +180,10 @@ def study(
         announce("Writing the report")
         report = build_report(folder, read_manifest(folder.path), analysis, inputs)
     return Run(folder.path, report)
+
+
+def _has_pairs(dataset: Dataset) -> bool:
+    return len({each.context for each in dataset.examples}) < len(dataset.examples)
 
 
 def _refuse_bad_report(

@@ -1,0 +1,108 @@
+"""The fair comparison: Captum at its best, with as many nodes as it needs for our accuracy.
+
+python benchmarks/against_captum.py dev-v1.1.json.gz --model M
+
+First it finds that number, against the dense reference. Then it times both, in turns, on questions
+of typical length; and flow beside Captum's layer conductance, at equal nodes.
+"""
+
+import argparse
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import in_captum
+import numpy as np
+from common import machine, print_row, seconds
+from dense_reference import questions, reference_path
+from speed import typical_questions
+
+from layerscope.analysis.importance import normalised, total_variation
+from layerscope.methods.attribution import attribute
+from layerscope.model.engine import Engine
+from layerscope.model.objective import Target
+from layerscope.model.reader import load_reader
+from layerscope.records import Example
+from layerscope.settings import (
+    DEFAULT_MODEL,
+    FLOW_NODES,
+    Answering,
+    Execution,
+    Recipe,
+    named_recipe,
+)
+
+LADDER = (8, 12, 16, 24, 32, 48, 64)
+
+
+def by_captum(model: Any, target: Target, nodes: int) -> np.ndarray:
+    hidden = in_captum.hidden_states(model, target.window.token_ids, target.window.type_ids)
+    found = in_captum.integrated_gradients(model, hidden, (target.start, target.end), nodes)
+    return found.norm(dim=-1).numpy()
+
+
+def conducted(model: Any, engine: Engine, target: Target) -> None:
+    windows = engine.blanked(target.window, "mask"), target.window
+    ends = [in_captum.hidden_states(model, each.token_ids, each.type_ids)[0] for each in windows]
+    in_captum.conductance(model, *ends, (target.start, target.end), FLOW_NODES)
+
+
+def nodes_needed(model: Any, engine: Engine, given: argparse.Namespace) -> int:
+    references = json.loads(reference_path(given.model).read_text())
+    ids = list(references)[-given.references :]
+    targets = [
+        Target(engine.windower.windows(Example(**each))[0], *references[each["id"]]["span"])
+        for each in questions(given.data, ids)
+    ]
+
+    def distance(norms: list[np.ndarray]) -> float:
+        dense = (np.array(references[id]["importance"]) for id in ids)
+        return float(np.mean([*map(total_variation, map(normalised, norms), dense)]))
+
+    # The reference's windows are short. They get the rule that windows of typical length get.
+    ours = [attribute(engine, [each], Recipe(short_window=0))[0][0] for each in targets]
+    wanted = distance([each.norms for each in ours])
+    print_row(f"On {len(ids)} questions", "Nodes", "Mean distance", heading=True)
+    print_row("layerscope", f"{np.mean([each.nodes for each in ours]):.1f}", f"{wanted:.4f}")
+    for nodes in (each for each in LADDER if each >= given.least):
+        found = distance([by_captum(model, each, nodes) for each in targets])
+        print_row("Captum", nodes, f"{found:.4f}")
+        if found <= wanted:
+            break
+    return nodes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--references", type=int, default=8, help="questions to judge accuracy on")
+    parser.add_argument("--least", type=int, default=0, help="the fewest nodes to try for Captum")
+    parser.add_argument("--nodes", type=int, help="Captum's nodes, if known; 0 times flow alone")
+    parser.add_argument("-n", type=int, default=2, help="questions to time")
+    given = parser.parse_args()
+    reader = load_reader(given.model)
+    model = reader.checkpoint.model.eval().requires_grad_(False)
+    engine = reader.engine(Answering(), Execution("fp32", "cpu"))
+    nodes = nodes_needed(model, engine, given) if given.nodes is None else given.nodes
+    examples, median = typical_questions(given.data, given.model, given.n)
+    targets = [Target(w[0], a.start_token, a.end_token) for w, _, a in engine.read(examples)]
+    if not targets:
+        return
+    # So that laying out the weights is not timed.
+    attribute(engine, targets[:1], Recipe(max_nodes=2))
+    rows = {"flow": (FLOW_NODES, partial(conducted, model, engine))}
+    if nodes:
+        rows["default"] = nodes, partial(by_captum, model, nodes=nodes)
+    print(f"\n{given.model}, about {median} tokens, on {machine()}.", end="\n\n")
+    print_row("Recipe", "Seconds each", "Captum's nodes", "Its seconds", "Speed-up", heading=True)
+    for name, (count, theirs) in rows.items():
+        works = partial(attribute, engine, recipe=named_recipe(name, {})), theirs
+        times = [[seconds(works[0], [each]), seconds(works[1], each)] for each in targets]
+        ours, captum = np.mean(times, axis=0)
+        print_row(name, f"{ours:.1f}", count, f"{captum:.1f}", f"{captum / ours:.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""How near flow comes to a dense reference, and how faithful it is beside the default.
+
+python benchmarks/flow.py accuracy dev-v1.1.json.gz -n 8
+python benchmarks/flow.py faithfulness dev-v1.1.json.gz -n 20
+"""
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+import in_captum
+import numpy as np
+import torch
+from common import print_row
+from dense_reference import questions_of_length
+
+from layerscope.methods.choosing import Question
+from layerscope.methods.measuring import Measurer
+from layerscope.methods.trial import ModelTrial
+from layerscope.model.engine import Engine
+from layerscope.model.reader import load_reader
+from layerscope.records import Array, Example, Measurement
+from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Recipe, named_recipe
+
+DENSE_NODES = 129
+REMOVED_SHARES = (0.05, 0.2)
+RECIPES = {
+    "default": Recipe(),
+    "flow": named_recipe("flow", {}),
+    "flow, 5 nodes": named_recipe("flow", {"nodes": 5}),
+}
+
+
+def measured(engine: Engine, name: str, example: Example) -> Measurement:
+    return Measurer(engine, RECIPES[name], "und").measure([Question(0, example)])[0]
+
+
+def dense_evidence(model: Any, engine: Engine, found: Measurement) -> Array:
+    """[layer, token] on even nodes, from hooks on the model's own blocks."""
+    windows = engine.blanked(found.window, "mask"), found.window
+    blank, own = (in_captum.hidden_states(model, w.token_ids, w.type_ids)[0] for w in windows)
+    layers: list[torch.Tensor] = []
+    hooks = [
+        block.register_forward_hook(lambda _, __, output: layers.append(output))
+        for block in in_captum.blocks_of(model)
+    ]
+    total, before = 0, None
+    for alpha in np.linspace(0, 1, DENSE_NODES).tolist():
+        layers[:] = [(blank + alpha * (own - blank)).requires_grad_()]
+        value = in_captum.log_odds(in_captum.logits_from(model, 0, layers[0]), found.positions)
+        node = torch.cat(layers).detach(), torch.cat(torch.autograd.grad(value, layers))
+        if before:
+            total += ((node[0] - before[0]) * (node[1] + before[1]) / 2).sum(dim=-1)
+        before = node
+    for hook in hooks:
+        hook.remove()
+    return np.asarray(total)
+
+
+def accuracy(model: Any, engine: Engine, examples: list[Example]) -> None:
+    rows: dict[str, list[Array]] = {"flow": [], "flow, 5 nodes": []}
+    for example in examples:
+        found = {name: measured(engine, name, example) for name in rows}
+        dense = dense_evidence(model, engine, found["flow"])
+        for name, each in found.items():
+            errors = abs(each.attribution.signed - dense).sum(axis=1) / (2 * abs(dense).sum(axis=1))
+            rows[name].append(np.array([errors.mean(), abs(each.attribution.gap).mean()]))
+    print_row(
+        f"{len(examples)} questions", "Mean error", "Worst question's", "Mean gap", heading=True
+    )
+    for name, each in rows.items():
+        errors, gaps = np.transpose(each)
+        print_row(name, f"{errors.mean():.3f}", f"{errors.max():.3f}", f"{gaps.mean():.1%}")
+
+
+def falls(trial: ModelTrial, scores: Array) -> float:
+    """Less the probability without the top positions besides the answer, over layers and shares."""
+    first, last = trial.measured.positions
+    scores = np.array(scores, float)
+    scores[:, first : last + 1] = -np.inf
+    places = np.argsort(np.argsort(-scores, axis=1), axis=1)
+    counts = np.array([[math.ceil(share * scores.shape[1])] for share in REMOVED_SHARES])
+    # Above the last layer, no position can reach the answer's.
+    left = [trial.confidence(i, each < counts, "mean_state") for i, each in enumerate(places[:-1])]
+    return -float(np.mean(left))
+
+
+def faithfulness(_: Any, engine: Engine, examples: list[Example]) -> None:
+    leads: dict[str, list[float]] = {}
+    for seed, example in enumerate(examples):
+        found = {name: measured(engine, name, example) for name in RECIPES}
+        trial = ModelTrial(engine, found["default"], Recipe(), 0, [])
+        rankings = {f"{name}: evidence": each.attribution.signed for name, each in found.items()}
+        rankings["default: importance"] = norms = found["default"].attribution.norms
+        chance = falls(trial, np.random.default_rng(seed).random(norms.shape))
+        for name, scores in rankings.items():
+            leads.setdefault(name, []).append(falls(trial, scores) - chance)
+
+    def with_error(values: Any) -> str:
+        return f"{np.mean(values):.2f} ± {np.std(values, ddof=1) / math.sqrt(len(values)):.2f}"
+
+    columns = "Fall beyond a random choice", "Less the default's evidence"
+    print_row(f"{len(examples)} questions", *columns, heading=True)
+    for name, each in leads.items():
+        print_row(name, with_error(each), with_error(np.subtract(each, leads["default: evidence"])))
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (accuracy, faithfulness)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("-n", type=int, default=20, help="questions")
+    parser.add_argument("--words", type=int, nargs=2, default=[40, 100], help="in a passage")
+    given = parser.parse_args()
+    reader = load_reader(given.model)
+    engine = reader.engine(Answering(), Execution("fp32", "cpu"))
+    examples = [Example(**each) for each in questions_of_length(given.data, given.n, *given.words)]
+    parts[given.part](reader.checkpoint.model.eval().requires_grad_(False), engine, examples)
+
+
+if __name__ == "__main__":
+    main()

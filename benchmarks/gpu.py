@@ -101,9 +101,8 @@ def traced(engine: Engine, examples: Sequence[Example]) -> list[Array]:
         target = Target(pair[0], passage[1], passage[2], (passage[8], passage[9]))
         layers, logits = engine.backbone.layers(pair, engine.backbone.embed(pair))
         own = contrast(logits, [target] * 2).tolist()
-        found.append(
-            patched_leads(engine, pair, target, torch.stack(layers), own) / logits.std().item()
-        )
+        spread = logits[:, passage].std().item()
+        found.append(patched_leads(engine, pair, target, torch.stack(layers), own) / spread)
     return found
 
 

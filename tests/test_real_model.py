@@ -6,8 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
+from nbclient import NotebookClient
 
 import layerscope
 import tiny
@@ -90,3 +92,25 @@ def test_a_very_short_passage_converges(distilbert):
     hidden = own_hidden_states(distilbert, measurement.window)[2]
     dense = captum_attribution(distilbert, 2, hidden, measurement.positions, 256)
     assert total_variation(result.importance[2], importance_of(dense)) < 0.03
+
+
+def test_the_tutorial_runs_as_a_notebook_and_finds_what_it_says(tmp_path):
+    notebook = nbformat.read(ROOT / "docs" / "tutorial.ipynb", as_version=4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    # Its studies are made smaller, and lose their slowest pictures.
+    for cell in cells:
+        quick = 'recipe="flow", n=2, project=0, figures=False'
+        cell.source = cell.source.replace('recipe="flow"', quick).replace(
+            '"tutorial-run"', '"tutorial-run", traces=12'
+        )
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    wrong, _, tested, _, studied, _ = (
+        "".join(each.text for each in cell.outputs if each.get("name") == "stdout")
+        for cell in cells
+    )
+    assert wrong.startswith("1950 0.9")
+    assert [line.split()[0] for line in tested.splitlines()] == ["1921", "1921"]
+    assert "picks" in studied
+    shown = [set(cell.outputs[-1].get("data", ())) - {"text/plain"} for cell in cells[1:]]
+    assert shown == [{"text/html"}] * 3 + [{"image/png"}, {"text/html"}]
+    assert "UserWarning" not in str(notebook)

@@ -61,7 +61,19 @@ class Window:
 
 @dataclass(frozen=True)
 class Answer:
-    """The best span. When the model abstains it is still the span that is explained."""
+    """The model's best span. When the model abstains it is still the span that is explained.
+
+    Attributes:
+        text, start, end: Its text, and where that lies among the passage's characters.
+        prediction: Its text, or "" if the model abstained.
+        abstained: Whether the model prefers to give no answer.
+        confidence: P(start) x P(end) in its window.
+        window, start_token, end_token: Its window, counted from 0, and its first and last token.
+        score: Its start logit plus its end logit.
+        null_min, null_max: The least and the greatest score of "no answer" in any window.
+        confidence_sum, confidence_joint: The measures of the reproducibility study. They are the
+            largest P(start) plus the largest P(end), and the largest softmax of both logits' sum.
+    """
 
     text: str
     start: int

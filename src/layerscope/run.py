@@ -37,7 +37,15 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """A run's folder. Iterating gives its explanations in the order of the sample."""
+    """A run's folder, and the sequence of its explanations in the order of the sample.
+
+    It has `len(run)`, `id in run`, `run[id]`, `run[0]` and `run[:3]`. A slice is a list that has
+    `to_frame` too. The explanations follow the settings of the last report.
+
+    Attributes:
+        path: The folder.
+        manifest: The content of manifest.json, which says what was run.
+    """
 
     def __init__(self, path: str | os.PathLike[str], built: Report | None = None) -> None:
         self._built = built
@@ -78,7 +86,10 @@ class Run:
         return read_json(self.path / SUMMARY_NAME)
 
     def tables(self) -> dict[str, "pandas.DataFrame"]:
-        """Every table under `tables/`, by name."""
+        """Every table under `tables/` as a data frame, by name.
+
+        A row such as "chance" has no layer, and has its name under `note`.
+        """
         analysis = present_analysis(self.path)
         top_words = TopWordsTable(analysis)
         _, report = analyse(self._folder, read_manifest(self.path), analysis, top_words.visit)
@@ -185,5 +196,5 @@ def report_of(run: Run) -> Report:
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:
-    """Open a run's folder, finished or not."""
+    """Open a run's folder, finished or not. This needs no torch."""
     return Run(path)

@@ -14,6 +14,7 @@ import tiny
 from layerscope import LayerscopeError
 from layerscope.analysis.block_roles import block_roles
 from layerscope.methods import trace as tracing
+from layerscope.model.objective import contrast
 from layerscope.reading.dataset import FIRST_SAMPLE, read_dataset
 from layerscope.records import TRACE_GROUPS, Example, Span, Traced
 from layerscope.settings import Reading
@@ -47,8 +48,9 @@ def test_every_patch_matches_hooks_and_the_identities_hold(kind):
     assert pair[0].passage == pair[1].passage and pair[0].unseen and not tracing.leaks(engine)
     a, b = pair[0].passage[1], pair[0].passage[5]
     target = tracing.Target(pair[0], a, a + 1, rival=(b, b))
-    layers, _ = engine.backbone.layers(pair, engine.backbone.embed(pair))
-    ours = np.array([tracing._patched(engine, pair, target, *each) for each in enumerate(layers)])
+    layers, logits = engine.backbone.layers(pair, engine.backbone.embed(pair))
+    unpatched = contrast(logits, [target] * 2).tolist()
+    ours = tracing.patched_leads(engine, pair, target, torch.stack(layers), unpatched)
 
     def lead(window, layer=0, states=None):
         logits = hooked.run(window, layer, states)[0]

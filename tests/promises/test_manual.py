@@ -2,8 +2,10 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -50,6 +52,17 @@ def test_the_python_example_runs(stand_ins, capsys, page, word):
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     exec(code, {})
     assert word in capsys.readouterr().out
+
+
+def test_the_generated_pages_are_current():
+    pages = runpy.run_path(ROOT / "docs" / "make.py")["PAGES"]
+    stale = [name for name, make in pages.items() if (ROOT / "docs" / name).read_text() != make()]
+    assert stale == [], "Run python docs/make.py."
+
+
+def test_the_citation_is_of_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import defaultdict
 from dataclasses import fields
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from layerscope import settings
 from layerscope.cli import app
 from layerscope.keywords import GROUPS, AnalysisKeywords
 from layerscope.options import is_repeatable
-from layerscope.web.app import WORK_ROUTES
+from layerscope.web.app import Site
 from layerscope.web.requests import KnockedOut, Request
 
 PINNED = Path(__file__).with_name("public_surface.txt")
@@ -76,7 +77,8 @@ def recipes():
 
 
 def routes():
-    yield from (f"POST /api/{name}" for name in WORK_ROUTES)
+    for route in Site(None, None, defaultdict(str), [], None).routes():
+        yield from (f"{method} {route.path}" for method in route.methods - {"HEAD"})
     for body in (Request, KnockedOut):
         yield from (f"{body.__name__} field {name}" for name in body.__struct_fields__)
 

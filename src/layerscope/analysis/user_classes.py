@@ -17,19 +17,10 @@ from layerscope.records import Array, Example, Span
 from layerscope.text import patterns
 
 # These are taken by the built-in classes, or by the other columns of the frames.
-_TAKEN: tuple[str, ...] = (
+_TAKEN = (
     *SEMANTIC,
-    "id",
-    "layer",
-    "window",
-    "word",
-    "token",
-    "start",
-    "end",
-    "part",
-    "tag",
+    *"id layer window word token start end part tag position importance evidence".split(),
 )
-_TAKEN += ("position", "importance", "evidence")
 _WRITTEN_SPAN = re.compile(r"\s*(\d{1,9}):(\d{1,9})\s*")
 
 

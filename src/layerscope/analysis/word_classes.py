@@ -35,7 +35,7 @@ def query_words(question: Sequence[str], passage: Sequence[str], english: bool) 
 
 
 def query_words_as_published(question: Sequence[str], passage: Sequence[str]) -> Array:
-    """The report's rule: its list is shifted by a word, and only lower-case stop words are out."""
+    """As published: the list is shifted by a word, and only lower-case stop words are out."""
     asked = {word.lower() for word in [*question[1:], *passage[:1]]}
     return np.array([word.lower() in asked and word not in STOP_WORDS for word in passage], bool)
 

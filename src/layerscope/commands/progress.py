@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from importlib.util import find_spec
 
 from rich import progress as bars
 from rich.console import Console
@@ -37,7 +38,8 @@ def announce_device(device: str, precision: str) -> None:
 
 @contextmanager
 def track(stage: str, total: int, done: int = 0) -> Iterator[Advance]:
-    console = Console(stderr=True)
+    # A notebook can redraw a bar only with ipywidgets.
+    console = Console(stderr=True, force_jupyter=None if find_spec("ipywidgets") else False)
     if not _shown.get() or done >= total:
         yield lambda count: None
     elif console.is_terminal or console.is_jupyter:

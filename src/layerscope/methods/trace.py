@@ -96,7 +96,7 @@ def trace(
 def patched_leads(
     engine: Engine, pair: Pair, target: Target, states: Tensor, own: Sequence[float]
 ) -> Array:
-    """[layer, group, source]: the target's value when the other run gets that group from the source.
+    """[layer, group, source]: the target's value when the other run gets the source's group.
 
     `states` are [layer, run, token, unit], and `own` holds the two runs' values without a patch.
     """

@@ -18,7 +18,7 @@ _LABELS = {
     "numerical": "numerical words",
     "report": "report's form",
     "authors": "authors' form",
-    "report_form": "in the report's form, answer included",
+    "report_form": "in the reproducibility study's form, answer included",
     "several_numbers": "quantifier, several numbers",
     "confidence": "P(start) × P(end)",
     "confidence_sum": "max P(start) + max P(end)",

@@ -1,5 +1,6 @@
 """The measured files of a run folder."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -29,6 +30,13 @@ from layerscope.store.shards import decode_shard, decode_trace, encode_shard, en
 ShardKind = Literal["main", "control", "twin-1", "twin-2", "twin-3"]
 TWIN_KINDS: tuple[ShardKind, ...] = ("twin-1", "twin-2", "twin-3")
 OnDamage = Callable[[DamagedFileError], None]
+
+log = logging.getLogger(__name__)
+
+
+def set_aside(error: DamagedFileError) -> None:
+    log.warning("%s. Only that file is redone.", error)
+    error.path.replace(error.path.with_suffix(".damaged"))
 
 
 class RunFolder:

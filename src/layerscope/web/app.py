@@ -46,15 +46,17 @@ class Site:
     report: Path | None
 
     def app(self) -> ASGIApp:
+        return _guarded(Starlette(routes=self.routes()))
+
+    def routes(self) -> list[Route]:
         page = render_page("live", about=self.about, viewer=for_viewer([]), scripts=_SCRIPTS)
-        routes = [
+        return [
             Route("/", lambda _: HTMLResponse(page)),
             Route("/report", self._report),
             Route("/api/about", lambda _: JSONResponse(self.about)),
             Route("/api/examples", self._examples),
             *(Route(f"/api/{name}", self._work, methods=["POST"]) for name in WORK_ROUTES),
         ]
-        return _guarded(Starlette(routes=routes))
 
     def _report(self, _: HttpRequest) -> Response:
         with suppress(OSError):

@@ -88,8 +88,8 @@ class Quantifiers(Section):
     def page(self) -> list[Block]:
         every, others = (count(each.count, "question") for each in self.ratios.values())
         note = Note(
-            f"The report's form, from the reproducibility study, counts every number among the top "
-            f"words ({every}). The authors' form leaves out the answer, and needs two numbers in "
+            f"The reproducibility study's form counts every number among the top words "
+            f"({every}). The authors' form leaves out the answer, and needs two numbers in "
             f"the passage ({others})."
         )
         ratios, confidence = self.tables()

@@ -16,7 +16,6 @@ from layerscope.commands.check.work import CheckJob, Held
 from layerscope.commands.older_runs import as_first_release_ran, misplaced_pads, refuse_mixing
 from layerscope.commands.preflight import model_of_run
 from layerscope.commands.progress import announce, announce_device, showing_progress, track
-from layerscope.commands.study.plan import set_aside
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.keywords import CheckKeywords, shows_keywords
 from layerscope.model.reader import Reader
@@ -27,7 +26,7 @@ from layerscope.results.estimate import Estimate
 from layerscope.run import Run
 from layerscope.settings import CHECKS, TWIN, Analysis, Checking, Execution, Recipe, Spreading
 from layerscope.store.files import locked
-from layerscope.store.folder import RunFolder, ShardKind
+from layerscope.store.folder import RunFolder, ShardKind, set_aside
 from layerscope.store.manifest import Manifest, read_manifest
 from layerscope.workers.local import start_workers
 from layerscope.workers.pool import Pool

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import torch
 
-from layerscope.commands.study.plan import rival_in, set_aside
+from layerscope.commands.study.plan import rival_in
 from layerscope.methods.choosing import Question
 from layerscope.methods.randomisation import redrawn
 from layerscope.model.reader import Reader
 from layerscope.qa.sampling import stable_hash
 from layerscope.records import Measurement, Stratum
-from layerscope.store.folder import TWIN_KINDS, RunFolder, ShardKind
+from layerscope.store.folder import TWIN_KINDS, RunFolder, ShardKind, set_aside
 from layerscope.store.manifest import Manifest
 from layerscope.text.english import is_quantifier
 

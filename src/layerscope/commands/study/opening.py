@@ -7,7 +7,6 @@ from pathlib import Path
 
 from layerscope.commands.older_runs import refuse_mixing
 from layerscope.commands.progress import announce_device
-from layerscope.commands.study.plan import set_aside
 from layerscope.commands.study.resuming import has_shards
 from layerscope.commands.study.selection import Selection
 from layerscope.commands.study.work import StudyJob
@@ -16,7 +15,7 @@ from layerscope.reading.dataset import FIRST_SAMPLE, Dataset, Source, read_datas
 from layerscope.records import Measurement
 from layerscope.settings import Execution, Reading, Spreading
 from layerscope.store.files import refuse_foreign_folder
-from layerscope.store.folder import RunFolder
+from layerscope.store.folder import RunFolder, set_aside
 from layerscope.store.manifest import (
     MANIFEST_NAME,
     DataInfo,

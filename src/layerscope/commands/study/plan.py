@@ -4,11 +4,11 @@ import logging
 from dataclasses import dataclass, field, replace
 
 from layerscope.commands.study.selection import Selection
-from layerscope.errors import DamagedFileError, LayerscopeError
+from layerscope.errors import LayerscopeError
 from layerscope.methods.choosing import Question, Rival
 from layerscope.records import Measurement
 from layerscope.settings import Sampling
-from layerscope.store.folder import RunFolder, ShardKind
+from layerscope.store.folder import RunFolder, ShardKind, set_aside
 from layerscope.store.manifest import Manifest
 from layerscope.text.english import is_quantifier
 
@@ -47,11 +47,6 @@ class Plan:
                 for kind, questions in vars(self).items()
             }
         )
-
-
-def set_aside(error: DamagedFileError) -> None:
-    log.warning("%s. Only that file is redone.", error)
-    error.path.replace(error.path.with_suffix(".damaged"))
 
 
 def scan(folder: RunFolder) -> Stored:

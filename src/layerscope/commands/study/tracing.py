@@ -5,12 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from layerscope.commands.progress import track
-from layerscope.commands.study.plan import set_aside
 from layerscope.commands.study.selection import Selection
 from layerscope.methods.pairing import Partnered
 from layerscope.methods.trace import LEAK
 from layerscope.records import Example, Skipped, Traced, TracePlan
-from layerscope.store.folder import RunFolder
+from layerscope.store.folder import RunFolder, set_aside
 from layerscope.workers.pool import ATTEMPTS, Pool
 from layerscope.workers.tasks import Failure, Task
 

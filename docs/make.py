@@ -1,0 +1,83 @@
+"""Write the pages that have other sources: the reference, the glossary and the notebook.
+
+python docs/make.py
+"""
+
+import inspect
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import layerscope
+from layerscope.results.glossary import GLOSSARY
+
+DOCS = Path(__file__).parent
+_ENTRY = re.compile(r"^    (\w+(?:, \w+)*): ", re.MULTILINE)
+
+
+def _prose(thing: Any) -> str:
+    """A docstring as Markdown. Its lists of arguments and attributes become lists there too."""
+    text = re.sub(r"^(Args|Attributes):\n", "", inspect.getdoc(thing) or "", flags=re.MULTILINE)
+    text = _ENTRY.sub(lambda found: f"- `{found[1].replace(', ', '`, `')}`: ", text)
+    return re.sub(r"\n {8}", "\n  ", text)
+
+
+def _call(name: str, function: Any) -> str:
+    """Without annotations, and with the settings as one `**options`."""
+    own = inspect.signature(inspect.unwrap(function)).parameters.values()
+    bare = [each.replace(annotation=each.empty) for each in own if each.name != "self"]
+    return f"    {name}{inspect.Signature(bare)}"
+
+
+def _members(kind: type) -> Iterator[str]:
+    for name, member in vars(kind).items():
+        documented = inspect.isfunction(member) or isinstance(member, property)
+        if documented and not name.startswith("_") and member.__doc__:
+            yield f"### {kind.__name__}.{name}"
+            yield from [_call(name, member)] if callable(member) else []
+            yield _prose(member)
+
+
+def reference() -> str:
+    parts = [
+        "# Reference",
+        "Every public name of `layerscope`, from its docstring. `**options` are a command's flags "
+        "as keywords,\nwhich `help()` and `layerscope COMMAND --help` list. [Python](python.md) "
+        "shows how to begin.",
+    ]
+    for name in sorted(
+        layerscope.__all__, key=lambda name: (name != "Explainer", name[0].isupper(), name)
+    ):
+        thing = getattr(layerscope, name)
+        parts.append(f"## {name}")
+        if name == "Explainer" or not inspect.isclass(thing):
+            parts.append(_call(name, thing.__init__ if inspect.isclass(thing) else thing))
+        parts += [_prose(thing), *(_members(thing) if inspect.isclass(thing) else ())]
+    return "\n\n".join(parts) + "\n"
+
+
+def glossary() -> str:
+    rows = [f"| {term} | {GLOSSARY[term]} |" for term in sorted(GLOSSARY, key=str.lower)]
+    opening = "# Glossary\n\nThe report explains the same terms where they stand.\n"
+    return "\n".join([opening, "| Term | Meaning |", "|---|---|", *rows, ""])
+
+
+def notebook() -> str:
+    cells = []
+    pieces = re.split(r"```python\n(.*?)```", (DOCS / "tutorial.md").read_text("utf-8"), flags=re.S)
+    for place, piece in enumerate(pieces):
+        code = {"cell_type": "code", "execution_count": None, "outputs": []}
+        cell = {"id": f"cell-{place}", "metadata": {}, "source": piece.strip().splitlines(True)}
+        cells += [(code if place % 2 else {"cell_type": "markdown"}) | cell] * bool(piece.strip())
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    whole = {"cells": cells, "metadata": {"kernelspec": kernel}, "nbformat": 4, "nbformat_minor": 5}
+    return json.dumps(whole, indent=1, ensure_ascii=False) + "\n"
+
+
+PAGES = {"reference.md": reference, "glossary.md": glossary, "tutorial.ipynb": notebook}
+
+if __name__ == "__main__":
+    for file, content in PAGES.items():
+        (DOCS / file).write_text(content(), encoding="utf-8")

@@ -77,7 +77,7 @@ def recipes():
 
 
 def routes():
-    for route in Site(None, None, defaultdict(str), [], None).routes():
+    for route in Site(None, None, defaultdict(int), [], None).routes():
         yield from (f"{method} {route.path}" for method in route.methods - {"HEAD"})
     for body in (Request, KnockedOut):
         yield from (f"{body.__name__} field {name}" for name in body.__struct_fields__)

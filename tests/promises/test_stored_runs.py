@@ -1,4 +1,4 @@
-"""`format-N/` is a run as it was stored in that format. It is never made again."""
+"""`format-N/` and `release-N/` hold runs as they were stored. They are never made again."""
 
 import json
 import shutil
@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import layerscope
+import relay
 from layerscope.store.container import read_container
 
 FIXTURE = Path(__file__).with_name("format-1")
+SECOND_RELEASE = FIXTURE.with_name("release-0.2.0")
 # These rest on NumPy's random streams, which a release of NumPy may change.
 RANDOM = {"low", "high", "shuffled", "beyond_shuffled", "role", "files"}
 
@@ -112,7 +114,47 @@ def test_a_run_of_format_2_opens_whole_and_is_carried_on(stored):
     assert len(layerscope.study("data.jsonl", "model", n=5, **made, **old["analysis"])) > 2
 
 
-@pytest.mark.parametrize("run", [FIXTURE / "run", FIXTURE.with_name("format-2")], ids=["1", "2"])
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    shutil.copytree(SECOND_RELEASE, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return layerscope.open_run("run")
+
+
+def test_a_run_of_the_second_release_opens_whole_without_its_model_or_data(second):
+    old = second.summary
+    assert [each["roles"] for each in old["layer_map"]] == relay.ROLES
+    assert old["groups"]["half"].keys() == {"first", "second"}
+    assert len(old["checks"]) == 4
+    shutil.rmtree("model")
+    for name in ("data.jsonl", "run/summary.json"):
+        Path(name).unlink()
+    second.report(**old["analysis"])
+    assert_holds(second.summary, old)
+    expected = json.loads(Path("explanations.json").read_text())
+    assert_holds([each.to_dict() for each in second], expected)
+    assert set(second.to_frame("examples")["colour"]) == {"red", "blue"}
+
+
+def test_a_run_of_the_second_release_is_carried_on_to_the_same_numbers(second):
+    lost = [next(Path("run").glob(each)) for each in ("traces/*.pair.*", "shards/*.twin-1.*")]
+    before = [read_container(path)[1] for path in lost]
+    for path in lost:
+        path.unlink()
+    made = {"precision": "fp32", "language": "english", "progress": False}
+    assert len(layerscope.study("data.jsonl", "model", n=5, traces=11, **made)) == 5
+    layerscope.check("run", n=2, progress=False)
+    for path, arrays in zip(lost, before, strict=True):
+        again = read_container(path)[1]
+        for key, values in arrays.items():
+            np.testing.assert_allclose(again[key], values, rtol=2e-3, atol=1e-4, err_msg=key)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [FIXTURE / "run", FIXTURE.with_name("format-2"), SECOND_RELEASE / "run"],
+    ids=["format 1", "format 2", "0.2.0"],
+)
 def test_the_manual_names_every_stored_field(run):
     manual = (Path(__file__).parents[2] / "docs" / "run-format.md").read_text()
     names = set(json.loads((run / "summary.json").read_text()))

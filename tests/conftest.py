@@ -23,6 +23,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # Tiny models only lose by threads.
 torch.set_num_threads(1)
+# As on the command line, where fewer collections of garbage save time.
+gc.set_threshold(50_000)
 os.environ["OMP_NUM_THREADS"] = "1"
 # UMAP takes minutes to compile, and seconds to run uncompiled on the tests' few points.
 os.environ["NUMBA_DISABLE_JIT"] = "1"

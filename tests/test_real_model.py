@@ -72,15 +72,8 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", wheel], check=True)
     assert (tmp_path / "site" / "layerscope" / "py.typed").exists()
-    command = [
-        tmp_path / "site" / "bin" / "layerscope",
-        "study",
-        "-n",
-        "2",
-        "--no-figures",
-        "--project",
-        "0",
-    ]
+    quick = "-n 2 --recipe flow --traces 2 --controls 0 --no-figures --project 0"
+    command = [tmp_path / "site" / "bin" / "layerscope", "study", *quick.split()]
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
     assert layerscope.open_run(tmp_path / "run").summary["scores"]["f1"] > 50

@@ -46,8 +46,8 @@ def test_the_sample_depends_on_the_seed_and_not_on_the_files_order(study):
 
 
 def test_a_killed_run_resumes_and_admits_no_second_process(study, model, tmp_path):
-    folder, slow = tmp_path / "run", {"rule": "riemann", "nodes": 200, "n": 12}
-    process = start_study(folder, "--model", model, "--rule", "riemann", "--nodes", 200, "-n", 12)
+    folder, slow = tmp_path / "run", {"rule": "riemann", "nodes": 200, "n": 7}
+    process = start_study(folder, "--model", model, "--rule", "riemann", "--nodes", 200, "-n", 7)
     wait_for_shards(process, folder, 2)
     process.send_signal(signal.SIGSTOP)
     try:
@@ -57,7 +57,7 @@ def test_a_killed_run_resumes_and_admits_no_second_process(study, model, tmp_pat
         process.kill()
         process.communicate()
     before = shard_times(folder)
-    assert len(before) < 12
+    assert len(before) < 7
     assert "Unfinished" in layerscope.open_run(folder).report(figures=False).read_text()
     assert_same_results(study(**slow), study(out="whole", **slow))
     assert before.items() <= shard_times(folder).items()

@@ -209,3 +209,12 @@ def test_a_study_by_flow_finds_a_planted_mechanism_and_is_checked_as_flow(study,
     page = re.sub("<.*?>", "", (run.path / "report.html").read_text()).replace("&#39;", "'")
     assert "flow, which is not the papers' quantity" in page
     assert "by flow, not the papers' quantity" in (run.path / "tables/claims.csv").read_text()
+
+
+def test_the_report_gives_the_median_questions_gap_beside_the_mean(study):
+    run = study(recipe="flow", nodes=5, n=5, traces=0)
+    gaps = [abs(each.gap).mean() for each in run]
+    median, mean = f"{np.median(gaps):.0%}", f"{np.mean(gaps):.0%}"
+    assert median != mean
+    page = (run.path / "report.html").read_text()
+    assert f"by {median} for the median question, and by {mean} on average" in page

@@ -32,6 +32,8 @@ class Convergence(Section):
     gaps: Gaps
     recipe: Recipe
     checked: bool
+    # A question whose change is near zero has a huge gap, and would decide a mean alone.
+    median_gap: float
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -47,7 +49,7 @@ class Convergence(Section):
             largest_gap=sizes.max(axis=0),
             nodes=columns.bootstrap.estimate(columns["nodes"]),
         )
-        return cls(gaps, recipe, bool(sample.checked))
+        return cls(gaps, recipe, bool(sample.checked), float(np.median(sizes.mean(axis=1))))
 
     def entries(self) -> dict[str, Any]:
         return {"convergence": self.gaps}
@@ -62,8 +64,9 @@ class Convergence(Section):
         if not self.recipe.promises_tolerance:
             return [
                 f"At {gaps.nodes.mean.mean():.0f} nodes, flow's scores miss the change that they "
-                f"explain by {gaps.gap.mean.mean():.0%} on average. That gap is no failure, since "
-                "its ranking settles long before its sum; --tolerance makes it run on."
+                f"explain by {self.median_gap:.0%} for the median question, and by "
+                f"{gaps.gap.mean.mean():.0%} on average. A ranking settles long before its sum, "
+                "so that is not flagged; --tolerance makes flow run on."
             ]
         if not gaps.flagged:
             trust = "the checks say" if self.checked else "`check`, which has not been run, tells"

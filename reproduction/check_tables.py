@@ -1,14 +1,11 @@
 """The results page's tables of what `layerscope check` found."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from kept import checked_models, shown
+from kept import Rows, checked_models, shown
 from layerscope.checks.baseline import TRENDS
 from layerscope.checks.section import check_named
 from layerscope.results.wording import label, layer_list
-
-Rows = Iterator[list[Any]]
 
 
 def _least_to_greatest(estimate: dict[str, Any], layers: list[int], digits: int) -> str:

@@ -1,5 +1,6 @@
 """The summaries that the results page rests on, which are kept in `results`."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,16 @@ from layerscope.results.estimate import Estimate
 from layerscope.store.files import read_json
 
 RESULTS = Path(__file__).parent / "results"
-RUNS = ("deep", "shallow")
-COMPARISONS = ("models", "as-published", "recipes")
-CHECKED_RUNS = tuple(f"{run}-checks" for run in RUNS)
-_FAMILIES = {"bert": "BERT", "roberta": "RoBERTa", "distilbert": "DistilBERT"}
+# By the names of their folders under the script's OUT.
+MODELS = {
+    "distilbert": "DistilBERT",
+    "bert": "BERT-base",
+    "roberta": "RoBERTa-base",
+    "bert-large": "BERT-large",
+}
+CHECKED = {f"{run}-checks": MODELS[run] for run in ("roberta", "distilbert")}
+
+Rows = Iterator[list[Any]]
 
 
 @cache
@@ -20,23 +27,13 @@ def kept(name: str) -> dict[str, Any]:
     return read_json(RESULTS / f"{name}.json")
 
 
-def models(comparison: str = "models") -> list[dict[str, Any]]:
-    return [kept(comparison)["runs"][run] for run in RUNS]
-
-
-def model_name(summary: dict[str, Any]) -> str:
-    model = summary["run"]["model"]
-    return _FAMILIES.get(model["architecture"], model["name"])
-
-
-def model_names() -> list[str]:
-    return [model_name(each) for each in models()]
+def bert() -> dict[str, Any]:
+    """BERT-base on SQuAD, by the default recipe."""
+    return kept("bert/summary")
 
 
 def checked_models() -> dict[str, dict[str, Any]]:
-    """The checks of each model whose checks are kept."""
-    summaries = [kept(name) for name in CHECKED_RUNS if (RESULTS / f"{name}.json").exists()]
-    return {model_name(each): each["checks"] for each in summaries}
+    return {model: kept(name)["checks"] for name, model in CHECKED.items()}
 
 
 def shown(entry: dict[str, Any], digits: int, sign: str = "", *, at: tuple[int, ...] = ()) -> str:

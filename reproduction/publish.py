@@ -10,15 +10,25 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from kept import CHECKED_RUNS, COMPARISONS, RESULTS
+from kept import CHECKED, RESULTS
 from layerscope.report.build import SUMMARY_NAME
 from layerscope.report.comparison import INDEX_NAME
 from layerscope.store.files import jsonable, read_json, write_json
 from page_tables import PAGE, with_tables
 
-FIGURES = ("divergence_top2", "query")
-# Large, and in no table of the page.
-_LEFT_OUT = ("divergence_by_question_type", "shuffled", "fall")
+SUMMARIES = ("bert", "duorc")
+# The entries that are kept of each run in a comparison.
+_WORDS = ("run", "counts", "claims", "semantic", "parts_of_speech")
+COMPARISONS = {
+    "methods": _WORDS,
+    "as-published": _WORDS,
+    "maps": ("run", "trace", "layer_map"),
+    "recipes": ("run", "counts", "claims", "convergence"),
+}
+FIGURES = ("maps/figures/trace_question.png", "bert/figures/divergence_top2.png")
+# The first holds words of the data. The others are large, and in no table of the page.
+_LEFT_OUT_OF_A_SUMMARY = ("top_words", "files", "divergence_by_question_type")
+_LEFT_OUT_ANYWHERE = ("shuffled", "fall")
 _DIGITS = 5
 
 
@@ -28,31 +38,37 @@ def trimmed(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     # A claim's "shuffled" control is one number, and stays.
-    return {k: trimmed(v) for k, v in value.items() if k not in _LEFT_OUT or "verdict" in v}
+    return {
+        key: trimmed(item)
+        for key, item in value.items()
+        if key not in _LEFT_OUT_ANYWHERE or "verdict" in item
+    }
 
 
 def finished_parts(out: Path) -> dict[str, dict[str, Any]]:
-    """Averages only, and no text of the data."""
+    """Averages only, and no text of the data. The names are those under `results`."""
     parts = {}
-    for name in COMPARISONS:
+    for name, keys in COMPARISONS.items():
         if (path := out / name / INDEX_NAME).exists():
             comparison = read_json(path)
-            for summary in comparison["runs"].values():
-                _drop_model_folders(summary)
-            parts[name] = {key: comparison[key] for key in ("runs", "paired")}
-    for name in CHECKED_RUNS:
-        if (path := out / name / SUMMARY_NAME).exists() and "checks" in (
-            summary := read_json(path)
-        ):
-            _drop_model_folders(summary)
-            parts[name] = {key: summary[key] for key in ("run", "checks")}
+            runs = {run: _only(keys, each) for run, each in comparison["runs"].items()}
+            paired = {run: {"claims": each["claims"]} for run, each in comparison["paired"].items()}
+            parts[name] = {"runs": runs, "paired": paired}
+    for name in (*SUMMARIES, *CHECKED):
+        summary = read_json(path) if (path := out / name / SUMMARY_NAME).exists() else {}
+        if name in CHECKED and "checks" in summary:
+            parts[name] = _only(("run", "checks"), summary)
+        elif name in SUMMARIES and "claims" in summary:
+            wanted = tuple(key for key in summary if key not in _LEFT_OUT_OF_A_SUMMARY)
+            parts[f"{name}/summary"] = _only(wanted, summary)
     return parts
 
 
-def _drop_model_folders(summary: dict[str, Any]) -> None:
-    """The folders above a local model are nobody else's business."""
+def _only(keys: tuple[str, ...], summary: dict[str, Any]) -> dict[str, Any]:
+    """The folders above a local model are nobody else's business, so they go too."""
     model = summary["run"]["model"]
     model["name"] = Path(model["name"]).name
+    return {key: summary[key] for key in keys}
 
 
 def main() -> None:
@@ -63,8 +79,9 @@ def main() -> None:
         parser.error(f"{out} holds no finished part of the reproduction.")
     for name, content in parts.items():
         write_json(RESULTS / f"{name}.json", jsonable(trimmed(content), _DIGITS))
-    for name in FIGURES if "models" in parts else ():
-        shutil.copyfile(out / "models" / "figures" / f"{name}.png", RESULTS / f"{name}.png")
+    for figure in (out / name for name in FIGURES):
+        if figure.exists():
+            shutil.copyfile(figure, RESULTS / figure.name)
     PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
     print("Renewed:", ", ".join(parts))
 

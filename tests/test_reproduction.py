@@ -29,8 +29,8 @@ def test_the_pages_tables_are_those_of_the_kept_summaries():
 
 def test_the_kept_summaries_hold_no_text_of_the_data_and_no_path():
     ours = {text for about in CLAIMS.values() for text in about}
-    paths = list(kept.RESULTS.glob("*.json"))
-    assert {path.stem for path in paths} >= set(kept.COMPARISONS)
+    paths = list(kept.RESULTS.rglob("*.json"))
+    assert {path.stem for path in paths} >= {*publish.COMPARISONS, "summary"}
     for path in paths:
         content = json.loads(path.read_bytes())
         summaries = content["runs"].values() if "runs" in content else [content]
@@ -43,19 +43,20 @@ def test_the_kept_summaries_hold_no_text_of_the_data_and_no_path():
 
 
 def test_only_finished_parts_are_published_and_without_words_or_folders(tmp_path):
-    unchecked = {"run": {"model": {"name": "/home/me/bert"}}, "top_words": {"id": ["Denver"]}}
-    for name, summary in [("deep", unchecked), ("shallow", unchecked | {"checks": {"a": 1}})]:
-        (tmp_path / f"{name}-checks").mkdir()
-        (tmp_path / f"{name}-checks" / "summary.json").write_text(json.dumps(summary))
+    begun = {"run": {"model": {"name": "/home/me/bert"}}, "top_words": {"id": ["Denver"]}}
+    for name, summary in {
+        "roberta-checks": begun,
+        "distilbert-checks": begun | {"checks": {"a": 1}},
+        "duorc": begun,
+        "bert": begun | {"claims": []},
+    }.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "summary.json").write_text(json.dumps(summary))
+    run = {"model": {"name": "bert"}}
     assert publish.finished_parts(tmp_path) == {
-        "shallow-checks": {"run": {"model": {"name": "bert"}}, "checks": {"a": 1}}
+        "distilbert-checks": {"run": run, "checks": {"a": 1}},
+        "bert/summary": {"run": run, "claims": []},
     }
-
-
-def test_the_tables_name_the_model_that_was_run(monkeypatch):
-    runs = kept.kept("models")["runs"]
-    monkeypatch.setitem(runs["deep"]["run"]["model"], "architecture", "bert")
-    assert next(page_tables.verdicts()) == ["Claim", "BERT", "DistilBERT"]
 
 
 @pytest.fixture

@@ -1,0 +1,47 @@
+"""The results page's tables of the layer maps."""
+
+from typing import Any
+
+from kept import MODELS, Rows, bert, kept, shown
+from layerscope.results.wording import layer_list
+
+# The draft counts its blocks from 0, and these are counted from 1.
+_DRAFT_ROLES = dict.fromkeys(range(1, 8), "distinctive")
+_DRAFT_ROLES |= dict.fromkeys((9, 12), "verification")
+_DRAFT_ROLES |= dict.fromkeys((8, 10, 11), "performance booster")
+
+
+def roles() -> Rows:
+    yield ["Block", "The draft", "The trace", "Question's share lost", "Answers' share gained"]
+    for each in bert()["layer_map"]:
+        changes = shown(each["reading"], 2), shown(each["picking"], 2)
+        yield [each["block"], _DRAFT_ROLES[each["block"]], " and ".join(each["roles"]), *changes]
+
+
+def _blocks_that(role: str, summary: dict[str, Any]) -> str:
+    blocks = [each["block"] for each in summary["layer_map"] if role in each["roles"]]
+    return layer_list(blocks, "block") if blocks else "none"
+
+
+def _first_past_half(shares: list[float]) -> str:
+    """The first layer at which a share lies on the other side of one half than at layer 0."""
+    layer = next(i for i, share in enumerate(shares) if (share > 0.5) != (shares[0] > 0.5))
+    return f"layer {layer} ({layer / (len(shares) - 1):.2f})"
+
+
+def maps() -> Rows:
+    halves = "Question's share under half", "Answers' share over half"
+    yield ["", "Blocks", "Pairs", "Reads in", "Picks in", *halves]
+    for run, model in MODELS.items():
+        summary = kept("maps")["runs"][run]
+        trace = summary["trace"]
+        yield [
+            model,
+            len(summary["layer_map"]),
+            trace["pairs"],
+            *(_blocks_that(role, summary) for role in ("reads", "picks")),
+            *(_first_past_half(trace["shares"][each]["mean"]) for each in ("question", "answers")),
+        ]
+
+
+TABLES = (roles, maps)

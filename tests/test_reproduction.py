@@ -11,6 +11,14 @@ import page_tables
 import publish
 from layerscope.analysis.claim_statistics import CLAIMS
 
+# The labels of layerscope's own that have a blank in them, besides the claims.
+OUR_LABELS = re.compile(
+    r"default, modified|not applicable|SQuAD \d\.\d|same sentence|(same|other) window|too long"
+    r"|answers legible|importance on words|answer \d+%, query \d+%"
+    r"|lining the questions up changes an answer"
+    r"|No pairs were traced\. `layerscope trace`, or `study --traces 20`, adds them\."
+)
+
 
 def texts(value):
     if isinstance(value, dict):
@@ -37,8 +45,8 @@ def test_the_kept_summaries_hold_no_text_of_the_data_and_no_path():
         assert not any("top_words" in summary for summary in summaries)
         assert [
             text
-            for text in texts(content) - ours - {"default, modified", "not applicable"}
-            if re.search("[ /]", text)
+            for text in texts(content) - ours
+            if re.search("[ /]", text) and not OUR_LABELS.fullmatch(text)
         ] == []
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from kept import Rows, checked_models, shown
+from kept import Rows, checked_models, named, shown
 from layerscope.checks.baseline import TRENDS
 from layerscope.checks.section import check_named
-from layerscope.results.wording import label, layer_list
+from layerscope.results.wording import label
 
 
 def _least_to_greatest(estimate: dict[str, Any], layers: list[int], digits: int) -> str:
@@ -17,10 +17,6 @@ def _judged_layers(check: dict[str, Any]) -> list[int]:
     return [i for i, verdict in enumerate(check["verdicts"]) if verdict != "not applicable"]
 
 
-def _named(layers: list[int]) -> str:
-    return layer_list(layers) if layers else "none"
-
-
 def checks() -> Rows:
     yield ["", "Check", "Questions", "Statistic, least to greatest", "Passed", "Failed"]
     for model, found in checked_models().items():
@@ -28,7 +24,7 @@ def checks() -> Rows:
             layers, verdicts = _judged_layers(check), check["verdicts"]
             span = _least_to_greatest(check["statistic"], layers, check_named(name).standard.digits)
             outcomes = ([i for i in layers if verdicts[i] == kind] for kind in ("passed", "failed"))
-            yield [model, name, check["examples"], span, *map(_named, outcomes)]
+            yield [model, name, check["examples"], span, *map(named, outcomes)]
 
 
 def trends() -> Rows:
@@ -48,8 +44,8 @@ def leads() -> Rows:
             if (each["filler"], each["protection"]) != ("mean_state", "answer_protected"):
                 continue
             for rival, lead in each["lead_over"].items():
-                ahead = _named([i for i in layers if lead["low"][i] > 0])
-                behind = _named([i for i in layers if lead["high"][i] < 0])
+                ahead = named([i for i in layers if lead["low"][i] > 0])
+                behind = named([i for i in layers if lead["high"][i] < 0])
                 span = _least_to_greatest(lead, layers, 2)
                 yield [model, each["mode"], label(rival), span, ahead, behind]
 

@@ -39,3 +39,7 @@ def checked_models() -> dict[str, dict[str, Any]]:
 def shown(entry: dict[str, Any], digits: int, sign: str = "", *, at: tuple[int, ...] = ()) -> str:
     """A summary's estimate, or one cell of it, with its interval."""
     return wording.with_interval(Estimate.stored(entry).at(*at), digits, sign)
+
+
+def named(layers: list[int], noun: str = "layer") -> str:
+    return wording.layer_list(layers, noun) if layers else "none"

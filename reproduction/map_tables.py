@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from kept import MODELS, Rows, bert, kept, shown
-from layerscope.results.wording import layer_list
+from kept import MODELS, Rows, bert, kept, named, shown
 
 # The draft counts its blocks from 0, and these are counted from 1.
 _DRAFT_ROLES = dict.fromkeys(range(1, 8), "distinctive")
@@ -20,7 +19,7 @@ def roles() -> Rows:
 
 def _blocks_that(role: str, summary: dict[str, Any]) -> str:
     blocks = [each["block"] for each in summary["layer_map"] if role in each["roles"]]
-    return layer_list(blocks, "block") if blocks else "none"
+    return named(blocks, "block")
 
 
 def _first_past_half(shares: list[float]) -> str:

@@ -19,7 +19,7 @@ from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Recipe
 # Parts of operators' names. The first group that fits wins.
 GROUPS = {
     "attention": ("attention",),
-    "matrix products": ("linear_pointwise", "::mm", "::addmm"),
+    "matrix products": ("linear_pointwise", "mkl_linear", "::mm", "::addmm"),
     "GELU": ("gelu",),
     "layer norms": ("layer_norm",),
     "copies and sums": ("::copy_", "::cat", "::add"),

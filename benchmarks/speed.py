@@ -20,7 +20,7 @@ from layerscope.analysis.importance import importances, normalised, total_variat
 from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
 from layerscope.model.engine import Engine
-from layerscope.model.kernels import Kernel, time_kernels
+from layerscope.model.kernels import cpu_kernels, time_kernels
 from layerscope.model.loading import load_checkpoint
 from layerscope.model.reader import Reader, load_reader
 from layerscope.qa.sampling import shuffled
@@ -130,7 +130,7 @@ def arithmetic(engine: Engine, tokens: int, inner_nodes: np.ndarray) -> float:
 
 def best_rate(precision: str) -> float:
     """Operations a second, of the best kernel at its best size."""
-    kernels = [Kernel(torch.device("cpu"), precision, packed) for packed in (False, True)]
+    kernels = cpu_kernels(precision)
     return max(
         8 * rows * 768**2 / min(time_kernels(kernels, rows, 768, rounds=20).values())
         for rows in (512, 1024, 2048)

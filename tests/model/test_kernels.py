@@ -2,20 +2,43 @@ import pytest
 import torch
 
 from layerscope.model import kernels
-from layerscope.model.kernels import FrozenLinear, Kernel, time_kernels
+from layerscope.model.kernels import FrozenLinear, cpu_kernels, time_kernels
+
+
+def kernels_here(precision):
+    """All that run here, whether or not the test at start-up would let them through."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernels, "_MOST_ROUNDING", torch.inf)
+        return list(time_kernels(cpu_kernels(precision), 4, 8, rounds=0))
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs a torch built with MKL")
+@pytest.mark.parametrize("shape", [(3072, 768), (768, 3072), (50, 33)])
+def test_one_layout_of_mkl_serves_any_number_of_rows_and_threads(shape):
+    torch.manual_seed(0)
+    weight, bias, threads = torch.randn(shape), torch.randn(shape[0]), torch.get_num_threads()
+    product = kernels.Kernel(torch.device("cpu"), "fp32", "mkl").product(weight, bias)
+    try:
+        for rows, count in [(1, 1), (7, 3), (131, 2), (512, 1), (1025, 2)]:
+            torch.set_num_threads(count)
+            x = torch.randn(rows, shape[1])
+            torch.testing.assert_close(product(x), x @ weight.T + bias, atol=1e-3, rtol=0)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_a_packed_kernel_that_multiplies_wrongly_is_never_chosen(monkeypatch):
+    monkeypatch.setattr(kernels, "_mkl_product", lambda weight, _: lambda x: x @ weight.flip(1).T)
+    packers = [each.packed for each in time_kernels(cpu_kernels("fp32"), 4, 8)]
+    assert None in packers and "mkl" not in packers
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.3)])
 def test_every_kernel_multiplies_correctly_forward_and_back(precision, tolerance):
     torch.manual_seed(0)
     x, weight, bias = torch.randn(2, 5, 32), torch.randn(48, 32), torch.randn(48)
-    candidates = [
-        Kernel(torch.device("cpu"), precision, packed, widened)
-        for packed in (False, True)
-        for widened in {False, precision == "bf16"}
-    ]
-    for kernel in time_kernels(candidates, 4, 8):
-        product = FrozenLinear(weight, bias, kernel)(x.requires_grad_()).float()
+    for kernel in kernels_here(precision):
+        product = FrozenLinear(weight.split(16), bias, kernel)(x.requires_grad_()).float()
         torch.testing.assert_close(product, x @ weight.T + bias, atol=tolerance, rtol=0)
         from_above = torch.randn_like(product)
         [gradient] = torch.autograd.grad(product, x, from_above)
@@ -26,10 +49,7 @@ def test_widened_products_round_as_bfloat16_does():
     torch.manual_seed(0)
     x, weight, bias = torch.randn(40, 32), torch.randn(48, 32), torch.randn(48)
     theirs = torch.nn.functional.linear(x.bfloat16(), weight.bfloat16(), bias.bfloat16()).float()
-    candidates = [
-        Kernel(torch.device("cpu"), "bf16", packed, widened=True) for packed in (False, True)
-    ]
-    for kernel in time_kernels(candidates, 4, 8):
+    for kernel in (each for each in kernels_here("bf16") if each.widened):
         ours = kernel.product(weight, bias)(x)
         # The order of a sum can tip a rare value to the neighbouring number.
         assert (ours == theirs).float().mean() > 0.99
@@ -46,8 +66,16 @@ def test_a_bfloat16_run_carries_on_at_float32_speed(monkeypatch, native_seconds,
     assert (chosen.precision, chosen.widened) == ("bf16", widened)
 
 
-@pytest.mark.parametrize(("bf16_seconds", "chosen"), [(9, "fp32"), (0.9, "fp32"), (0.3, "bf16")])
-def test_auto_takes_bfloat16_only_where_it_is_clearly_faster(monkeypatch, bf16_seconds, chosen):
+@pytest.mark.parametrize(
+    ("has_it", "bf16_seconds", "chosen"),
+    [(True, 9, "fp32"), (True, 0.9, "fp32"), (True, 0.3, "bf16"), (False, 0.3, "fp32")],
+)
+def test_auto_takes_bfloat16_only_where_it_is_clearly_faster(
+    monkeypatch, has_it, bf16_seconds, chosen
+):
+    cpu = {"architecture": "x86_64", "avx512_bf16": has_it, "amx_bf16": False}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu, raising=False)
+
     def timed(candidates, *_):
         return {each: bf16_seconds if each.precision == "bf16" else 1 for each in candidates}
 
@@ -64,4 +92,5 @@ def test_a_large_models_float32_weights_are_not_copied(monkeypatch, precision, w
         return {each: 1 if each.packed else 9 for each in candidates}
 
     monkeypatch.setattr(kernels, "time_kernels", timed)
-    assert kernels.choose_kernel.__wrapped__(torch.device("cpu"), precision, width).packed == packed
+    chosen = kernels.choose_kernel.__wrapped__(torch.device("cpu"), precision, width)
+    assert bool(chosen.packed) == packed

@@ -28,10 +28,8 @@ def probabilities(
         logits = backbone.resume_filled(target.window, layer, states, filler, masks)
         return confidence(logits, [target] * len(batch))
 
-    found, counts = np.empty(len(distinct), np.float32), distinct.sum(axis=1)
+    found, order = np.empty(len(distinct), np.float32), distinct.sum(axis=1).argsort().tolist()
     size = tokens, backbone.activation_bytes(1)
-    for count in np.unique(counts):
-        alike = np.flatnonzero(counts == count).tolist()
-        for batch, values in engine.batcher.map(work, alike, lambda _: size):
-            found[list(batch)] = values.cpu().numpy()
+    for batch, values in engine.batcher.map(work, order, lambda _: size):
+        found[list(batch)] = values.cpu().numpy()
     return found[index].reshape(replaced.shape[:-1])

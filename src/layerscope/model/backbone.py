@@ -124,7 +124,7 @@ class Backbone(ABC):
         """The logits when `filler` takes the place of some of one window's states.
 
         `filler` is one state for all tokens, or one for each. The rows of `replaced` are masks
-        over the tokens, and each must replace equally many.
+        over the tokens. Neighbouring rows that replace equally many may run faster.
         """
         changed = torch.where(replaced[..., None], filler, states)
         return self.resume([window] * len(changed), {layer: changed})

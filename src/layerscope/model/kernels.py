@@ -1,12 +1,12 @@
 """Choosing the precision and the matrix kernel, and frozen linear layers that use them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import torch
@@ -17,6 +17,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # Rounding must buy a clear gain, or noise in the timing would decide a run's precision.
 _BF16_MUST_GAIN = 1.5
 _PACKING_MUST_GAIN = 1.05
+_MOST_ROUNDING = 0.02
 _TYPICAL_ROWS = 512
 # Kernels differ most on one window alone, which is all that flow and the last nodes have.
 _TIMED_ROWS = 128
@@ -24,14 +25,15 @@ _TIMED_ROWS = 128
 _WIDEST_PACKED_FP32 = 768
 
 Product = Callable[[Tensor], Tensor]
+Packer = Literal["onednn", "mkl"]
 
 
 @dataclass(frozen=True)
 class Kernel:
     device: torch.device
     precision: str
-    # oneDNN with weights laid out in advance, in place of torch's default.
-    packed: bool = False
+    # The library that lays out the weights in advance, if any. Without one it is torch's default.
+    packed: Packer | None = None
     # Rounds as bfloat16 does but multiplies in float32, so that any CPU can resume a bfloat16 run.
     widened: bool = False
 
@@ -55,9 +57,28 @@ class Kernel:
         bias = None if bias is None else bias.to(self.device, dtype)
         if not self.packed:
             return lambda x: functional.linear(x.to(dtype), weight, bias)
+        if self.packed == "mkl":
+            return _mkl_product(weight, bias)
         ops = torch.ops.mkldnn
         packed = ops._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
         return lambda x: ops._linear_pointwise(x.to(dtype), packed, bias, "none", [], "")
+
+
+def _mkl_product(weight: Tensor, bias: Tensor | None) -> Product:
+    ops = torch.ops.mkl
+    packed = ops._mkl_reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
+    # The layout serves any number of rows, but torch uses it only for the number that it is told.
+    # Of the plain weights it then reads just the shape.
+    shape = weight.new_zeros(1).expand(weight.shape)
+    return lambda x: ops._mkl_linear(x.float(), packed, shape, bias, x.shape[:-1].numel())
+
+
+def cpu_kernels(precision: str) -> list[Kernel]:
+    """All that a CPU might have, torch's default first. MKL multiplies only float32."""
+    cpu = torch.device("cpu")
+    packers: list[Packer | None] = [None, "onednn", "mkl"]
+    wide = [Kernel(cpu, precision, each, widened=precision == "bf16") for each in packers]
+    return wide if precision == "fp32" else [Kernel(cpu, precision, e) for e in packers[:2]] + wide
 
 
 def _rounded(values: Tensor) -> Tensor:
@@ -67,23 +88,27 @@ def _rounded(values: Tensor) -> Tensor:
 class FrozenLinear:
     """A linear layer that has no weight gradient, and so keeps no activations."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, kernel: Kernel) -> None:
-        self.width = len(weight)
-        self._kernel = kernel
-        self._weight = (
-            weight if kernel.packed else weight.to(kernel.device, DTYPES[kernel.precision])
-        )
-        self.forward = kernel.product(self._weight, bias)
+    def __init__(self, weights: Sequence[Tensor], bias: Tensor | None, kernel: Kernel) -> None:
+        """Several `weights` act as one layer, with their outputs side by side."""
+        if not kernel.packed:
+            # Both directions then share this copy.
+            weights = [_stacked(weights).to(kernel.device, DTYPES[kernel.precision])]
+        self.width = sum(map(len, weights))
+        self._kernel, self._weights = kernel, weights
+        self.forward = kernel.product(_stacked(weights), bias)
 
     @cached_property
     def backward(self) -> Product:
-        product = self._kernel.product(self._weight.T, None)
-        # Where it was joined from several layers' it is a copy, and packing has made it needless.
-        del self._weight
+        product = self._kernel.product(_stacked(self._weights).T, None)
+        del self._weights
         return product
 
     def __call__(self, x: Tensor) -> Tensor:
         return _FrozenProduct.apply(x, self)
+
+
+def _stacked(weights: Sequence[Tensor]) -> Tensor:
+    return weights[0] if len(weights) == 1 else torch.cat(list(weights))
 
 
 class _FrozenProduct(torch.autograd.Function):
@@ -108,7 +133,7 @@ class _LinearOnChosenKernel(nn.Linear):
             return super().forward(x)
         by_kernel = _frozen_layers.setdefault(self, {})
         if kernel not in by_kernel:
-            by_kernel[kernel] = FrozenLinear(self.weight, self.bias, kernel)
+            by_kernel[kernel] = FrozenLinear([self.weight], self.bias, kernel)
         return by_kernel[kernel](x).float()
 
 
@@ -134,10 +159,9 @@ def choose_kernel(device: torch.device, precision: str, width: int) -> Kernel:
     if device.type != "cpu":
         native = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
         return Kernel(device, precision if precision != "auto" else "bf16" if native else "fp32")
-    precisions = list(DTYPES) if precision == "auto" else [precision]
-    kernels = [Kernel(device, p, packed) for p in precisions for packed in (False, True)]
-    if precision == "bf16":
-        kernels += [Kernel(device, precision, packed, widened=True) for packed in (False, True)]
+    kernels = cpu_kernels("fp32" if precision == "auto" else precision)
+    if precision == "auto" and _may_have_bfloat16():
+        kernels += [each for each in cpu_kernels("bf16") if not each.widened]
     if width > _WIDEST_PACKED_FP32:
         kernels = [each for each in kernels if not (each.packed and each.multiplies_float32)]
     seconds = time_kernels(kernels, _TIMED_ROWS, width)
@@ -151,22 +175,34 @@ def choose_kernel(device: torch.device, precision: str, width: int) -> Kernel:
     return chosen if width >= 128 else kernels[0]
 
 
+def _may_have_bfloat16() -> bool:
+    """An x86 CPU without these instructions emulates it, which is slow even to time."""
+    # Where torch cannot tell, it is timed.
+    has: Any = getattr(torch.cpu, "get_capabilities", dict)()
+    return has.get("architecture") != "x86_64" or has["avx512_bf16"] or has["amx_bf16"]
+
+
 def time_kernels(
     kernels: list[Kernel], rows: int, width: int, rounds: int = 4
 ) -> dict[Kernel, float]:
     """The best time of a [rows, width] x [width, 4 width] product, for each kernel that works."""
-    x, weight = torch.ones(rows, width), torch.ones(4 * width, width)
+    generator = torch.Generator().manual_seed(0)
+    x, square = (torch.randn(count, width, generator=generator) for count in (rows, width))
+    weight = square.repeat(4, 1)
     products: dict[Kernel, Product] = {}
+    few, expected = x[:3], functional.linear(x[:3], weight)
     for kernel in kernels:
         try:
             product = kernel.product(weight, None)
-            product(x[:1])
+            error = (product(few) - expected).norm() / expected.norm()
         except (RuntimeError, AttributeError):
             if not kernel.packed:
                 raise
-            # This build of torch, or this CPU, has no such oneDNN kernel.
+            # This build of torch, or this CPU, has no such kernel.
             continue
-        products[kernel] = product
+        # The packed kernels are private to torch, so a new release might change what they do.
+        if not kernel.packed or error < _MOST_ROUNDING:
+            products[kernel] = product
     best = dict.fromkeys(products, float("inf"))
     for _ in range(rounds):
         for kernel, product in list(products.items()):

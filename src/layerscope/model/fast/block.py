@@ -28,7 +28,7 @@ def frozen_norm(
 def frozen_linear(kernel: Kernel, *modules: Any) -> FrozenLinear:
     weights = [module.weight.detach() for module in modules]
     bias = torch.cat([module.bias.detach() for module in modules])
-    return FrozenLinear(torch.cat(weights) if len(weights) > 1 else weights[0], bias, kernel)
+    return FrozenLinear(weights, bias, kernel)
 
 
 class Block:
@@ -46,17 +46,33 @@ class Block:
 
     def __call__(self, states: Tensor, bias: Tensor | None) -> Tensor:
         """`states` is [row, token, unit]; `bias` is [row, token], added to attention scores."""
-        rows, tokens, width = states.shape
         states = states.to(self.dtype)
+        return self._after_attention(states, self._mixed(self.project(states), bias))
+
+    def end_to_end(self, states: Tensor, projected: Tensor, biases: Sequence[Tensor]) -> Tensor:
+        """For rows of unequal lengths. `states` is [token, unit], and `project` made `projected`.
+
+        Each bias is [row, token], for the next run of equally long rows.
+        """
+        runs = projected.split([bias.numel() for bias in biases])
+        mixed = [
+            self._mixed(run.unflatten(0, bias.shape), bias).flatten(0, 1)
+            for run, bias in zip(runs, biases, strict=True)
+        ]
+        return self._after_attention(states.to(self.dtype), torch.cat(mixed))
+
+    def _mixed(self, projected: Tensor, bias: Tensor | None) -> Tensor:
+        rows, tokens, _ = projected.shape
         query, key, value = (
             part.transpose(1, 2)
-            for part in self.project(states).view(rows, tokens, 3, self.heads, -1).unbind(2)
+            for part in projected.view(rows, tokens, 3, self.heads, -1).unbind(2)
         )
         mask = None if bias is None else bias[:, None, None, :].to(self.dtype)
         mixed = functional.scaled_dot_product_attention(query, key, value, attn_mask=mask)
-        mixed = mixed.transpose(1, 2).reshape(rows, tokens, width)
-        if self.muted is not None:
-            mixed = averaged_heads(mixed, self.muted, tokens)
+        mixed = mixed.transpose(1, 2).reshape(rows, tokens, -1)
+        return mixed if self.muted is None else averaged_heads(mixed, self.muted, tokens)
+
+    def _after_attention(self, states: Tensor, mixed: Tensor) -> Tensor:
         states = self.attention_norm(self.attention_out(mixed) + states)
         return self.output_norm(
             self.contract(self.activation(self.expand(states))) + states

@@ -18,7 +18,7 @@ from layerscope.model.backbone import (
 from layerscope.model.devices import uploaded
 from layerscope.model.fast import architectures
 from layerscope.model.fast.block import Block, blocks_of, frozen_linear, frozen_norm
-from layerscope.model.fast.merging import Merged, merged_replacements, merged_zeros
+from layerscope.model.fast.merging import merged_replacements, merged_zeros
 from layerscope.model.kernels import Kernel
 from layerscope.model.objective import Objective
 from layerscope.records import Array, Window
@@ -85,7 +85,8 @@ class Encoder(Backbone):
     ) -> tuple[Tensor, Tensor]:
         targets = [row.target for row in rows]
         merged = merged_zeros(targets, tokens, self.width, self.device)
-        logits = self._run_merged(by_layer(rows, merged.states.requires_grad_()), merged)
+        entering = by_layer(rows, merged.states.requires_grad_())
+        logits = merged.spread(self._run(entering, merged.counts.log()))
         bias = self._padding_bias([each.window for each in targets], tokens)
         values, gradients = differentiated(
             objective(_hiding_padding(logits, bias), targets), merged.states
@@ -98,8 +99,14 @@ class Encoder(Backbone):
     ) -> Tensor:
         if filler.ndim > 1:
             return super().resume_filled(window, layer, states, filler, replaced)
-        merged = merged_replacements(states, filler, replaced)
-        return self._run_merged({layer: merged.states}, merged)
+        sources, biases, places = merged_replacements(replaced)
+        distinct = torch.cat([states, filler[None]])
+        batch = distinct[sources]
+        for index, block in enumerate(self.blocks[layer:]):
+            # Until the first attention has mixed them, a token is the same in every row.
+            projected = block.project(batch) if index else block.project(distinct)[sources]
+            batch = block.end_to_end(batch, projected, biases)
+        return self._head(batch)[places]
 
     def count_heads(self) -> int:
         return self.blocks[0].heads
@@ -140,9 +147,6 @@ class Encoder(Backbone):
             if layer + 1 in entering:
                 batch = torch.cat([batch, entering[layer + 1]])
         return self._head(batch)
-
-    def _run_merged(self, entering: Mapping[int, Tensor], merged: Merged) -> Tensor:
-        return merged.spread(self._run(entering, merged.counts.log()))
 
     def _padded(self, rows: Sequence[Array]) -> Tensor:
         table = np.zeros((len(rows), max(map(len, rows))), np.int64)

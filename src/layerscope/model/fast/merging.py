@@ -43,11 +43,27 @@ def merged_zeros(
     return Merged(zeros, uploaded(counts, device), uploaded(places, device))
 
 
-def merged_replacements(states: Tensor, filler: Tensor, replaced: Tensor) -> Merged:
-    """The tokens that are kept, and a last one for all that `filler` replaces."""
-    rows, kept = len(replaced), int((~replaced[0]).sum())
-    left = states[(~replaced).nonzero()[:, 1].reshape(rows, kept)]
-    counts = states.new_ones(rows, kept + 1)
-    counts[:, kept] = replaced.sum(dim=1)
-    places = torch.where(replaced, kept, (~replaced).cumsum(dim=1) - 1)
-    return Merged(torch.cat([left, filler.expand(rows, 1, -1)], dim=1), counts, places)
+class Replacements(NamedTuple):
+    """Rows of unequal lengths, end to end: each one's kept tokens, and then one for the filler."""
+
+    # [merged token]: which of the window's tokens it is. The filler comes after the last.
+    sources: Tensor
+    # For each run of rows of one length, the attention bias [row, merged token].
+    biases: list[Tensor]
+    # [row, token]: which merged token stands for each of the window's.
+    places: Tensor
+
+
+def merged_replacements(replaced: Tensor) -> Replacements:
+    """`replaced` is [row, token]."""
+    kept = torch.cat([~replaced, replaced.new_ones(len(replaced), 1)], dim=1)
+    numbers = kept.flatten().cumsum(dim=0).view_as(kept) - 1
+    counts = torch.ones_like(kept, dtype=torch.float32)
+    counts[:, -1] = replaced.sum(dim=1)
+    lengths, rows = kept.sum(dim=1).unique_consecutive(return_counts=True)
+    runs = counts[kept].log().split((lengths * rows).tolist())
+    return Replacements(
+        kept.nonzero()[:, 1],
+        [run.view(count, -1) for run, count in zip(runs, rows.tolist(), strict=True)],
+        torch.where(replaced, numbers[:, -1:], numbers[:, :-1]),
+    )

@@ -8,7 +8,7 @@ import time
 import numpy as np
 from common import in_fresh_process, machine, print_row
 
-RUNS = 3
+RUNS = 7
 
 
 def start(ours: bool) -> tuple[float, float]:

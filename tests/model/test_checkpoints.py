@@ -192,6 +192,14 @@ for name, revision in [("gated", None), ("busy", None), ("model", "v3"), ("model
     except layerscope.LayerscopeError as error:
         print(error)
 print(run.manifest["model"]["revision"], len(layerscope.check(run, only="convergence").verdicts))
+
+import os, pathlib, urllib.request
+def load():
+    urllib.request.urlopen(os.environ["HF_ENDPOINT"] + "/next/load").close()
+    layerscope.Explainer("some/model", revision="v2")
+load()
+next(pathlib.Path().glob("models--some--model/snapshots/*/tokenizer_config.json")).unlink()
+load()
 """
 
 
@@ -212,6 +220,10 @@ def test_the_hubs_answers_and_revisions_on_a_stand_in(model, tmp_path):
                 status, code = 429, ""
             elif "/v3" in self.path or "/main/" in self.path:
                 code = "RevisionNotFound"
+            elif self.path in ("/next/load", "/api/models/some/model/revision/v2"):
+                siblings = [{"rfilename": each} for each in ("README.md", *files)]
+                described = {"id": "some/model", "sha": commit, "siblings": siblings}
+                status, code, body = 200, "", json.dumps(described).encode()
             elif name in files and revision in ("v2", commit):
                 status, code, body = 200, "", files[name]
             self.send_response(status)
@@ -247,3 +259,8 @@ def test_the_hubs_answers_and_revisions_on_a_stand_in(model, tmp_path):
     assert "it is gated" in gated and "too many requests" in busy and "--revision" in missing
     assert found == "v2 1"
     assert not [path for path in asked if "discussions" in path or "commits" in path]
+    # The hub is not asked for cached settings or absent ones, but a lost file is fetched again.
+    _, cached, incomplete = " ".join(asked).split("/next/load")
+    besides_weights = [path for path in cached.split() if "model.safetensors" not in path]
+    assert besides_weights == ["/api/models/some/model/revision/v2"]
+    assert "/tokenizer_config.json" in incomplete

@@ -3,14 +3,22 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import huggingface_hub.utils
 import transformers
 from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
 from layerscope.errors import LayerscopeError, first_line
+
+_HUB_SECONDS = 5
+# Weights and descriptions. Any other file might belong to the tokenizer.
+_NOT_SETTINGS = (
+    *(".safetensors", ".bin", ".h5", ".msgpack", ".ot", ".onnx", ".tflite"),
+    *(".md", ".gitattributes"),
+)
 
 
 @contextmanager
@@ -62,11 +70,28 @@ def fetching(what: str, name: str) -> Iterator[None]:
         ) from error
 
 
-def resolved(name: str, revision: str | None) -> str | None:
+class Pinned(NamedTuple):
+    """Keywords for transformers' loaders of a model's small files."""
+
+    revision: str | None = None
+    local_files_only: bool = False
+
+
+def pinned(name: str, revision: str | None) -> Pinned:
     """The revision, tied to its commit. The hub is then asked once, and not for every file."""
-    # Older releases of transformers cannot do that.
+    if Path(name).is_dir():
+        return Pinned(revision)
+    # If the hub cannot tell, the loaders will say why, or make do with the cache.
+    with suppress(Exception):
+        info = huggingface_hub.model_info(name, revision=revision, timeout=_HUB_SECONDS)
+        names = [each.rfilename for each in info.siblings or ()]
+        small = [each for each in names if "/" not in each and not each.endswith(_NOT_SETTINGS)]
+        cached = (huggingface_hub.try_to_load_from_cache(name, n, None, info.sha) for n in small)
+        if small and all(isinstance(each, str) for each in cached):
+            return Pinned(info.sha, local_files_only=True)
+    # Older releases of transformers cannot do this.
     resolve = getattr(transformers.utils.hub, "resolve_revision", None)
-    return resolve(name, revision) if resolve else revision
+    return Pinned(resolve(name, revision) if resolve else revision)
 
 
 def _cause(error: BaseException, name: str) -> str:

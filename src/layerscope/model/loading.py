@@ -18,7 +18,7 @@ from transformers.utils.peft_utils import find_adapter_config_file
 
 from layerscope.errors import LayerscopeError
 from layerscope.model.anatomy import head_parts, span_layer
-from layerscope.model.fetching import fetching, quiet_transformers, resolved
+from layerscope.model.fetching import Pinned, fetching, pinned, quiet_transformers
 from layerscope.model.fingerprints import Fingerprints, fingerprints
 from layerscope.model.tokenizer import check_tokenizer, load_tokenizer
 
@@ -53,10 +53,10 @@ def load_checkpoint(
     named = isinstance(model, (str, os.PathLike))
     if revision is not None and (not named or Path(model).is_dir()):
         raise LayerscopeError("--revision is for a model that is named on the hub.")
-    commit = None
+    commit = Pinned()
     if named:
         name = os.fspath(model)
-        commit = resolved(name, revision)
+        commit = pinned(name, revision)
         model = _load_model(name, commit, new_head)
     elif isinstance(model, transformers.PreTrainedModel):
         name = model.name_or_path
@@ -71,7 +71,7 @@ def load_checkpoint(
     tokenizer_name = os.fspath(tokenizer) if isinstance(tokenizer, (str, os.PathLike)) else None
     if tokenizer is None or tokenizer_name is not None:
         source = tokenizer_name or name
-        tokenizer = load_tokenizer(source, commit if source == name else None)
+        tokenizer = load_tokenizer(source, commit if source == name else Pinned())
     name = name or type(model).__name__
     check_tokenizer(name, tokenizer, model)
     if not new_head and _has_zero_bias(model):
@@ -85,10 +85,11 @@ def load_to_change(model: Any, tokenizer: Any, revision: str | None) -> Checkpoi
     return load_checkpoint(own, tokenizer, revision, new_head=True)
 
 
-def _load_model(name: str, revision: str | None, new_head: bool) -> Any:
+def _load_model(name: str, commit: Pinned, new_head: bool) -> Any:
     _check_folder(name)
+    revision = commit.revision
     with fetching("model", name):
-        if find_adapter_config_file(name, revision=revision):
+        if find_adapter_config_file(name, **commit._asdict()):
             raise LayerscopeError(
                 f"it holds an adapter, which is not applied. {_MERGE_THE_ADAPTER}"
             )

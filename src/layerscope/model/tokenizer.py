@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from layerscope.errors import LayerscopeError
-from layerscope.model.fetching import fetching
+from layerscope.model.fetching import Pinned, fetching
 
 log = logging.getLogger(__name__)
 
@@ -15,17 +15,18 @@ log = logging.getLogger(__name__)
 _LEAST_SHARE_WITH_CAPITALS = 0.02
 
 
-def load_tokenizer(source: str, revision: str | None) -> Any:
+def load_tokenizer(source: str, commit: Pinned) -> Any:
+    where = commit._asdict()
     with fetching("tokenizer", source):
-        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
+        tokenizer = AutoTokenizer.from_pretrained(source, **where)
         # transformers lower-cases for BERT's kin unless a tokenizer_config.json says not to.
         if _wastes_capitals(tokenizer) and "do_lower_case" not in get_tokenizer_config(
-            source, revision=revision
+            source, **where
         ):
             log.warning(
                 "%s has a cased vocabulary and no setting for case, so case is kept.", source
             )
-            return AutoTokenizer.from_pretrained(source, revision=revision, do_lower_case=False)
+            return AutoTokenizer.from_pretrained(source, do_lower_case=False, **where)
     return tokenizer
 
 

@@ -156,12 +156,16 @@ def _copied(tokenizer: Tokenizer, control_ids: set[int | None]) -> Tokenizer:
     # RoFormer splits words by Python code, which cannot be copied, so that part is shared.
     splitter, tokenizer.pre_tokenizer = tokenizer.pre_tokenizer, None
     try:
-        described = json.loads(tokenizer.to_str())
+        described = tokenizer.to_str()
     finally:
         tokenizer.pre_tokenizer = splitter
-    for added in described["added_tokens"]:
-        added["special"] &= added["id"] in control_ids
-    copied = Tokenizer.from_str(json.dumps(described))
+    added = tokenizer.get_added_tokens_decoder()
+    if any(token.special and id not in control_ids for id, token in added.items()):
+        parts = json.loads(described)
+        for each in parts["added_tokens"]:
+            each["special"] &= each["id"] in control_ids
+        described = json.dumps(parts)
+    copied = Tokenizer.from_str(described)
     copied.pre_tokenizer = splitter
     return copied
 

@@ -20,6 +20,7 @@ from layerscope.explanation import Explanation, Explanations
 from layerscope.keywords import AnalysisKeywords, shows_keywords
 from layerscope.records import Measurement, ReportInputs
 from layerscope.report.build import PAGE_NAME, SUMMARY_NAME, build_report, present_analysis
+from layerscope.report.cache import CACHE_NAME, Cache
 from layerscope.report.contents import Report, analyse
 from layerscope.report.frames import TableName, frame_of
 from layerscope.report.gallery import Gallery, TopWordsTable
@@ -110,7 +111,8 @@ class Run:
         charts = {chart.name: chart for chart in report.charts()}
         if name not in charts:
             # Only these need the slow projections.
-            gallery = Gallery(self._folder, analysis, manifest.sampling.seed)
+            cache = Cache(self.path / CACHE_NAME)
+            gallery = Gallery(self._folder, analysis, manifest.sampling.seed, cache)
             for view in views_of(self):
                 gallery.visit(view)
             charts |= {chart.name: chart for chart in gallery.charts()}

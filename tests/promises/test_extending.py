@@ -28,7 +28,9 @@ from layerscope.report import figure_files as files
 # Only the new chart is drawn, since the others take most of the time.
 svg, figures = files.inline_svg, files.figures_as_files
 files.inline_svg = lambda chart: svg(chart) if chart.name == "question_share" else ""
-files.figures_as_files = lambda charts: figures(c for c in charts if c.name == "question_share")
+files.figures_as_files = lambda charts, cache: figures(
+    (c for c in charts if c.name == "question_share"), cache
+)
 for line in sys.argv[1:]:
     app(line.split(), standalone_mode=False)
 """

@@ -22,7 +22,7 @@ from layerscope.model.reader import Reader, load_reader
 from layerscope.options import check_counts
 from layerscope.reading.dataset import Source
 from layerscope.records import TRACE_GROUPS, Skipped
-from layerscope.report.build import build_report, present_analysis
+from layerscope.report.build import extend_report
 from layerscope.run import Run
 from layerscope.settings import (
     DEFAULT_MODEL,
@@ -103,7 +103,7 @@ def trace(
             tracing.begin()
         keep_columns(folder, selection, tracing.ids)
         announce("Writing the report")
-        report = build_report(folder, read_manifest(folder.path), present_analysis(folder.path))
+        report = extend_report(folder, read_manifest(folder.path))
     return Run(folder.path, report)
 
 

@@ -7,6 +7,7 @@ from layerscope.analysis.block_worth import BlockWorth
 from layerscope.analysis.published import published_for
 from layerscope.errors import LayerscopeError
 from layerscope.records import ReportInputs
+from layerscope.report.cache import CACHE_NAME, Cache
 from layerscope.report.contents import Report, analyse
 from layerscope.report.gallery import Gallery
 from layerscope.report.output import Output
@@ -26,8 +27,24 @@ PAGE_NAME = "report.html"
 def build_report(
     folder: RunFolder, manifest: Manifest, analysis: Analysis, inputs: ReportInputs | None = None
 ) -> Report:
-    """Without `inputs`, the labels and the note are those of the last report."""
-    gallery = Gallery(folder, analysis, manifest.sampling.seed)
+    """All of it afresh. Without `inputs`, the labels and the note are those of the last report."""
+    return _build(folder, manifest, analysis, inputs, Cache())
+
+
+def extend_report(folder: RunFolder, manifest: Manifest) -> Report:
+    """The present report with what a command has added. Unchanged pictures are not made again."""
+    cache = Cache(folder.path / CACHE_NAME)
+    return _build(folder, manifest, present_analysis(folder.path), None, cache)
+
+
+def _build(
+    folder: RunFolder,
+    manifest: Manifest,
+    analysis: Analysis,
+    inputs: ReportInputs | None,
+    cache: Cache,
+) -> Report:
+    gallery = Gallery(folder, analysis, manifest.sampling.seed, cache)
     sample, report = analyse(folder, manifest, analysis, gallery.visit, inputs)
     gallery.refuse_unknown_pins()
     if inputs is not None:
@@ -35,7 +52,8 @@ def build_report(
     output = Output(folder.path / SUMMARY_NAME)
     output.write_tables([*report.tables(), gallery.top_words.table()])
     if analysis.figures:
-        output.write_figures([*report.charts(), *gallery.charts()])
+        output.write_figures([*report.charts(), *gallery.charts()], cache)
+    cache.save(folder.path / CACHE_NAME)
     files = output.finish()
     top_words = {each.id: each.top_words for each in gallery.featured.values()}
     summary = jsonable(report.entries(), DIGITS) | {"top_words": top_words, "files": files}

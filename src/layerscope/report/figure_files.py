@@ -16,6 +16,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from layerscope.report.cache import Arrays, Cache
 from layerscope.report.drawing import draw
 from layerscope.report.fonts import USUAL_FONT, fonts_for
 from layerscope.results.charts import Chart, Curves
@@ -50,19 +51,26 @@ def _figure_style() -> Iterator[None]:
         yield
 
 
-def figures_as_files(charts: Iterable[Chart]) -> Iterator[tuple[str, bytes]]:
+def figures_as_files(
+    charts: Iterable[Chart], cache: Cache | None = None
+) -> Iterator[tuple[str, bytes]]:
     """Each file's name and content. A figure shows our own results alone."""
     lacking: set[str] = set()
-    for chart in charts:
-        if isinstance(chart, Curves):
-            chart = replace(chart, series=[s for s in chart.series if s.style != "published"])
+
+    def drawn(chart: Chart) -> Arrays:
         with _figure_style():
             figure = draw(chart)
-            lacking |= _choose_fonts(figure)
+            lacking.update(_choose_fonts(figure))
             _lay_out(figure)
             png = _saved(figure, format="png", dpi=150)
             pdf = _saved(figure, format="pdf", metadata={"CreationDate": None})
-        yield from ((f"{chart.name}.png", png), (f"{chart.name}.pdf", pdf))
+        return {"png": np.frombuffer(png, np.uint8), "pdf": np.frombuffer(pdf, np.uint8)}
+
+    for chart in charts:
+        if isinstance(chart, Curves):
+            chart = replace(chart, series=[s for s in chart.series if s.style != "published"])
+        files = cache.made(drawn, chart) if cache else drawn(chart)
+        yield from ((f"{chart.name}.{kind}", files[kind].tobytes()) for kind in ("png", "pdf"))
     if lacking:
         log.warning(
             "No installed font has %s, so the figures show boxes there. Install one for that "

@@ -7,6 +7,8 @@ from layerscope.analysis.example_view import example_view
 from layerscope.analysis.features import WordView
 from layerscope.analysis.projection import METHOD_NAMES, chosen_methods, project
 from layerscope.errors import DamagedFileError, LayerscopeError
+from layerscope.records import Array
+from layerscope.report.cache import Arrays, Cache
 from layerscope.results.charts import Chart
 from layerscope.results.examples import ExampleView, Projections, TopWords
 from layerscope.results.tables import Cell, Table
@@ -40,13 +42,17 @@ class TopWordsTable:
         return Table("top_words", "The most important passage words", columns, self.rows)
 
 
+def _projected(states: Array, method: str, seed: int) -> Arrays:
+    return {method: project(states, method, seed)}
+
+
 class Gallery:
-    def __init__(self, folder: RunFolder, analysis: Analysis, seed: int) -> None:
+    def __init__(self, folder: RunFolder, analysis: Analysis, seed: int, cache: Cache) -> None:
         def on_damage(error: DamagedFileError) -> None:
             log.warning("%s, so it has no projection. Running the study again redoes it.", error)
 
         self._methods, self._seed = chosen_methods(analysis.projection), seed
-        self._states = dict(folder.states(on_damage))
+        self._states, self._cache = dict(folder.states(on_damage)), cache
         self.top_words = TopWordsTable(analysis)
         # The examples of the page's explorer.
         self._examples: list[ExampleView] = []
@@ -61,8 +67,9 @@ class Gallery:
         featured = pinned or rank in self._states or not self.featured
         if not featured and len(self._examples) >= limit:
             return
-        methods = self._methods if rank in self._states else []
-        points = {name: project(self._states[rank], name, self._seed) for name in methods}
+        points: Arrays = {}
+        for method in self._methods if rank in self._states else []:
+            points |= self._cache.made(_projected, self._states[rank], method, self._seed)
         example = example_view(view, points)
         if featured:
             self.featured[rank] = example

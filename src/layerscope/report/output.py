@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from layerscope.errors import LayerscopeError
+from layerscope.report.cache import Cache
 from layerscope.report.table_formats import to_csv, to_latex
 from layerscope.results.charts import Chart
 from layerscope.results.tables import Table
@@ -33,11 +34,11 @@ class Output:
                     f"tables/{table.name}.{ending}", convert(table).encode(errors="replace")
                 )
 
-    def write_figures(self, charts: Iterable[Chart]) -> None:
+    def write_figures(self, charts: Iterable[Chart], cache: Cache | None = None) -> None:
         # It is imported here so that opening a run does not wait for matplotlib.
         from layerscope.report.figure_files import figures_as_files
 
-        for name, content in figures_as_files(charts):
+        for name, content in figures_as_files(charts, cache):
             self._write(f"figures/{name}", content)
 
     def finish(self) -> list[str]:

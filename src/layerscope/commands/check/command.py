@@ -20,7 +20,7 @@ from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.keywords import CheckKeywords, shows_keywords
 from layerscope.model.reader import Reader
 from layerscope.records import Checked, Measurement
-from layerscope.report.build import build_report, present_analysis
+from layerscope.report.build import extend_report
 from layerscope.report.contents import Report
 from layerscope.results.estimate import Estimate
 from layerscope.run import Run
@@ -106,7 +106,7 @@ def check(
                 _measure(folder, pool, todo, max(len(wanted), len(todo)))
                 _attribute_twin(folder, pool, dealt)
         announce("Writing the report")
-        report = build_report(folder, manifest, present_analysis(path))
+        report = extend_report(folder, manifest)
     checks = report[Checks].checks if Checks in report else {}
     if wanted and not checks:
         raise LayerscopeError(f"No question of {path} could be checked.")

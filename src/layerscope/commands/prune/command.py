@@ -26,7 +26,10 @@ from layerscope.options import given
 from layerscope.qa.sampling import passage_key
 from layerscope.qa.windows import Windower
 from layerscope.reading.dataset import Dataset, Source
-from layerscope.report.build import build_pruning_report, build_report, present_analysis
+from layerscope.report.build import (
+    build_pruning_report,
+    extend_report,
+)
 from layerscope.results.estimate import Estimate
 from layerscope.run import Run
 from layerscope.settings import (
@@ -134,7 +137,7 @@ def prune(
         measure_variants(job)
         worth: BlockWorth
         if run_path and manifest:
-            report = build_report(RunFolder(run_path), manifest, present_analysis(run_path))
+            report = extend_report(RunFolder(run_path), manifest)
             worth = report[Roles].by_kind[pruning.kind]
         else:
             result = read_pruning(folder)

@@ -218,6 +218,27 @@ def test_reinitialising_goes_from_the_top_down_and_leaves_the_model_alone(kind):
     assert made.fingerprints() == before
 
 
+@pytest.mark.parametrize("baseline", ["zero", "mask"])
+def test_each_stage_of_reinitialising_equals_its_layers_taken_one_by_one(baseline):
+    engine, counts = tiny.engine(tiny.checkpoint()), [0, 1, 2, 3]
+    recipe = Recipe(baseline=baseline, gap_floor=1e-6)
+    [measured] = Measurer(engine, recipe, "und").measure([Question(0, tiny.EXAMPLES[0])])
+    trial, window = ModelTrial(engine, measured, recipe, 0, []), measured.window
+    target, recipe = Target(window, *measured.positions), recipe.for_improbable_span()
+    hidden, blank = (
+        torch.tensor(engine.hidden_states(each))
+        for each in (window, engine.blanked(window, "mask"))
+    )
+    blank = blank if baseline == "mask" else None
+    stages = reinitialised(engine.backbone, counts, trial.seed % 2**63)
+    for found, changed in zip(trial.attribute_reinitialised(counts), stages, strict=True):
+        slopes = Slopes(changed, engine.batcher, probability)
+        for layer, norms in enumerate(found.norms):
+            alone = attribute_states(slopes, target, recipe, hidden, blank, [layer])
+            np.testing.assert_allclose(norms, alone.norms[0], rtol=1e-3, atol=1e-8)
+            assert found.rise[layer] == pytest.approx(alone.rise[0], abs=1e-6)
+
+
 def test_rank_correlation_is_scipys():
     first, second = np.random.default_rng(0).integers(6, size=(2, 3, 20))
     expected = [spearmanr(a, b).statistic for a, b in zip(first, second, strict=True)]

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from layerscope.errors import RecordError
-from layerscope.methods.paths import Method, Paths, Slopes
+from layerscope.methods.paths import Method, Paths, Slopes, WholePass
 from layerscope.model.backbone import Row
 from layerscope.model.engine import Engine, running
 from layerscope.model.objective import OBJECTIVES, Target
-from layerscope.records import Array, Attribution
+from layerscope.records import Array, Attribution, Window
 from layerscope.settings import METHODS, Recipe
 
 
@@ -21,9 +21,11 @@ def attribute(
     engine: Engine, targets: Sequence[Target], recipe: Recipe
 ) -> list[tuple[Attribution, Array]]:
     """Each target's attribution, and its hidden states [layer, token, unit]."""
+    slopes = Slopes(engine.backbone, engine.batcher, OBJECTIVES[recipe.target])
     found: dict[int, tuple[Attribution, Array]] = {}
     for group in engine.sharing_batches([target.window for target in targets]):
-        results = _attribute_together(engine, [targets[index] for index in group], recipe)
+        together = [targets[index] for index in group]
+        results = attribute_lowest(engine, slopes, together, recipe, engine.backbone.depth + 1)
         found |= dict(zip(group, results, strict=True))
     return [found[index] for index in range(len(targets))]
 
@@ -44,17 +46,22 @@ def attribute_states(
     return _attributions(paths, slopes, recipe)[0]
 
 
-def _attribute_together(
-    engine: Engine, targets: Sequence[Target], recipe: Recipe
+@running(gradients=True)
+def attribute_lowest(
+    engine: Engine, slopes: Slopes, targets: Sequence[Target], recipe: Recipe, layers: int
 ) -> list[tuple[Attribution, Array]]:
-    backbone, windows = engine.backbone, [target.window for target in targets]
-    slopes = Slopes(backbone, engine.batcher, OBJECTIVES[recipe.target])
+    """As `attribute`, for so many layers from the bottom, and for targets that share batches."""
+
+    def whole_pass(windows: Sequence[Window]) -> WholePass:
+        found = slopes.through_layers(targets, engine.backbone.embed(windows))
+        return WholePass(*(each[:layers] for each in found))
+
+    windows = [target.window for target in targets]
     # At an end of its path every layer holds the model's own states, so one pass serves them all.
-    own, blank = slopes.through_layers(targets, backbone.embed(windows)), None
+    own, blank = whole_pass(windows), None
     if recipe.baseline != "zero":
-        blanked = [engine.blanked(window, recipe.baseline) for window in windows]
-        blank = slopes.through_layers(targets, backbone.embed(blanked))
-    rows = [Row(layer, target) for layer in range(backbone.depth + 1) for target in targets]
+        blank = whole_pass([engine.blanked(window, recipe.baseline) for window in windows])
+    rows = [Row(layer, target) for layer in range(layers) for target in targets]
     paths = Paths(rows, own.states.flatten(0, 1), blank.states.flatten(0, 1) if blank else None)
     paths.at_hidden = own.as_end
     paths.at_baseline = blank.as_end if blank else slopes.at_baseline(paths)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from layerscope.analysis.importance import normalised, total_variation
-from layerscope.methods.attribution import attribute, attribute_states
+from layerscope.methods.attribution import attribute, attribute_lowest, attribute_states
 from layerscope.methods.choosing import Choice, NothingToExplain, wrong_span
 from layerscope.methods.paths import Slopes
 from layerscope.methods.randomisation import ReinitialisedSlopes, reinitialised
@@ -76,7 +76,6 @@ class ModelTrial:
 
     def attribute_reinitialised(self, counts: Sequence[int]) -> Iterator[Attribution | None]:
         backbone, recipe = self._engine.backbone, self.recipe.for_improbable_span()
-        hidden, baselines = self._path_ends
         # A layer with only new blocks above it has nothing more to lose at the next stage.
         reached = [backbone.depth + 1, *(backbone.depth - count for count in counts[:-1])]
         stages = reinitialised(backbone, counts, self.seed % 2**63)
@@ -89,7 +88,7 @@ class ModelTrial:
                 above_new_blocks=range(backbone.depth - count + 1, layers),
             )
             yield (
-                attribute_states(slopes, self._target, recipe, hidden, baselines, range(layers))
+                attribute_lowest(self._engine, slopes, [self._target], recipe, layers)[0][0]
                 if layers
                 else None
             )

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from layerscope.model import kernels
+from layerscope.model.fast import attention
 from layerscope.model.kernels import FrozenLinear, cpu_kernels, time_kernels
 
 
@@ -28,7 +29,7 @@ def test_one_layout_of_mkl_serves_any_number_of_rows_and_threads(shape):
 
 
 def test_a_packed_kernel_that_multiplies_wrongly_is_never_chosen(monkeypatch):
-    monkeypatch.setattr(kernels, "_mkl_product", lambda weight, _: lambda x: x @ weight.flip(1).T)
+    monkeypatch.setitem(kernels._PRODUCTS, "mkl", lambda weight, _: lambda x: x @ weight.flip(1).T)
     packers = [each.packed for each in time_kernels(cpu_kernels("fp32"), 4, 8)]
     assert None in packers and "mkl" not in packers
 
@@ -43,6 +44,28 @@ def test_every_kernel_multiplies_correctly_forward_and_back(precision, tolerance
         from_above = torch.randn_like(product)
         [gradient] = torch.autograd.grad(product, x, from_above)
         torch.testing.assert_close(gradient, from_above @ weight, atol=tolerance, rtol=0)
+
+
+def test_bfloat16_products_of_any_size_come_from_few_sizes():
+    torch.manual_seed(0)
+    weight, sizes = torch.randn(5, 8), set()
+    product = kernels._in_few_sizes(lambda x: sizes.add(len(x)) or x @ weight.T)
+    for tokens in range(1, 300):
+        x = torch.randn(3, tokens, 8)
+        torch.testing.assert_close(product(x), x @ weight.T)
+    assert len(sizes) == 8
+
+
+def test_written_out_attention_is_torchs_forward_and_back():
+    torch.manual_seed(0)
+    projected, bias = (torch.randn(2, 7, 3, 4, 6) + 1).requires_grad_(), torch.randn(2, 7)
+    bias[1, 5:], from_above = -torch.inf, torch.randn(2, 4, 7, 6)
+    for each in (None, bias):
+        ours, theirs = attention.written_out(projected, each), attention.fused(projected, each)
+        torch.testing.assert_close(ours, theirs)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(mixed, projected, from_above) for mixed in (ours, theirs))
+        )
 
 
 def test_widened_products_round_as_bfloat16_does():

@@ -19,6 +19,7 @@ _BF16_MUST_GAIN = 1.5
 _PACKING_MUST_GAIN = 1.05
 _MOST_ROUNDING = 0.02
 _TYPICAL_ROWS = 512
+_PIECE_ROWS, _ROW_STEP = 256, 32
 # Kernels differ most on one window alone, which is all that flow and the last nodes have.
 _TIMED_ROWS = 128
 # Packing keeps two more copies of the weights: in float32, 2.4 GB for BERT-large.
@@ -42,6 +43,10 @@ class Kernel:
         return self.precision == "fp32" or self.widened
 
     @property
+    def is_cpu_bfloat16(self) -> bool:
+        return self.device.type == "cpu" and not self.multiplies_float32
+
+    @property
     def dtype(self) -> torch.dtype:
         return torch.float32 if self.multiplies_float32 else torch.bfloat16
 
@@ -55,13 +60,20 @@ class Kernel:
         dtype = DTYPES[self.precision]
         weight = weight.to(self.device, dtype)
         bias = None if bias is None else bias.to(self.device, dtype)
-        if not self.packed:
-            return lambda x: functional.linear(x.to(dtype), weight, bias)
-        if self.packed == "mkl":
-            return _mkl_product(weight, bias)
-        ops = torch.ops.mkldnn
-        packed = ops._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
-        return lambda x: ops._linear_pointwise(x.to(dtype), packed, bias, "none", [], "")
+        product = _PRODUCTS[self.packed](weight, bias)
+        if self.is_cpu_bfloat16:
+            product = _in_few_sizes(product)
+        return lambda x: product(x.to(dtype))
+
+
+def _plain_product(weight: Tensor, bias: Tensor | None) -> Product:
+    return lambda x: functional.linear(x, weight, bias)
+
+
+def _onednn_product(weight: Tensor, bias: Tensor | None) -> Product:
+    ops = torch.ops.mkldnn
+    packed = ops._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
+    return lambda x: ops._linear_pointwise(x, packed, bias, "none", [], "")
 
 
 def _mkl_product(weight: Tensor, bias: Tensor | None) -> Product:
@@ -70,7 +82,23 @@ def _mkl_product(weight: Tensor, bias: Tensor | None) -> Product:
     # The layout serves any number of rows, but torch uses it only for the number that it is told.
     # Of the plain weights it then reads just the shape.
     shape = weight.new_zeros(1).expand(weight.shape)
-    return lambda x: ops._mkl_linear(x.float(), packed, shape, bias, x.shape[:-1].numel())
+    return lambda x: ops._mkl_linear(x, packed, shape, bias, x.shape[:-1].numel())
+
+
+_PRODUCTS = {None: _plain_product, "onednn": _onednn_product, "mkl": _mkl_product}
+
+
+def _in_few_sizes(product: Product) -> Product:
+    """Torch compiles a bfloat16 kernel for each new number of rows, at the cost of several uses."""
+
+    def in_pieces(x: Tensor) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1])
+        *pieces, last = rows.split(_PIECE_ROWS)
+        filled = torch.cat([last, last.new_zeros(-len(last) % _ROW_STEP, last.shape[1])])
+        results = [*map(product, pieces), product(filled)[: len(last)]]
+        return _stacked(results).unflatten(0, x.shape[:-1])
+
+    return in_pieces
 
 
 def cpu_kernels(precision: str) -> list[Kernel]:
@@ -107,8 +135,8 @@ class FrozenLinear:
         return _FrozenProduct.apply(x, self)
 
 
-def _stacked(weights: Sequence[Tensor]) -> Tensor:
-    return weights[0] if len(weights) == 1 else torch.cat(list(weights))
+def _stacked(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
 class _FrozenProduct(torch.autograd.Function):

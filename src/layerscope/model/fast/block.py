@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from layerscope.model.backbone import averaged_heads
+from layerscope.model.fast import attention
 from layerscope.model.fast.architectures import BlockParts
 from layerscope.model.kernels import FrozenLinear, Kernel
 
@@ -37,6 +38,7 @@ class Block:
         # [row, head]: the heads that give only their mean output.
         self.muted: Tensor | None = None
         self.project = frozen_linear(kernel, parts.query, parts.key, parts.value)
+        self._attend = attention.written_out if kernel.is_cpu_bfloat16 else attention.fused
         self.attention_out = frozen_linear(kernel, parts.attention_out)
         self.attention_norm = frozen_norm(parts.attention_norm, kernel.device, kernel.dtype)
         self.expand = frozen_linear(kernel, parts.expand)
@@ -47,7 +49,7 @@ class Block:
     def __call__(self, states: Tensor, bias: Tensor | None) -> Tensor:
         """`states` is [row, token, unit]; `bias` is [row, token], added to attention scores."""
         states = states.to(self.dtype)
-        return self._after_attention(states, self._mixed(self.project(states), bias))
+        return self._after_attention(states, self._mixed(self._attend, self.project(states), bias))
 
     def end_to_end(self, states: Tensor, projected: Tensor, biases: Sequence[Tensor]) -> Tensor:
         """For rows of unequal lengths. `states` is [token, unit], and `project` made `projected`.
@@ -56,19 +58,14 @@ class Block:
         """
         runs = projected.split([bias.numel() for bias in biases])
         mixed = [
-            self._mixed(run.unflatten(0, bias.shape), bias).flatten(0, 1)
+            self._mixed(attention.fused, run.unflatten(0, bias.shape), bias).flatten(0, 1)
             for run, bias in zip(runs, biases, strict=True)
         ]
         return self._after_attention(states.to(self.dtype), torch.cat(mixed))
 
-    def _mixed(self, projected: Tensor, bias: Tensor | None) -> Tensor:
+    def _mixed(self, attend: attention.Attend, projected: Tensor, bias: Tensor | None) -> Tensor:
         rows, tokens, _ = projected.shape
-        query, key, value = (
-            part.transpose(1, 2)
-            for part in projected.view(rows, tokens, 3, self.heads, -1).unbind(2)
-        )
-        mask = None if bias is None else bias[:, None, None, :].to(self.dtype)
-        mixed = functional.scaled_dot_product_attention(query, key, value, attn_mask=mask)
+        mixed = attend(projected.view(rows, tokens, 3, self.heads, -1), bias)
         mixed = mixed.transpose(1, 2).reshape(rows, tokens, -1)
         return mixed if self.muted is None else averaged_heads(mixed, self.muted, tokens)
 

@@ -10,6 +10,8 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 # Where glibc's own adjustment ends once large arrays have been freed.
 _LARGEST_ON_HEAP, _USUAL_TRIM = 32 * 2**20, 64 * 2**20
 _NO_TRIM = 2**31 - 1
+# An item for each call that is under way, in any thread.
+_users: list[None] = []
 
 
 @cache
@@ -25,7 +27,10 @@ def reusing_freed_memory() -> Iterator[None]:
         return
     library.mallopt(_MMAP_THRESHOLD, _LARGEST_ON_HEAP)
     library.mallopt(_TRIM_THRESHOLD, _NO_TRIM)
+    _users.append(None)
     try:
         yield
     finally:
-        library.mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)
+        _users.pop()
+        if not _users:
+            library.mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)

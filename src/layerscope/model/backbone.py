@@ -38,6 +38,8 @@ class Backbone(ABC):
     width: int
     # Whether windows of different lengths may share a call.
     pads: bool
+    # Whether several threads may call it at the same time.
+    thread_safe = False
 
     @property
     def device(self) -> torch.device:

@@ -23,6 +23,8 @@ Forward = Callable[[Sequence[Window]], torch.Tensor]
 _MOST_QUESTIONS = 64
 # About how many copies of a question's hidden states a method holds at once.
 _COPIES_OF_STATES = 48
+# A narrower model spends its time in Python, and a wider one needs gigabytes for each question.
+_WIDTHS_FOR_THREADS = 256, 768
 
 
 @contextmanager
@@ -105,6 +107,12 @@ class Engine:
             return 1
         states = 4 * (self.backbone.depth + 1) * self.windower.length * self.backbone.width
         return max(1, min(_MOST_QUESTIONS, self.batcher.budget // (_COPIES_OF_STATES * states)))
+
+    def tasks_at_once(self) -> int:
+        """How many threads should share this engine, each with questions of its own."""
+        backbone, (narrowest, widest) = self.backbone, _WIDTHS_FOR_THREADS
+        suits = backbone.device.type == "cpu" and narrowest <= backbone.width <= widest
+        return 2 if suits and backbone.thread_safe else 1
 
     def blanked(self, window: Window, baseline: str) -> Window:
         """The window with the baseline's token in place of every ordinary one."""

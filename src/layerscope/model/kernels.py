@@ -1,11 +1,12 @@
 """Choosing the precision and the matrix kernel, and frozen linear layers that use them."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -116,6 +117,8 @@ def _rounded(values: Tensor) -> Tensor:
 class FrozenLinear:
     """A linear layer that has no weight gradient, and so keeps no activations."""
 
+    _packing = threading.Lock()
+
     def __init__(self, weights: Sequence[Tensor], bias: Tensor | None, kernel: Kernel) -> None:
         """Several `weights` act as one layer, with their outputs side by side."""
         if not kernel.packed:
@@ -124,12 +127,14 @@ class FrozenLinear:
         self.width = sum(map(len, weights))
         self._kernel, self._weights = kernel, weights
         self.forward = kernel.product(_stacked(weights), bias)
+        self._backward: Product | None = None
 
-    @cached_property
-    def backward(self) -> Product:
-        product = self._kernel.product(_stacked(self._weights).T, None)
-        del self._weights
-        return product
+    def backward(self, gradient: Tensor) -> Tensor:
+        with self._packing:
+            if self._backward is None:
+                self._backward = self._kernel.product(_stacked(self._weights).T, None)
+                del self._weights
+        return self._backward(gradient)
 
     def __call__(self, x: Tensor) -> Tensor:
         return _FrozenProduct.apply(x, self)

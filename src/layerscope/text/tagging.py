@@ -1,5 +1,6 @@
 """Penn tags for English words."""
 
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
@@ -11,11 +12,14 @@ from layerscope.text.words import is_punctuation, slices, word_spans
 
 Tagger = Callable[[list[str]], list[str]]
 _SENTENCE_ENDS = frozenset(".!?")
+# A second thread would take a half-read lexicon for a whole one.
+_loading = threading.Lock()
 
 
 def tag_words(words: Sequence[str], tagger: str = "pattern") -> list[str]:
     """Tags for running text, given to the tagger a sentence at a time."""
-    tag = _TAGGERS[tagger]()
+    with _loading:
+        tag = _TAGGERS[tagger]()
     tags: list[str] = []
     for index, word in enumerate(words):
         if word in _SENTENCE_ENDS or index == len(words) - 1:

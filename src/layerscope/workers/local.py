@@ -15,6 +15,7 @@ from layerscope.settings import Spreading
 from layerscope.workers.members import Handle
 from layerscope.workers.pool import Pool
 from layerscope.workers.tasks import Capacity, Job, Task, Worker, attempt
+from layerscope.workers.threads import Thread, threads_for
 
 
 @contextmanager
@@ -36,7 +37,14 @@ def start_workers(reader: Reader, job: Job, spreading: Spreading) -> Iterator[Po
 def _local_workers(reader: Reader, job: Job, workers: int | None) -> Iterator[Handle]:
     devices = worker_devices(job.execution.device, workers)
     if len(devices) == 1:
-        yield InProcess(job.start(reader))
+        worker = job.start(reader)
+        # A second task holds a second batch, which a user who set either limit does not expect.
+        limited = workers or job.execution.batch_memory
+        if limited or (threads := threads_for(worker)) == 1:
+            yield InProcess(worker)
+        else:
+            busy: set[Thread] = set()
+            yield from (Thread(worker, threads, busy) for _ in range(threads))
         return
     packed = reader.packed()
     for device in devices:

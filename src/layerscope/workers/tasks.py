@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 from layerscope.errors import LayerscopeError, RecordError, first_line
+from layerscope.model.engine import Engine
 from layerscope.model.reader import Reader
 from layerscope.settings import Execution
 
@@ -30,6 +31,13 @@ class Capacity:
     device: str
     precision: str
     questions_at_once: int
+    # From so many threads it may be given tasks at the same time.
+    tasks_at_once: int = 1
+
+    @classmethod
+    def of(cls, engine: Engine, batch_questions: int | None) -> Self:
+        questions = batch_questions or engine.questions_at_once()
+        return cls(engine.device, engine.precision, questions, engine.tasks_at_once())
 
 
 class Worker(Protocol):

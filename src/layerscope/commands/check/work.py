@@ -1,5 +1,6 @@
 """What the workers of `check` do, wherever they live."""
 
+import threading
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -37,16 +38,18 @@ class CheckWorker:
 
     def __init__(self, job: CheckJob, reader: Reader) -> None:
         self._job, self._reader = job, reader
-        self._engine = engine = reader.engine(job.manifest.answering, job.execution)
-        at_once = job.batch_questions or engine.questions_at_once()
-        self.capacity = Capacity(engine.device, engine.precision, at_once)
+        self._engine = reader.engine(job.manifest.answering, job.execution)
+        self.capacity = Capacity.of(self._engine, job.batch_questions)
         # The draws come one after another, and each is as large as the model.
         self._twin = lru_cache(maxsize=1)(self._twin_afresh)
+        self._drawing = threading.Lock()
 
     def results(self, task: Task) -> list[Any]:
         try:
             if task.kind in TWIN_KINDS:
-                return self._twin(task.kind).measure(task.questions)
+                with self._drawing:
+                    twin = self._twin(task.kind)
+                return twin.measure(task.questions)
             return [self._check(task.kind, each) for each in task.questions]
         except OutOfMemoryError:
             raise OutOfMemoryError("Free some memory, or change --device.") from None

@@ -21,9 +21,7 @@ class StudyJob(Job):
 
     def start(self, reader: Reader) -> "StudyWorker":
         engine = reader.engine(self.answering, self.execution)
-        capacity = Capacity(
-            engine.device, engine.precision, self.batch_questions or engine.questions_at_once()
-        )
+        capacity = Capacity.of(engine, self.batch_questions)
         return StudyWorker(Measurer(engine, self.recipe, self.language, self.seed), capacity)
 
 

@@ -31,7 +31,7 @@ def _frozen(weight: Tensor, device: torch.device) -> Tensor:
 
 
 class Encoder(Backbone):
-    pads = True
+    pads = thread_safe = True
 
     def __init__(self, model: Any, kernel: Kernel) -> None:
         self.kernel = kernel

@@ -11,6 +11,7 @@ from counting import counting
 import tiny
 from layerscope.methods.attribution import attribute
 from layerscope.model.fast import encoder
+from layerscope.model.kernels import Kernel
 from layerscope.model.objective import Target
 from layerscope.settings import Recipe, named_recipe
 
@@ -37,7 +38,8 @@ def test_flow_and_fixed_nodes_wait_no_more_often_for_more_layers():
         assert counted(recipe, 1, blocks=6).waits == counted(recipe, 1, blocks=2).waits
 
 
-def test_a_block_stays_in_bfloat16_from_its_input_to_its_output():
+def test_a_block_stays_in_bfloat16_from_its_input_to_its_output(monkeypatch):
+    monkeypatch.setattr(Kernel, "is_cpu_bfloat16", False)
     block = tiny.engine(tiny.checkpoint(), precision="bf16").backbone.blocks[0]
     states = torch.randn(2, 9, 16, requires_grad=True)
     with counting() as counts:

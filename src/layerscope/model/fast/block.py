@@ -34,17 +34,19 @@ def frozen_linear(kernel: Kernel, *modules: Any) -> FrozenLinear:
 
 class Block:
     def __init__(self, parts: BlockParts, heads: int, kernel: Kernel) -> None:
-        self.parts, self.heads, self.dtype = parts, heads, kernel.dtype
+        self.parts, self.heads = parts, heads
+        # A CPU loses more to rounded states, whose noise asks for more nodes, than to the casts.
+        self.dtype = torch.float32 if kernel.is_cpu_bfloat16 else kernel.dtype
         # [row, head]: the heads that give only their mean output.
         self.muted: Tensor | None = None
         self.project = frozen_linear(kernel, parts.query, parts.key, parts.value)
         self._attend = attention.written_out if kernel.is_cpu_bfloat16 else attention.fused
         self.attention_out = frozen_linear(kernel, parts.attention_out)
-        self.attention_norm = frozen_norm(parts.attention_norm, kernel.device, kernel.dtype)
+        self.attention_norm = frozen_norm(parts.attention_norm, kernel.device, self.dtype)
         self.expand = frozen_linear(kernel, parts.expand)
         self.activation = parts.activation
         self.contract = frozen_linear(kernel, parts.contract)
-        self.output_norm = frozen_norm(parts.output_norm, kernel.device, kernel.dtype)
+        self.output_norm = frozen_norm(parts.output_norm, kernel.device, self.dtype)
 
     def __call__(self, states: Tensor, bias: Tensor | None) -> Tensor:
         """`states` is [row, token, unit]; `bias` is [row, token], added to attention scores."""

@@ -42,12 +42,12 @@ def test_check_draws_only_its_own_figures_and_report_draws_all(
     (path / "figures" / "gap.png").unlink()
     monkeypatch.setattr(gallery, "project", lambda *_: pytest.fail("projected again"))
     with drawing(), monkeypatch.context() as patch:
-        patch.setattr(figure_files, "inline_svg", lambda _: "<svg></svg>")
         patch.setattr(figure_files, "draw", lambda chart: drawn.append(chart.name) or draw(chart))
         layerscope.check(path, n=1, only="convergence", progress=False)
         first = figures()
         layerscope.check(path, n=2, only="convergence", progress=False)
-    assert drawn == ["check_convergence"] * 2
+    # Each check draws it once for the files, and once for the page.
+    assert drawn == ["check_convergence"] * 4
     assert {name for name, content in figures().items() if first[name] != content} == {
         "check_convergence.png",
         "check_convergence.pdf",

@@ -1,5 +1,6 @@
 """The command line. Commands import their work late, so that --help is instant."""
 
+import atexit
 import gc
 import logging
 import os
@@ -70,6 +71,7 @@ class _StandardError(logging.Handler):
 def main() -> None:
     # Importing torch and transformers makes many lasting objects, which need no collecting.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -53,14 +53,14 @@ def _build(
     output.write_tables([*report.tables(), gallery.top_words.table()])
     if analysis.figures:
         output.write_figures([*report.charts(), *gallery.charts()], cache)
-    cache.save(folder.path / CACHE_NAME)
     files = output.finish()
     top_words = {each.id: each.top_words for each in gallery.featured.values()}
     summary = jsonable(report.entries(), DIGITS) | {"top_words": top_words, "files": files}
     write_json(folder.path / SUMMARY_NAME, summary)
     page = report_page(
-        report, gallery.examples, published_for(sample), sample.annotations.inputs.note
+        report, gallery.examples, published_for(sample), sample.annotations.inputs.note, cache
     )
+    cache.save(folder.path / CACHE_NAME)
     write_file(folder.path / PAGE_NAME, page, durable=False)
     return report
 

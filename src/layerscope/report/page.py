@@ -1,11 +1,11 @@
 """The self-contained HTML pages."""
 
 import base64
+import functools
 import html
 import itertools
 import re
 from collections.abc import Iterable
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -15,6 +15,7 @@ from layerscope.analysis.projection import METHOD_NAMES
 from layerscope.analysis.published import Published
 from layerscope.analysis.sections.coverage import Coverage
 from layerscope.records import Array
+from layerscope.report.cache import Arrays, Cache
 from layerscope.report.contents import Report
 from layerscope.report.table_formats import DIGITS, to_csv, to_latex
 from layerscope.results import wording
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@cache
+@functools.cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "assets"),
@@ -51,10 +52,18 @@ def render_page(template: str, **values: Any) -> str:
 
 
 def report_page(
-    report: Report, examples: list[ExampleView], published: Published | None, note: str
+    report: Report,
+    examples: list[ExampleView],
+    published: Published | None,
+    note: str,
+    cache: Cache,
 ) -> str:
+    def drawn(chart: Chart) -> Arrays:
+        return {"svg": np.frombuffer(_inline_svg(chart).encode(), np.uint8)}
+
     return render_page(
         "report",
+        inline_svg=lambda chart: cache.made(drawn, chart)["svg"].tobytes().decode(),
         report=report,
         coverage=report[Coverage],
         parts=[section for section in report.sections if section.title],

@@ -373,7 +373,10 @@ class Spreading(Options):
         most=10**6,
     )
     workers: int | None = option(
-        None, "Worker processes. Default: one, or one a GPU.", least=1, most=4096
+        None,
+        "Worker processes. Default: one a GPU, or one that may take two questions at a time.",
+        least=1,
+        most=4096,
     )
     ray: str | None = option(None, "Spread the work with Ray: local, or a cluster's address.")
 

@@ -26,10 +26,10 @@ from layerscope.results.estimate import Estimate
 from layerscope.run import Run
 from layerscope.settings import CHECKS, TWIN, Analysis, Checking, Execution, Recipe, Spreading
 from layerscope.store.files import locked
-from layerscope.store.folder import RunFolder, ShardKind, set_aside
+from layerscope.store.folder import TWIN_KINDS, RunFolder, ShardKind, set_aside
 from layerscope.store.manifest import Manifest, read_manifest
 from layerscope.workers.local import start_workers
-from layerscope.workers.pool import Pool
+from layerscope.workers.pool import Outcome, Pool
 from layerscope.workers.tasks import Failure, Task
 
 log = logging.getLogger(__name__)
@@ -103,8 +103,7 @@ def check(
                 _warn_of_missing_baselines(reader, manifest.recipe)
             with start_workers(reader, _job(folder, manifest, reader, options), spreading) as pool:
                 announce_device(pool.capacity.device, pool.capacity.precision)
-                _measure(folder, pool, todo, max(len(wanted), len(todo)))
-                _attribute_twin(folder, pool, dealt)
+                _measure(folder, pool, todo, dealt, max(0, len(wanted) - len(todo)))
         announce("Writing the report")
         report = extend_report(folder, manifest)
     checks = report[Checks].checks if Checks in report else {}
@@ -151,38 +150,42 @@ def _warn_of_missing_baselines(reader: Reader, recipe: Recipe) -> None:
 
 
 def _measure(
-    folder: RunFolder, workers: Pool, todo: list[tuple[Measurement, str]], total: int
+    folder: RunFolder, workers: Pool, todo: list[tuple[Measurement, str]], dealt: Dealt, done: int
 ) -> None:
     ranks = {each.rank for each, name in todo if name == "baseline"}
     controls = folder.shards(lambda _: None, "control")
     wrong = {c.rank: c for c in controls if isinstance(c, Measurement) and c.rank in ranks}
-    tasks = (Task(name, [Held(each, wrong.get(each.rank))]) for each, name in todo)
-    with track("Checking", total, total - len(todo)) as advance:
-        for task, outcome in workers.dispatch(tasks):
-            if isinstance(outcome, Failure):
-                id = task.questions[0].measured.example.id
-                log.warning("No %s check of id %r: %s.", task.kind, id, outcome.reason)
-            else:
-                folder.write_check(outcome[0])
-            advance(1)
-
-
-def _attribute_twin(folder: RunFolder, workers: Pool, dealt: Dealt) -> None:
+    checks = [Task(name, [Held(each, wrong.get(each.rank))]) for each, name in todo]
     at_once = workers.capacity.questions_at_once
-    tasks = (
+    twins = [
         Task(kind, questions[first : first + at_once])
         for kind, questions in dealt.items()
         for first in range(0, len(questions), at_once)
-    )
-    with track("Attributing the untrained twin", sum(map(len, dealt.values()))) as advance:
+    ]
+    # Drawing a twin takes one core, so the others have checks to get on with meanwhile.
+    tasks = _evenly_mixed(checks, twins)
+    with track("Checking", done + sum(len(each.questions) for each in tasks), done) as advance:
         for task, outcome in workers.dispatch(tasks):
-            if isinstance(outcome, Failure):
-                id = task.questions[0].example.id
-                log.warning("No untrained twin of id %r: %s.", id, outcome.reason)
-            else:
-                for result in outcome:
-                    folder.write_shard(result, cast(ShardKind, task.kind))
+            _store(folder, task, outcome)
             advance(len(task.questions))
+
+
+def _evenly_mixed(*lists: list[Task]) -> list[Task]:
+    places = {task: (n + 1) / len(tasks) for tasks in lists for n, task in enumerate(tasks)}
+    return sorted(places, key=places.__getitem__)
+
+
+def _store(folder: RunFolder, task: Task, outcome: Outcome) -> None:
+    first, of_twin = task.questions[0], task.kind in TWIN_KINDS
+    if isinstance(outcome, Failure):
+        what = "untrained twin" if of_twin else f"{task.kind} check"
+        example = first.example if of_twin else first.measured.example
+        log.warning("No %s of id %r: %s.", what, example.id, outcome.reason)
+    elif of_twin:
+        for result in outcome:
+            folder.write_shard(result, cast(ShardKind, task.kind))
+    else:
+        folder.write_check(outcome[0])
 
 
 def _sample(folder: RunFolder, manifest: Manifest, n: int) -> list[Measurement]:

@@ -54,6 +54,7 @@ class RecipeKeywords(TypedDict, total=False):
     min_nodes: int | None
     max_nodes: int | None
     short_window: int | None
+    node_weights: Literal["fitted", "plain"] | None
     baseline: str | None
     scope: Literal["tokens", "passage-words"] | None
 

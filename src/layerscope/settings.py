@@ -182,6 +182,11 @@ class Recipe(Options):
         least=0,
         most=10**6,
     )
+    node_weights: Literal["fitted", "plain"] = option(
+        "fitted",
+        "Fitted weights follow the curve of a probability between the adaptive rule's nodes, so "
+        "fewer nodes do. Plain is what release 0.1.0 did.",
+    )
     baseline: str = option(
         "zero",
         "Where the path starts: at zero, or at the states of a text made of that token. Default: "

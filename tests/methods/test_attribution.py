@@ -133,7 +133,7 @@ def test_the_rule_finds_a_narrow_climb_wherever_it_is(centre):
     def slope(a):
         return 120 * (1 - value(a) ** 2)
 
-    rule, nodes = AdaptiveRule(Recipe()), [0.0, 1.0]
+    rule, nodes = AdaptiveRule(Recipe(target="logit")), [0.0, 1.0]
     while nodes:
         for node in nodes:
             rule.observe(node, value(node), slope(node))
@@ -279,7 +279,7 @@ def test_the_leads_integrate_to_the_second_tokens_norm_less_the_thirds():
 @pytest.mark.parametrize(("true_lead", "most_nodes"), [(0.005, 24), (-0.005, 24), (1, 7)])
 def test_nodes_are_added_while_the_second_and_third_token_could_swap(true_lead, most_nodes):
     """F is a straight line, so only the lead, with its bump of area 0.177, can ask for nodes."""
-    rule, nodes = AdaptiveRule(Recipe()), [0.0, 1.0]
+    rule, nodes = AdaptiveRule(Recipe(target="logit")), [0.0, 1.0]
 
     def lead(a):
         return math.exp(-(((a - 0.5) / 0.1) ** 2)) - 0.1 * math.sqrt(math.pi) + true_lead
@@ -296,7 +296,7 @@ def test_nodes_are_added_while_the_second_and_third_token_could_swap(true_lead, 
 
 
 def test_min_nodes_are_spread_over_the_path():
-    rule, nodes = AdaptiveRule(Recipe(min_nodes=17)), [0.0, 1.0]
+    rule, nodes = AdaptiveRule(Recipe(target="logit", min_nodes=17)), [0.0, 1.0]
     while nodes:
         for node in nodes:
             rule.observe(node, node, 1)

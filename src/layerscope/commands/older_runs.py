@@ -17,7 +17,7 @@ from layerscope.qa.window_words import window_words
 from layerscope.qa.windows import Windower, covering_tokens
 from layerscope.records import Measurement
 from layerscope.store.folder import RunFolder
-from layerscope.store.manifest import Manifest
+from layerscope.store.manifest import FIRST_RELEASE_RULE, Manifest
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +26,8 @@ def as_first_release_ran(
     manifest: Manifest, reader: Reader, options: Mapping[str, Any] = {}
 ) -> Manifest:
     """With what 0.1.0 did in place of each newer setting that is not among the user's `options`."""
-    answering, recipe = manifest.answering, manifest.recipe
-    if options.get("short_window") is None:
-        recipe = replace(recipe, short_window=0)
+    unnamed = {k: v for k, v in FIRST_RELEASE_RULE.items() if options.get(k) is None}
+    answering, recipe = manifest.answering, replace(manifest.recipe, **unnamed)
     if options.get("segment_ids") is None:
         answering = replace(answering, segment_ids=segment_ids_of_first_release(reader.checkpoint))
     return replace(manifest, answering=answering, recipe=recipe, format_version=1)
@@ -60,8 +59,8 @@ def refuse_mixing(folder: RunFolder, manifest: Manifest, reader: Reader) -> None
             raise LayerscopeError(refusal.replace("{}", f"{fault} in id {shard.example.id!r}"))
     if manifest.recipe.rule == "adaptive":
         log.warning(
-            "%s goes on with the integration rule of release 0.1.0, which is less exact on very "
-            "short passages. A new run has today's.",
+            "%s goes on with the integration rule of release 0.1.0, which is slower, and less "
+            "exact on very short passages. A new run has today's.",
             folder.path,
         )
     usual = reader.settled(replace(manifest.answering, segment_ids=None))

@@ -25,12 +25,16 @@ KEPT_GRADIENTS = MOST_NODES_FOR_LEAD
 
 
 class Integrals:
-    def __init__(self, recipe: Recipe, differences: Tensor, tokens: Sequence[int]) -> None:
+    def __init__(
+        self, recipe: Recipe, differences: Tensor, tokens: Sequence[int], *, rounded: bool = False
+    ) -> None:
         """`differences` are the hidden states less the baselines. Only `tokens` are no padding."""
         self._differences, self._device = differences, differences.device
         shorts = [count <= recipe.short_window for count in tokens]
         self.rules = [
-            AdaptiveRule(recipe, short=short) if recipe.rule == "adaptive" else RightRiemann(recipe)
+            AdaptiveRule(recipe, short=short, rounded=rounded)
+            if recipe.rule == "adaptive"
+            else RightRiemann(recipe)
             for short in shorts
         ]
         # A short window's gradients are small, and its rule needs more of them.

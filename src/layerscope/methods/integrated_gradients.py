@@ -21,13 +21,11 @@ _MOST_ROUNDED_NODES = 32
 
 def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
     """Layers that do not settle in a rounded precision start again in float32."""
-    rounded = slopes.backbone.kernel.precision != "fp32"
-    most_nodes = recipe.min_nodes + _MOST_ROUNDED_NODES if rounded else math.inf
-    (products, nodes), unsettled = _integrate(paths, slopes, recipe, most_nodes)
+    (products, nodes), unsettled = _integrate(paths, slopes, recipe)
     if unsettled:
         exact, again = slopes.in_float32(), paths.only(unsettled)
         exact.measure_ends(again)
-        redone, _ = _integrate(again, exact, recipe, math.inf)
+        redone, _ = _integrate(again, exact, recipe)
         products[unsettled] = redone.products
         for index, count in zip(unsettled, redone.nodes, strict=True):
             nodes[index] = count
@@ -39,12 +37,13 @@ def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
     return Scores(products, nodes)
 
 
-def _integrate(
-    paths: Paths, slopes: Slopes, recipe: Recipe, most_nodes: float
-) -> tuple[Scores, list[int]]:
-    """Also returns the paths that were still unsettled at `most_nodes`."""
+def _integrate(paths: Paths, slopes: Slopes, recipe: Recipe) -> tuple[Scores, list[int]]:
+    """Also returns the paths that did not settle in a rounded precision."""
+    rounded = slopes.backbone.kernel.precision != "fp32"
+    most_nodes = recipe.min_nodes + _MOST_ROUNDED_NODES if rounded else math.inf
     tokens = [len(row.target.window.token_ids) for row in paths.rows]
-    integrals, going_on = Integrals(recipe, paths.differences, tokens), list(range(len(paths)))
+    integrals = Integrals(recipe, paths.differences, tokens, rounded=rounded)
+    going_on = list(range(len(paths)))
     ends = {1.0: paths.at_hidden, 0.0: paths.at_baseline}
     _record(integrals, (([(i, alpha) for i in going_on], *end) for alpha, end in ends.items()))
     while True:

@@ -1,12 +1,11 @@
 """Where to put the nodes and how to weigh them. Rules see a few numbers, never gradients."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from layerscope.errors import RecordError
+from layerscope.methods.node_weights import fitted_weights, plain_weights
 from layerscope.records import Array
 from layerscope.settings import Recipe
 
@@ -14,6 +13,8 @@ from layerscope.settings import Recipe
 _FIRST_NODES = (1 / 2, 1 / 4, 3 / 4, 1 / 8, 3 / 8)
 # Float32 can hardly tell closer nodes apart.
 NARROWEST = 2.0**-20
+# Nodes that differ by a smaller share of their place differ by little but bfloat16's rounding.
+_ROUNDED_GRAIN = 2.0**-6
 # Neighbouring intervals' errors mostly cancel, so each may be larger than their sum.
 _INTERVAL_SLACK = 2
 _LEAD_SAFETY = 2
@@ -24,6 +25,8 @@ _NODE_FOR_SHORT_WINDOWS = 1 / 16
 # The most importance that may be in doubt, in total variation.
 _MOST_DOUBT = 0.05
 MOST_NODES_FOR_SHARES = 64
+# As a share of the rise: a probability that is closer to 0 or 1 is as good as flat.
+_FLAT_WITHIN = 0.002
 
 
 class Rule:
@@ -77,13 +80,20 @@ class AdaptiveRule(Rule):
     the rule also goes on until every token's share looks settled.
     """
 
-    def __init__(self, recipe: Recipe, *, short: bool = False) -> None:
+    def __init__(self, recipe: Recipe, *, short: bool = False, rounded: bool = False) -> None:
         super().__init__(recipe)
-        self._short = short
+        self._short, self._grain = short, _ROUNDED_GRAIN * rounded
         # By node, in order: the integrand of the second token's lead over the third.
         self.leads = np.zeros(0)
         # By interval: how much importance could move to other tokens if it were halved.
         self.doubts = np.zeros(0)
+        self._by_interval: Array | None = None
+
+    def observe(self, alpha: float, value: float, slope: float) -> None:
+        # A node that is taken again must not change weights that are in use.
+        if alpha not in self.values:
+            super().observe(alpha, value, slope)
+            self._by_interval = None
 
     def propose(self) -> list[float]:
         room = max(0, self.recipe.max_nodes - len(self.values))
@@ -115,18 +125,35 @@ class AdaptiveRule(Rule):
 
     def weights(self) -> dict[float, float]:
         nodes = tuple(sorted(self.values))
-        weights = interval_weights(nodes).mean(axis=0).sum(axis=0)
+        weights = self._interval_weights(nodes).mean(axis=0).sum(axis=0)
         return dict(zip(nodes, weights.tolist(), strict=True))
 
+    def _interval_weights(self, nodes: tuple[float, ...]) -> Array:
+        if self._by_interval is not None:
+            return self._by_interval
+        if self.recipe.node_weights == "fitted" and self.recipe.target == "probability":
+            # F adds two probabilities, and their mean is taken for one.
+            values, slopes = ([each[n] / 2 for n in nodes] for each in (self.values, self.slopes))
+            self._by_interval = fitted_weights(nodes, values, slopes, _FLAT_WITHIN * self.scale / 2)
+        else:
+            self._by_interval = plain_weights(nodes)
+        return self._by_interval
+
     def _worst_for_gap(self, nodes: tuple[float, ...]) -> int | None:
-        estimates = interval_weights(nodes).mean(axis=0) @ [self.slopes[node] for node in nodes]
+        slopes = [self.slopes[node] for node in nodes]
+        estimates = self._interval_weights(nodes).mean(axis=0) @ slopes
         errors = (estimates - np.diff([self.values[node] for node in nodes])) / self.scale
         # What cannot be halved is not chased; it stays in the gap.
         errors[np.diff(nodes) <= NARROWEST] = 0
-        total = errors.sum()
-        if np.abs(errors).max() > _INTERVAL_SLACK * self.recipe.tolerance:
-            return int(np.abs(errors).argmax())
-        return int((errors * total).argmax()) if abs(total) > self.recipe.tolerance else None
+        # A node's rounding noise enters the intervals on its two sides, and cancels in the total.
+        total, halvable = errors.sum(), self._halvable(nodes)
+        if (sizes := np.abs(errors) * halvable).max() > _INTERVAL_SLACK * self.recipe.tolerance:
+            return int(sizes.argmax())
+        worst = np.where(halvable, errors * total, -np.inf).argmax()
+        return int(worst) if abs(total) > self.recipe.tolerance else None
+
+    def _halvable(self, nodes: tuple[float, ...]) -> Array:
+        return np.diff(nodes) > np.maximum(NARROWEST, np.multiply(nodes[1:], self._grain))
 
     def _widest_if_too_few(self, nodes: tuple[float, ...]) -> int | None:
         return int(np.diff(nodes).argmax()) if len(nodes) < self.recipe.min_nodes else None
@@ -135,26 +162,13 @@ class AdaptiveRule(Rule):
         """Where trapezoid and spline disagree most, if that could swap the second and third."""
         if not len(self.leads) == len(nodes) < MOST_NODES_FOR_LEAD:
             return None
-        trapezoid, spline = interval_weights(nodes) @ self.leads
-        doubts = np.abs(trapezoid - spline) * (np.diff(nodes) > NARROWEST)
+        trapezoid, spline = self._interval_weights(nodes) @ self.leads
+        doubts = np.abs(trapezoid - spline) * self._halvable(nodes)
         lead = abs(trapezoid.sum() + spline.sum()) / 2
         return int(doubts.argmax()) if _LEAD_SAFETY * np.linalg.norm(doubts) > lead else None
 
     def _worst_for_shares(self, nodes: tuple[float, ...]) -> int | None:
         if not (self._short and len(self.doubts) + 1 == len(nodes)):
             return None
-        doubts = self.doubts * (np.diff(nodes) > NARROWEST)
+        doubts = self.doubts * self._halvable(nodes)
         return int(doubts.argmax()) if np.linalg.norm(doubts) > _MOST_DOUBT else None
-
-
-@lru_cache(maxsize=1024)
-def interval_weights(nodes: tuple[float, ...]) -> Array:
-    """[2, interval, node]: of the trapezoid rule, and of a natural cubic spline's integral.
-
-    The trapezoid cuts the corners of a peak and the spline rings beside it; their mean needs fewer
-    nodes than either.
-    """
-    unit = np.eye(len(nodes))
-    trapezoid = np.diff(nodes)[:, None] * (unit[:-1] + unit[1:]) / 2
-    spline = np.diff(CubicSpline(nodes, unit, bc_type="natural").antiderivative()(nodes), axis=0)
-    return np.stack([trapezoid, spline])

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 # Where glibc's own adjustment ends once large arrays have been freed.
 _LARGEST_ON_HEAP, _USUAL_TRIM = 32 * 2**20, 64 * 2**20
 _NO_TRIM = 2**31 - 1
+# Threads have heaps of their own, and an empty one is given back unless the pad is as large.
+_THREAD_HEAP, _USUAL_PAD = 64 * 2**20, 128 * 2**10
 # An item for each call that is under way, in any thread.
 _users: list[None] = []
 
@@ -27,6 +29,7 @@ def reusing_freed_memory() -> Iterator[None]:
         return
     library.mallopt(_MMAP_THRESHOLD, _LARGEST_ON_HEAP)
     library.mallopt(_TRIM_THRESHOLD, _NO_TRIM)
+    library.mallopt(_TOP_PAD, _THREAD_HEAP)
     _users.append(None)
     try:
         yield
@@ -34,3 +37,4 @@ def reusing_freed_memory() -> Iterator[None]:
         _users.pop()
         if not _users:
             library.mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)
+            library.mallopt(_TOP_PAD, _USUAL_PAD)

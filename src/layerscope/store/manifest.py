@@ -17,12 +17,13 @@ FORMAT_VERSION = 2
 _SINCE_FORMAT_2 = {
     "model": ("fingerprint_2", "tokenizer", "revision"),
     "data": ("language",),
-    "recipe": ("short_window",),
+    "recipe": ("short_window", "node_weights"),
     "answering": ("max_answer_tokens", "segment_ids", "control_tokens"),
 }
 NEWER_SETTINGS = frozenset(name for names in _SINCE_FORMAT_2.values() for name in names) - {
     "language"
 }
+FIRST_RELEASE_RULE: dict[str, Any] = {"short_window": 0, "node_weights": "plain"}
 MANIFEST_NAME = "manifest.json"
 # The shards mean nothing without it, so a copy lies beside it.
 _COPY = "manifest.copy.json"
@@ -145,12 +146,9 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = msgspec.convert(stored, Manifest)
     except (msgspec.ValidationError, LayerscopeError) as error:
         raise LayerscopeError(f"{path} is damaged ({first_line(error)}).") from None
-    # Format 1 knew no short windows. For its other missing keys the defaults are right.
-    return (
-        replace(manifest, recipe=replace(manifest.recipe, short_window=0))
-        if found == 1
-        else manifest
-    )
+    # For the other keys that an older run lacks, the defaults are right.
+    lacking = {k: v for k, v in FIRST_RELEASE_RULE.items() if k not in stored["recipe"]}
+    return replace(manifest, recipe=replace(manifest.recipe, **lacking))
 
 
 def library_versions() -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import threading
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from layerscope.checks.section import check_named
@@ -10,6 +9,7 @@ from layerscope.commands.check.twin import twin_of
 from layerscope.errors import OutOfMemoryError
 from layerscope.methods.measuring import Measurer
 from layerscope.methods.trial import ModelTrial
+from layerscope.model.allocator import reusing_freed_memory
 from layerscope.model.reader import Reader
 from layerscope.records import Checked, Measurement
 from layerscope.store.folder import TWIN_KINDS
@@ -41,15 +41,13 @@ class CheckWorker:
         self._engine = reader.engine(job.manifest.answering, job.execution)
         self.capacity = Capacity.of(self._engine, job.batch_questions)
         # The draws come one after another, and each is as large as the model.
-        self._twin = lru_cache(maxsize=1)(self._twin_afresh)
+        self._twins: dict[str, Measurer] = {}
         self._drawing = threading.Lock()
 
     def results(self, task: Task) -> list[Any]:
         try:
             if task.kind in TWIN_KINDS:
-                with self._drawing:
-                    twin = self._twin(task.kind)
-                return twin.measure(task.questions)
+                return self._twin(task.kind).measure(task.questions)
             return [self._check(task.kind, each) for each in task.questions]
         except OutOfMemoryError:
             raise OutOfMemoryError("Free some memory, or change --device.") from None
@@ -59,6 +57,13 @@ class CheckWorker:
         baselines = self._reader.baselines(recipe)
         trial = ModelTrial(self._engine, held.measured, recipe, seed, baselines, held.wrong_span)
         return Checked(held.measured.rank, name, check_named(name).measure(trial), FORMAT_VERSION)
+
+    def _twin(self, kind: str) -> Measurer:
+        with self._drawing, reusing_freed_memory():
+            if kind not in self._twins:
+                self._twins.clear()
+                self._twins[kind] = self._twin_afresh(kind)
+            return self._twins[kind]
 
     def _twin_afresh(self, kind: str) -> Measurer:
         """By the run's recipe, but the twin always answers, and explains its own answer."""

@@ -33,7 +33,7 @@ from layerscope.settings import (
     named_recipe,
 )
 
-LADDER = (8, 12, 16, 24, 32, 48, 64)
+LADDER = (8, 12, 14, 16, 18, 20, 24, 28, 32, 48, 64)
 
 
 def by_captum(model: Any, target: Target, nodes: int) -> np.ndarray:

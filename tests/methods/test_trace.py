@@ -77,6 +77,10 @@ def test_every_patch_matches_hooks_and_the_identities_hold(kind):
     np.testing.assert_allclose(ours[-1], [own[::-1], own, own[::-1], own[::-1]], **close)
 
 
+def test_rounding_in_bfloat16_is_not_taken_for_a_leak():
+    assert not tracing.leaks(tiny.engine(tiny.checkpoint(), precision="bf16"))
+
+
 @pytest.mark.parametrize("kind", ["fnet", "convbert", "mobilebert"])
 def test_a_model_whose_hidden_positions_leak_gets_no_trace(kind, study):
     made = architectures.checkpoint(kind)

@@ -41,9 +41,11 @@ def leaks(engine: Engine) -> bool:
     # The two differ at both ends too, where a token's embedding may take in its neighbours.
     pair = engine.windower.with_settings(usual).aligned_pair(example, "Say who came", Span(0, 3))
     assert pair is not None
-    short, (own, host) = pair[0], engine.backbone.embed(pair).clone()
+    # Hidden positions may tip bfloat16's rounding, which is no leak.
+    backbone = engine.backbone if engine.precision == "fp32" else engine.backbone.in_float32
+    short, (own, host) = pair[0], backbone.embed(pair).clone()
     host[short.question] = own[short.question]
-    theirs, ours = engine.backbone.resume([short] * 2, {0: torch.stack([own, host])})
+    theirs, ours = backbone.resume([short] * 2, {0: torch.stack([own, host])})
     return not same_logits(ours[short.passage], theirs[short.passage])
 
 

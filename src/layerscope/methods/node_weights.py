@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+from scipy.interpolate import CubicHermiteSpline, CubicSpline
 from scipy.special import expit, logit, roots_sh_legendre
 
 from layerscope.records import Array
@@ -38,17 +38,15 @@ def fitted_weights(
     """
     at_nodes = np.clip(probabilities, _LEAST_PROBABILITY, _MOST_PROBABILITY)
     factors = at_nodes * (1 - at_nodes)
-    between = expit(_cubic_between(np.diff(nodes), logit(at_nodes), np.divide(slopes, factors)))
+    between = expit(_cubic_between(np.array(nodes), logit(at_nodes), np.divide(slopes, factors)))
     return _weights(nodes, between * (1 - between) + floor) / (factors + floor)
 
 
-def _cubic_between(widths: Array, values: Array, slopes: Array) -> Array:
+def _cubic_between(nodes: Array, values: Array, slopes: Array) -> Array:
     """[interval, point]: the curve that has these values and slopes at the nodes."""
-    left, right, t = values[:-1, None], values[1:, None], _WITHIN
-    leaving, arriving = (
-        (each * widths)[:, None] - (right - left) for each in (slopes[:-1], slopes[1:])
-    )
-    curve = left + t * (right - left) + t * (1 - t) * ((1 - t) * leaving - t * arriving)
+    points = nodes[:-1, None] + np.diff(nodes)[:, None] * _WITHIN
+    curve = CubicHermiteSpline(nodes, values, slopes)(points)
+    left, right = values[:-1, None], values[1:, None]
     lowest, highest = np.minimum(left, right), np.maximum(left, right)
     return curve.clip(lowest - _MOST_OVERSHOOT, highest + _MOST_OVERSHOOT)
 

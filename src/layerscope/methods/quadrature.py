@@ -125,12 +125,13 @@ class AdaptiveRule(Rule):
 
     def weights(self) -> dict[float, float]:
         nodes = tuple(sorted(self.values))
-        weights = self._interval_weights(nodes).mean(axis=0).sum(axis=0)
+        weights = self._interval_weights().mean(axis=0).sum(axis=0)
         return dict(zip(nodes, weights.tolist(), strict=True))
 
-    def _interval_weights(self, nodes: tuple[float, ...]) -> Array:
+    def _interval_weights(self) -> Array:
         if self._by_interval is not None:
             return self._by_interval
+        nodes = tuple(sorted(self.values))
         if self.recipe.node_weights == "fitted" and self.recipe.target == "probability":
             # F adds two probabilities, and their mean is taken for one.
             values, slopes = ([each[n] / 2 for n in nodes] for each in (self.values, self.slopes))
@@ -141,7 +142,7 @@ class AdaptiveRule(Rule):
 
     def _worst_for_gap(self, nodes: tuple[float, ...]) -> int | None:
         slopes = [self.slopes[node] for node in nodes]
-        estimates = self._interval_weights(nodes).mean(axis=0) @ slopes
+        estimates = self._interval_weights().mean(axis=0) @ slopes
         errors = (estimates - np.diff([self.values[node] for node in nodes])) / self.scale
         # What cannot be halved is not chased; it stays in the gap.
         errors[np.diff(nodes) <= NARROWEST] = 0
@@ -162,7 +163,7 @@ class AdaptiveRule(Rule):
         """Where trapezoid and spline disagree most, if that could swap the second and third."""
         if not len(self.leads) == len(nodes) < MOST_NODES_FOR_LEAD:
             return None
-        trapezoid, spline = self._interval_weights(nodes) @ self.leads
+        trapezoid, spline = self._interval_weights() @ self.leads
         doubts = np.abs(trapezoid - spline) * self._halvable(nodes)
         lead = abs(trapezoid.sum() + spline.sum()) / 2
         return int(doubts.argmax()) if _LEAD_SAFETY * np.linalg.norm(doubts) > lead else None

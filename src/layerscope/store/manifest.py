@@ -13,17 +13,18 @@ from layerscope.store.files import holds_keys, read_json, write_json
 
 # Readers ignore keys that they do not know, so a new key that defines results needs a new format.
 FORMAT_VERSION = 2
+# These settings of a recipe integrate as release 0.1.0 did, before they existed.
+FIRST_RELEASE_RULE: dict[str, Any] = {"short_window": 0, "node_weights": "plain"}
 # A run keeps its format, so that the release that wrote it can still open it.
 _SINCE_FORMAT_2 = {
     "model": ("fingerprint_2", "tokenizer", "revision"),
     "data": ("language",),
-    "recipe": ("short_window", "node_weights"),
+    "recipe": tuple(FIRST_RELEASE_RULE),
     "answering": ("max_answer_tokens", "segment_ids", "control_tokens"),
 }
 NEWER_SETTINGS = frozenset(name for names in _SINCE_FORMAT_2.values() for name in names) - {
     "language"
 }
-FIRST_RELEASE_RULE: dict[str, Any] = {"short_window": 0, "node_weights": "plain"}
 MANIFEST_NAME = "manifest.json"
 # The shards mean nothing without it, so a copy lies beside it.
 _COPY = "manifest.copy.json"

@@ -231,7 +231,7 @@ def test_each_stage_of_reinitialising_equals_its_layers_taken_one_by_one(baselin
     )
     blank = blank if baseline == "mask" else None
     stages = reinitialised(engine.backbone, counts, trial.seed % 2**63)
-    for found, changed in zip(trial.attribute_reinitialised(counts), stages, strict=True):
+    for found, changed in zip(trial.attribute_reinitialised(), stages, strict=True):
         slopes = Slopes(changed, engine.batcher, probability)
         for layer, norms in enumerate(found.norms):
             alone = attribute_states(slopes, target, recipe, hidden, blank, [layer])
@@ -304,8 +304,13 @@ def test_a_run_at_the_least_tolerance_and_floor_can_be_checked(study):
 
 def test_what_the_run_holds_is_not_attributed_again(study, monkeypatch):
     fresh, held = (study(n=1, out=f"run{count}", controls=count) for count in (0, 1))
-    recipes, attribute = [], trial_module.attribute
-    monkeypatch.setattr(trial_module, "attribute", lambda *a: recipes.append(a[2]) or attribute(*a))
+    recipes, attribute = [], trial_module.attribute_lowest
+
+    def noting_the_intact(engine, slopes, targets, recipe, *more):
+        recipes.extend([recipe] * (slopes.backbone is engine.backbone))
+        return attribute(engine, slopes, targets, recipe, *more)
+
+    monkeypatch.setattr(trial_module, "attribute_lowest", noting_the_intact)
     found = []
     for run in (fresh, held):
         recipes.clear()

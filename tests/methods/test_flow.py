@@ -184,7 +184,8 @@ def test_re_initialised_blocks_read_the_intact_models_states():
     engine = tiny.engine(made)
     [measured] = Measurer(engine, even, "und").measure([Question(0, SHORT)])
     trial, window = ModelTrial(engine, measured, even, 0, []), measured.window
-    found = list(trial.attribute_reinitialised([0, 3]))[-1]
+    trial.new_blocks = [0, 3]
+    found = list(trial.attribute_reinitialised())[-1]
     changed = list(reinitialised(engine.backbone, [0, 3], trial.seed % 2**63))[-1]
     ends = [engine.backbone.embed([each]) for each in (engine.blanked(window, "mask"), window)]
     path = torch.cat([ends[0], (ends[0] + ends[1]) / 2, ends[1]])

@@ -46,6 +46,7 @@ class Baseline(Check):
         passed="most top words stay under other baselines",
         failed="most top words change with the baseline",
     )
+    integrand = "wrong span"
 
     @staticmethod
     def measure(trial: Trial) -> dict[str, Array]:

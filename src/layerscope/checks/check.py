@@ -1,7 +1,7 @@
 """What every check is: a measurement of one question, and a verdict for each layer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
@@ -17,6 +17,9 @@ from layerscope.results.tables import Table
 from layerscope.settings import Recipe
 
 MIN_CHECKED_PASSAGES = 10
+
+# What a check integrates along the run's own paths, from its baseline to its hidden states.
+Integrand = Literal["own span", "wrong span", "reinitialised"]
 
 
 class Trial(Protocol):
@@ -42,8 +45,8 @@ class Trial(Protocol):
     def attribute_wrong_span(self) -> tuple[Attribution, Span] | None:
         """A random span that touches no right answer, if the window has room for one."""
 
-    def attribute_reinitialised(self, counts: Sequence[int]) -> Iterator[Attribution | None]:
-        """With a new span head and so many new top blocks, for each of the rising counts.
+    def attribute_reinitialised(self) -> Iterator[Attribution | None]:
+        """With a new span head, and then with a third more of the top blocks new each time.
 
         Each holds only the layers that still had an old block above them before, if there are any.
         """
@@ -70,6 +73,8 @@ class Check(ABC):
     standard: ClassVar[Standard]
     # The arrays that older releases did not store. `check` measures again where they are missing.
     newer_arrays: ClassVar[frozenset[str]] = frozenset()
+    # The checks that name one are measured together, and share the forward pass of some nodes.
+    integrand: ClassVar[Integrand | None] = None
 
     @staticmethod
     @abstractmethod

@@ -27,6 +27,7 @@ class Convergence(Check):
         passed="a denser integration agrees",
         failed="a denser integration disagrees",
     )
+    integrand = "own span"
 
     @staticmethod
     def measure(trial: Trial) -> dict[str, Array]:

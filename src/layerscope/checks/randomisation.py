@@ -37,12 +37,12 @@ class Randomisation(Check):
         passed="the ranking depends on the weights above",
         failed="much of the ranking survives re-initialising the weights above",
     )
+    integrand = "reinitialised"
 
     @staticmethod
     def measure(trial: Trial) -> dict[str, Array]:
         stages = [trial.attribute_intact().norms]
-        counts = [round((len(stages[0]) - 1) * thirds / 3) for thirds in range(4)]
-        for found in trial.attribute_reinitialised(counts):
+        for found in trial.attribute_reinitialised():
             stages.append(stages[-1].copy())
             if found:
                 stages[-1][: len(found.norms)] = found.norms

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from layerscope.errors import RecordError
-from layerscope.methods.paths import Method, Paths, Slopes, WholePass
+from layerscope.methods.paths import End, Method, Nodes, Paths, Slopes, WholePass
 from layerscope.model.backbone import Row
 from layerscope.model.engine import Engine, running
 from layerscope.model.objective import OBJECTIVES, Target
@@ -48,7 +48,12 @@ def attribute_states(
 
 @running(gradients=True)
 def attribute_lowest(
-    engine: Engine, slopes: Slopes, targets: Sequence[Target], recipe: Recipe, layers: int
+    engine: Engine,
+    slopes: Slopes,
+    targets: Sequence[Target],
+    recipe: Recipe,
+    layers: int,
+    known: Nodes | None = None,
 ) -> list[tuple[Attribution, Array]]:
     """As `attribute`, for so many layers from the bottom, and for targets that share batches."""
 
@@ -65,6 +70,9 @@ def attribute_lowest(
     paths = Paths(rows, own.states.flatten(0, 1), blank.states.flatten(0, 1) if blank else None)
     paths.at_hidden = own.as_end
     paths.at_baseline = blank.as_end if blank else slopes.at_baseline(paths)
+    paths.known = {
+        alpha: End(*(each[: len(rows)] for each in end)) for alpha, end in (known or {}).items()
+    }
     attributions, states = _attributions(paths, slopes, recipe), own.states.cpu().numpy()
     return [
         (attributions[index], states[:, index, : len(window.token_ids)])

@@ -44,8 +44,8 @@ def _integrate(paths: Paths, slopes: Slopes, recipe: Recipe) -> tuple[Scores, li
     tokens = [len(row.target.window.token_ids) for row in paths.rows]
     integrals = Integrals(recipe, paths.differences, tokens, rounded=rounded)
     going_on = list(range(len(paths)))
-    ends = {1.0: paths.at_hidden, 0.0: paths.at_baseline}
-    _record(integrals, (([(i, alpha) for i in going_on], *end) for alpha, end in ends.items()))
+    known = {1.0: paths.at_hidden, 0.0: paths.at_baseline, **paths.known}
+    _record(integrals, (([(i, alpha) for i in going_on], *end) for alpha, end in known.items()))
     while True:
         integrals.inform_rules(going_on)
         going_on = [index for index in going_on if not integrals.unsettled_after(index, most_nodes)]

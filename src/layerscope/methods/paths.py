@@ -1,6 +1,6 @@
 """What an attribution method is given, and what it gives back."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -18,10 +18,14 @@ Point = tuple[int, float]
 
 
 class End(NamedTuple):
-    """The objective [path] and its gradient [path, token, unit] at one end of the paths."""
+    """The objective [path] and its gradient [path, token, unit] at one point of all the paths."""
 
     values: Tensor
     gradients: Tensor
+
+
+# By how far along the paths each node lies.
+Nodes = Mapping[float, End]
 
 
 @dataclass(eq=False)
@@ -34,6 +38,8 @@ class Paths:
     baselines: Tensor | None
     at_baseline: End = field(init=False)
     at_hidden: End = field(init=False)
+    # Nodes between the ends that are measured already. A method is free to ignore them.
+    known: Nodes = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.differences = self.hidden if self.baselines is None else self.hidden - self.baselines
@@ -82,7 +88,7 @@ class Slopes:
             return self.backbone.gradients(rows, paths.states_at(batch), self.objective)
 
         for batch, result in self.batcher.map(
-            work, points, lambda point: self._size(paths, paths.rows[point[0]])
+            work, points, lambda point: self.size(paths, paths.rows[point[0]])
         ):
             yield batch, *result
 
@@ -101,7 +107,7 @@ class Slopes:
         def work(rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
             return self.backbone.gradients_at_zero(rows, paths.hidden.shape[1], self.objective)
 
-        batches = self.batcher.map(work, paths.rows, lambda row: self._size(paths, row))
+        batches = self.batcher.map(work, paths.rows, lambda row: self.size(paths, row))
         return End(*_joined([result for _, result in batches], dim=0))
 
     def through_layers(self, targets: Sequence[Target], embedded: Tensor) -> WholePass:
@@ -124,7 +130,8 @@ class Slopes:
     def in_float32(self) -> "Slopes":
         return replace(self, backbone=self.backbone.in_float32)
 
-    def _size(self, paths: Paths, row: Row) -> tuple[int, int]:
+    def size(self, paths: Paths, row: Row) -> tuple[int, int]:
+        """A row's tokens, and the bytes that each holds."""
         blocks = self.backbone.depth - row.layer
         return paths.hidden.shape[1], self.backbone.activation_bytes(blocks)
 

@@ -29,6 +29,11 @@ MOST_NODES_FOR_SHARES = 64
 _FLAT_WITHIN = 0.002
 
 
+def first_nodes(recipe: Recipe, *, short: bool) -> list[float]:
+    """Where the adaptive rule starts, besides the ends, whatever the path is like."""
+    return [*_FIRST_NODES, *[_NODE_FOR_SHORT_WINDOWS] * short][: max(0, recipe.max_nodes - 2)]
+
+
 class Rule:
     """A rule starts out knowing both ends of the path."""
 
@@ -96,9 +101,10 @@ class AdaptiveRule(Rule):
             self._by_interval = None
 
     def propose(self) -> list[float]:
-        room = max(0, self.recipe.max_nodes - len(self.values))
-        if len(self.values) == 2 or not room:
-            return [*_FIRST_NODES, *[_NODE_FOR_SHORT_WINDOWS] * self._short][:room]
+        first = first_nodes(self.recipe, short=self._short)
+        missing = [node for node in first if node not in self.values]
+        if missing or len(self.values) >= self.recipe.max_nodes:
+            return missing
         nodes = tuple(sorted(self.values))
         reasons = (self._worst_for_gap, self._widest_if_too_few, self._worst_for_lead)
         for find in (*reasons, self._worst_for_shares):

@@ -1,6 +1,6 @@
 """What the checks may ask of the model about one attributed question. See `checks.check.Trial`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Literal
 
@@ -8,11 +8,15 @@ import torch
 from torch import Tensor
 
 from layerscope.analysis.importance import normalised, total_variation
-from layerscope.methods.attribution import attribute, attribute_lowest, attribute_states
+from layerscope.checks.check import Integrand
+from layerscope.methods.attribution import attribute_lowest, attribute_states
 from layerscope.methods.choosing import Choice, NothingToExplain, wrong_span
-from layerscope.methods.paths import Slopes
+from layerscope.methods.paths import Nodes, Paths, Slopes
+from layerscope.methods.quadrature import first_nodes
 from layerscope.methods.randomisation import ReinitialisedSlopes, reinitialised
 from layerscope.methods.replacement import probabilities
+from layerscope.methods.shared_nodes import Readout, shared_nodes
+from layerscope.model.backbone import Backbone, Row
 from layerscope.model.engine import Engine, running
 from layerscope.model.objective import OBJECTIVES, Target
 from layerscope.qa.sampling import stable_hash
@@ -21,6 +25,8 @@ from layerscope.settings import Recipe
 
 # More importance than this does not move by rounding alone.
 _SAME_WITHIN = 0.005
+# Later stages of re-initialising keep too few of the model's blocks to gain by sharing them.
+_STAGES_THAT_SHARE = 2
 
 
 class ModelTrial:
@@ -32,12 +38,18 @@ class ModelTrial:
         seed: int,
         baselines: list[str],
         control: Measurement | None = None,
+        integrands: Collection[Integrand] = (),
     ) -> None:
-        """`control` is the run's own explanation of a wrong span, if it has one."""
-        self._control = control
+        """`control` is the run's own explanation of a wrong span, if it has one.
+
+        `integrands` are those that will be asked for. They change the time, and not the results.
+        """
+        self._control, self._integrands = control, integrands
         self.measured, self.recipe, self.baselines = measured, recipe, baselines
         self.seed = stable_hash(seed, measured.example.id)
         self._engine, self._run_seed = engine, seed
+        # For each stage of re-initialising, how many of the top blocks are new.
+        self.new_blocks = [round(engine.backbone.depth * thirds / 3) for thirds in range(4)]
         rival = measured.contrast.rival_tokens if measured.contrast else None
         self._target = Target(measured.window, *measured.positions, rival)
 
@@ -46,40 +58,32 @@ class ModelTrial:
         return self._engine.hidden_states(self.measured.window)
 
     def attribute(self, recipe: Recipe) -> Attribution:
-        return attribute(self._engine, [self._target], recipe)[0][0]
+        return self._attribute(self._slopes(recipe), self._target, recipe)
 
     def attribute_intact(self) -> Attribution:
         held, top = self.measured.attribution, self._engine.backbone.depth
         # The top layer runs no block, so testing that one is free. Flow's layers are one piece.
         if not self.recipe.is_flow:
-            hidden, baselines = self._path_ends
-            slopes = Slopes(
-                self._engine.backbone, self._engine.batcher, OBJECTIVES[self.recipe.target]
-            )
-            again = attribute_states(slopes, self._target, self.recipe, hidden, baselines, [top])
+            slopes = self._slopes(self.recipe)
+            again = attribute_states(slopes, self._target, self.recipe, *self._path_ends, [top])
             apart = total_variation(normalised(again.norms[0]), normalised(held.norms[top]))
             if apart <= _SAME_WITHIN:
                 return held
         return self.attribute(self.recipe)
 
     def attribute_wrong_span(self) -> tuple[Attribution, Span] | None:
-        right = Choice(self._target, self.measured.focus, self.measured.contrast)
-        try:
-            wrong = wrong_span(right, self.measured.example, self._run_seed)
-        except NothingToExplain:
+        if (wrong := self._wrong_span) is None:
             return None
-        held = self._control
-        if held and (held.window.index, held.focus) == (wrong.target.window.index, wrong.focus):
-            return held.attribution, wrong.focus
-        [(found, _)] = attribute(self._engine, [wrong.target], self.recipe.for_improbable_span())
-        return found, wrong.focus
+        if held := self._held(wrong):
+            return held, wrong.focus
+        recipe = self.recipe.for_improbable_span()
+        return self._attribute(self._slopes(recipe), wrong.target, recipe), wrong.focus
 
-    def attribute_reinitialised(self, counts: Sequence[int]) -> Iterator[Attribution | None]:
+    def attribute_reinitialised(self) -> Iterator[Attribution | None]:
         backbone, recipe = self._engine.backbone, self.recipe.for_improbable_span()
         # A layer with only new blocks above it has nothing more to lose at the next stage.
-        reached = [backbone.depth + 1, *(backbone.depth - count for count in counts[:-1])]
-        stages = reinitialised(backbone, counts, self.seed % 2**63)
-        for changed, count, layers in zip(stages, counts, reached, strict=True):
+        reached = [backbone.depth + 1, *(backbone.depth - count for count in self.new_blocks[:-1])]
+        for changed, count, layers in zip(self._stages, self.new_blocks, reached, strict=True):
             slopes = ReinitialisedSlopes(
                 changed,
                 self._engine.batcher,
@@ -87,11 +91,7 @@ class ModelTrial:
                 intact=backbone,
                 above_new_blocks=range(backbone.depth - count + 1, layers),
             )
-            yield (
-                attribute_lowest(self._engine, slopes, [self._target], recipe, layers)[0][0]
-                if layers
-                else None
-            )
+            yield self._attribute(slopes, self._target, recipe, layers) if layers else None
 
     def confidence(
         self, layer: int, replaced: Array, filler: Literal["mean_state", "baseline"]
@@ -101,6 +101,60 @@ class ModelTrial:
         if filler == "baseline":
             states = torch.zeros_like(states) if baselines is None else baselines[layer]
         return probabilities(self._engine, self._target, layer, hidden[layer], states, replaced)
+
+    def _slopes(self, recipe: Recipe) -> Slopes:
+        return Slopes(self._engine.backbone, self._engine.batcher, OBJECTIVES[recipe.target])
+
+    def _attribute(
+        self, slopes: Slopes, target: Target, recipe: Recipe, layers: int | None = None
+    ) -> Attribution:
+        known = None
+        if (recipe.baseline, recipe.target) == (self.recipe.baseline, self.recipe.target):
+            known = self._first_nodes.pop(Readout(slopes.backbone, target), None)
+        layers = layers or slopes.backbone.depth + 1
+        return attribute_lowest(self._engine, slopes, [target], recipe, layers, known)[0][0]
+
+    @cached_property
+    def _wrong_span(self) -> Choice | None:
+        right = Choice(self._target, self.measured.focus, self.measured.contrast)
+        try:
+            return wrong_span(right, self.measured.example, self._run_seed)
+        except NothingToExplain:
+            return None
+
+    def _held(self, wrong: Choice) -> Attribution | None:
+        held = self._control
+        if held and (held.window.index, held.focus) == (wrong.target.window.index, wrong.focus):
+            return held.attribution
+        return None
+
+    @cached_property
+    def _stages(self) -> list[Backbone]:
+        return list(reinitialised(self._engine.backbone, self.new_blocks, self.seed % 2**63))
+
+    def _readouts(self) -> Iterator[Readout]:
+        backbone, wanted = self._engine.backbone, self._integrands
+        if "own span" in wanted:
+            yield Readout(backbone, self._target)
+        if "wrong span" in wanted and (wrong := self._wrong_span) and not self._held(wrong):
+            yield Readout(backbone, wrong.target)
+        if "reinitialised" in wanted:
+            yield from (Readout(each, self._target) for each in self._stages[:_STAGES_THAT_SHARE])
+
+    @cached_property
+    def _first_nodes(self) -> dict[Readout, Nodes]:
+        """The adaptive rule starts at the same nodes for every integrand."""
+        recipe, tokens = self.recipe, len(self.measured.window.token_ids)
+        alphas = first_nodes(recipe, short=tokens <= recipe.short_window)
+        if (recipe.method, recipe.rule) != ("integrated-gradients", "adaptive") or not alphas:
+            return {}
+        if len(readouts := list(self._readouts())) < 2:
+            return {}
+        hidden, baselines = self._path_ends
+        if len(readouts) * len(alphas) * hidden.nbytes > self._engine.batcher.budget:
+            return {}
+        paths = Paths([Row(layer, self._target) for layer in range(len(hidden))], hidden, baselines)
+        return shared_nodes(self._slopes(recipe), paths, readouts, alphas)
 
     @cached_property
     @running(gradients=False)

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -111,7 +111,13 @@ class Backbone(ABC):
         logits = self.resume([each.window for each in targets], by_layer(rows, states))
         return differentiated(objective(logits, targets), states)
 
-    # The last two run whole windows, which is right for every model. A backbone may know better.
+    # The last three run everything, which is right for every model. A backbone may know better.
+
+    def resume_copies(
+        self, copies: Sequence[Self], windows: Sequence[Window], entering: Mapping[int, Tensor]
+    ) -> Iterator[Tensor]:
+        """As `resume`, for this backbone or its copies with a new head and new blocks."""
+        return (each.resume(windows, entering) for each in copies)
 
     def gradients_at_zero(
         self, rows: Sequence[Row], tokens: int, objective: Objective

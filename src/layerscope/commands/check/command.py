@@ -12,7 +12,7 @@ from layerscope.analysis.features import WordView
 from layerscope.analysis.sections.claims import Claims
 from layerscope.checks.section import Checks, check_named
 from layerscope.commands.check.twin import Dealt, twin_questions
-from layerscope.commands.check.work import CheckJob, Held
+from layerscope.commands.check.work import Asked, CheckJob
 from layerscope.commands.older_runs import as_first_release_ran, misplaced_pads, refuse_mixing
 from layerscope.commands.preflight import model_of_run
 from layerscope.commands.progress import announce, announce_device, showing_progress, track
@@ -152,40 +152,47 @@ def _warn_of_missing_baselines(reader: Reader, recipe: Recipe) -> None:
 def _measure(
     folder: RunFolder, workers: Pool, todo: list[tuple[Measurement, str]], dealt: Dealt, done: int
 ) -> None:
-    ranks = {each.rank for each, name in todo if name == "baseline"}
-    controls = folder.shards(lambda _: None, "control")
-    wrong = {c.rank: c for c in controls if isinstance(c, Measurement) and c.rank in ranks}
-    checks = [Task(name, [Held(each, wrong.get(each.rank))]) for each, name in todo]
     at_once = workers.capacity.questions_at_once
-    twins = [
+    # The long tasks come first, so that all workers end at about the same time.
+    tasks = _check_tasks(folder, todo) + [
         Task(kind, questions[first : first + at_once])
         for kind, questions in dealt.items()
         for first in range(0, len(questions), at_once)
     ]
-    # Drawing a twin takes one core, so the others have checks to get on with meanwhile.
-    tasks = _evenly_mixed(checks, twins)
     with track("Checking", done + sum(len(each.questions) for each in tasks), done) as advance:
         for task, outcome in workers.dispatch(tasks):
             _store(folder, task, outcome)
             advance(len(task.questions))
 
 
-def _evenly_mixed(*lists: list[Task]) -> list[Task]:
-    places = {task: (n + 1) / len(tasks) for tasks in lists for n, task in enumerate(tasks)}
-    return sorted(places, key=places.__getitem__)
+def _check_tasks(folder: RunFolder, todo: list[tuple[Measurement, str]]) -> list[Task]:
+    """For each question the checks that share passes, and then each of the others."""
+    ranks = {each.rank for each, name in todo if name == "baseline"}
+    controls = folder.shards(lambda _: None, "control")
+    wrong = {c.rank: c for c in controls if isinstance(c, Measurement) and c.rank in ranks}
+    together: dict[int, list[Asked]] = {}
+    alone: list[list[Asked]] = []
+    for each, name in todo:
+        asked = Asked(name, each, wrong.get(each.rank))
+        if check_named(name).integrand:
+            together.setdefault(each.rank, []).append(asked)
+        else:
+            alone.append([asked])
+    return [Task("checks", each) for each in (*together.values(), *alone)]
 
 
 def _store(folder: RunFolder, task: Task, outcome: Outcome) -> None:
     first, of_twin = task.questions[0], task.kind in TWIN_KINDS
     if isinstance(outcome, Failure):
-        what = "untrained twin" if of_twin else f"{task.kind} check"
+        what = "untrained twin" if of_twin else f"{first.check} check"
         example = first.example if of_twin else first.measured.example
         log.warning("No %s of id %r: %s.", what, example.id, outcome.reason)
     elif of_twin:
         for result in outcome:
             folder.write_shard(result, cast(ShardKind, task.kind))
     else:
-        folder.write_check(outcome[0])
+        for result in outcome:
+            folder.write_check(result)
 
 
 def _sample(folder: RunFolder, manifest: Manifest, n: int) -> list[Measurement]:

@@ -17,9 +17,10 @@ from layerscope.store.manifest import FORMAT_VERSION, Manifest
 from layerscope.workers.tasks import Capacity, Job, Task
 
 
-class Held(NamedTuple):
-    """What the run holds of one question."""
+class Asked(NamedTuple):
+    """A check of one question, with what the run holds of that."""
 
+    check: str
     measured: Measurement
     wrong_span: Measurement | None
 
@@ -34,7 +35,7 @@ class CheckJob(Job):
 
 
 class CheckWorker:
-    """A task's kind is a check's name, or a draw of the twin."""
+    """A task holds checks of one question, unless its kind is a draw of the twin."""
 
     def __init__(self, job: CheckJob, reader: Reader) -> None:
         self._job, self._reader = job, reader
@@ -48,15 +49,21 @@ class CheckWorker:
         try:
             if task.kind in TWIN_KINDS:
                 return self._twin(task.kind).measure(task.questions)
-            return [self._check(task.kind, each) for each in task.questions]
+            return self._checks(task.questions)
         except OutOfMemoryError:
             raise OutOfMemoryError("Free some memory, or change --device.") from None
 
-    def _check(self, name: str, held: Held) -> Checked:
+    def _checks(self, asked: list[Asked]) -> list[Checked]:
         recipe, seed = self._job.manifest.recipe, self._job.manifest.sampling.seed
+        _, measured, wrong_span = asked[0]
+        checks = {each.check: check_named(each.check) for each in asked}
+        integrands = {each.integrand for each in checks.values() if each.integrand}
         baselines = self._reader.baselines(recipe)
-        trial = ModelTrial(self._engine, held.measured, recipe, seed, baselines, held.wrong_span)
-        return Checked(held.measured.rank, name, check_named(name).measure(trial), FORMAT_VERSION)
+        trial = ModelTrial(self._engine, measured, recipe, seed, baselines, wrong_span, integrands)
+        return [
+            Checked(measured.rank, name, each.measure(trial), FORMAT_VERSION)
+            for name, each in checks.items()
+        ]
 
     def _twin(self, kind: str) -> Measurer:
         with self._drawing, reusing_freed_memory():

@@ -1,7 +1,8 @@
 """The fast backbone: our own blocks around the weights of a plain post-norm encoder."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -77,6 +78,18 @@ class Encoder(Backbone):
         bias = self._padding_bias(windows, entering[min(entering)].shape[1])
         return _hiding_padding(self._run(entering, bias), bias)
 
+    def resume_copies(
+        self, copies: Sequence[Self], windows: Sequence[Window], entering: Mapping[int, Tensor]
+    ) -> Iterator[Tensor]:
+        bias = self._padding_bias(windows, entering[min(entering)].shape[1])
+        own = dict(self._climb(entering, bias))
+        for each in copies:
+            # A copy parts from this backbone's pass only at its first new block.
+            new = (n for n in own if n == self.depth or each.blocks[n] is not self.blocks[n])
+            parting = next(new)
+            later = {layer: states for layer, states in entering.items() if layer > parting}
+            yield _hiding_padding(each._run({parting: own[parting], **later}, bias), bias)
+
     def head_inputs(self, windows: Sequence[Window], states: Tensor) -> Tensor:
         return states
 
@@ -140,13 +153,20 @@ class Encoder(Backbone):
         return _FLOAT_BYTES * (blocks * (6 * self.width + inner) + 4 * self.width + 2 * inner)
 
     def _run(self, entering: Mapping[int, Tensor], bias: Tensor | None) -> Tensor:
-        """Each row joins the batch when that reaches the row's layer."""
+        [(_, top)] = deque(self._climb(entering, bias), maxlen=1)
+        return self._head(top)
+
+    def _climb(
+        self, entering: Mapping[int, Tensor], bias: Tensor | None
+    ) -> Iterator[tuple[int, Tensor]]:
+        """The batch at each layer. A row joins it when it reaches the row's layer."""
         batch = entering[min(entering)]
         for layer in range(min(entering), self.depth):
+            yield layer, batch
             batch = self.blocks[layer](batch, None if bias is None else bias[: len(batch)])
             if layer + 1 in entering:
                 batch = torch.cat([batch, entering[layer + 1]])
-        return self._head(batch)
+        yield self.depth, batch
 
     def _padded(self, rows: Sequence[Array]) -> Tensor:
         table = np.zeros((len(rows), max(map(len, rows))), np.int64)

@@ -58,8 +58,9 @@ def measure(monkeypatch):
         engine = tiny.engine(tiny.checkpoint())
         [measured] = Measurer(engine, recipe, "und").measure([Question(0, tiny.EXAMPLES[0])])
         engine = replace(engine, batcher=Batcher(engine.backbone.device, megabytes))
-        trial = ModelTrial(engine, measured, recipe, 0, ["zero", "mask"], None, integrands)
+        trial = ModelTrial(engine, measured, recipe, 0, ["zero", "mask"])
         rows.clear()
+        trial.share_first_nodes(integrands)
         return [each.measure(trial) for each in TOGETHER], sum(rows)
 
     return measure

@@ -38,13 +38,9 @@ class ModelTrial:
         seed: int,
         baselines: list[str],
         control: Measurement | None = None,
-        integrands: Collection[Integrand] = (),
     ) -> None:
-        """`control` is the run's own explanation of a wrong span, if it has one.
-
-        `integrands` are those that will be asked for. They change the time, and not the results.
-        """
-        self._control, self._integrands = control, integrands
+        """`control` is the run's own explanation of a wrong span, if it has one."""
+        self._control = control
         self.measured, self.recipe, self.baselines = measured, recipe, baselines
         self.seed = stable_hash(seed, measured.example.id)
         self._engine, self._run_seed = engine, seed
@@ -52,6 +48,26 @@ class ModelTrial:
         self.new_blocks = [round(engine.backbone.depth * thirds / 3) for thirds in range(4)]
         rival = measured.contrast.rival_tokens if measured.contrast else None
         self._target = Target(measured.window, *measured.positions, rival)
+        # These two are slow to make, and in Python 3.11 a `cached_property` stops other threads.
+        self._stages: list[Backbone] = []
+        self._first_nodes: dict[Readout, Nodes] = {}
+
+    def share_first_nodes(self, integrands: Collection[Integrand]) -> None:
+        """Take at once the nodes at which the adaptive rule will start for all these integrands.
+
+        That changes the time, and not the results.
+        """
+        recipe, tokens = self.recipe, len(self.measured.window.token_ids)
+        alphas = first_nodes(recipe, short=tokens <= recipe.short_window)
+        if (recipe.method, recipe.rule) != ("integrated-gradients", "adaptive") or not alphas:
+            return
+        if len(readouts := list(self._readouts(integrands))) < 2:
+            return
+        hidden, baselines = self._path_ends
+        if len(readouts) * len(alphas) * hidden.nbytes > self._engine.batcher.budget:
+            return
+        paths = Paths([Row(layer, self._target) for layer in range(len(hidden))], hidden, baselines)
+        self._first_nodes = shared_nodes(self._slopes(recipe), paths, readouts, alphas)
 
     @cached_property
     def hidden_states(self) -> Array:
@@ -83,7 +99,8 @@ class ModelTrial:
         backbone, recipe = self._engine.backbone, self.recipe.for_improbable_span()
         # A layer with only new blocks above it has nothing more to lose at the next stage.
         reached = [backbone.depth + 1, *(backbone.depth - count for count in self.new_blocks[:-1])]
-        for changed, count, layers in zip(self._stages, self.new_blocks, reached, strict=True):
+        stages = self._reinitialised()
+        for changed, count, layers in zip(stages, self.new_blocks, reached, strict=True):
             slopes = ReinitialisedSlopes(
                 changed,
                 self._engine.batcher,
@@ -128,33 +145,20 @@ class ModelTrial:
             return held.attribution
         return None
 
-    @cached_property
-    def _stages(self) -> list[Backbone]:
-        return list(reinitialised(self._engine.backbone, self.new_blocks, self.seed % 2**63))
+    def _reinitialised(self) -> list[Backbone]:
+        if not self._stages:
+            self._stages += reinitialised(self._engine.backbone, self.new_blocks, self.seed % 2**63)
+        return self._stages
 
-    def _readouts(self) -> Iterator[Readout]:
-        backbone, wanted = self._engine.backbone, self._integrands
-        if "own span" in wanted:
+    def _readouts(self, integrands: Collection[Integrand]) -> Iterator[Readout]:
+        backbone = self._engine.backbone
+        if "own span" in integrands:
             yield Readout(backbone, self._target)
-        if "wrong span" in wanted and (wrong := self._wrong_span) and not self._held(wrong):
+        if "wrong span" in integrands and (wrong := self._wrong_span) and not self._held(wrong):
             yield Readout(backbone, wrong.target)
-        if "reinitialised" in wanted:
-            yield from (Readout(each, self._target) for each in self._stages[:_STAGES_THAT_SHARE])
-
-    @cached_property
-    def _first_nodes(self) -> dict[Readout, Nodes]:
-        """The adaptive rule starts at the same nodes for every integrand."""
-        recipe, tokens = self.recipe, len(self.measured.window.token_ids)
-        alphas = first_nodes(recipe, short=tokens <= recipe.short_window)
-        if (recipe.method, recipe.rule) != ("integrated-gradients", "adaptive") or not alphas:
-            return {}
-        if len(readouts := list(self._readouts())) < 2:
-            return {}
-        hidden, baselines = self._path_ends
-        if len(readouts) * len(alphas) * hidden.nbytes > self._engine.batcher.budget:
-            return {}
-        paths = Paths([Row(layer, self._target) for layer in range(len(hidden))], hidden, baselines)
-        return shared_nodes(self._slopes(recipe), paths, readouts, alphas)
+        if "reinitialised" in integrands:
+            for each in self._reinitialised()[:_STAGES_THAT_SHARE]:
+                yield Readout(each, self._target)
 
     @cached_property
     @running(gradients=False)

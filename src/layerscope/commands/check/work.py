@@ -57,9 +57,9 @@ class CheckWorker:
         recipe, seed = self._job.manifest.recipe, self._job.manifest.sampling.seed
         _, measured, wrong_span = asked[0]
         checks = {each.check: check_named(each.check) for each in asked}
-        integrands = {each.integrand for each in checks.values() if each.integrand}
         baselines = self._reader.baselines(recipe)
-        trial = ModelTrial(self._engine, measured, recipe, seed, baselines, wrong_span, integrands)
+        trial = ModelTrial(self._engine, measured, recipe, seed, baselines, wrong_span)
+        trial.share_first_nodes({each.integrand for each in checks.values() if each.integrand})
         return [
             Checked(measured.rank, name, each.measure(trial), FORMAT_VERSION)
             for name, each in checks.items()

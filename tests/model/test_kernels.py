@@ -56,6 +56,15 @@ def test_bfloat16_products_of_any_size_come_from_few_sizes():
     assert len(sizes) == 8
 
 
+@pytest.mark.parametrize(("amx", "rows"), [(True, 32), (False, 5)])
+def test_only_a_cpu_that_compiles_slowly_gets_padded_products(monkeypatch, amx, rows):
+    cpu, sizes = {"architecture": "x86_64", "avx512_bf16": True, "amx_bf16": amx}, []
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu, raising=False)
+    monkeypatch.setitem(kernels._PRODUCTS, None, lambda *_: lambda x: sizes.append(len(x)) or x)
+    kernels.Kernel(torch.device("cpu"), "bf16").product(torch.eye(8), None)(torch.ones(5, 8))
+    assert sizes == [rows]
+
+
 def test_written_out_attention_is_torchs_forward_and_back():
     torch.manual_seed(0)
     projected, bias = (torch.randn(2, 7, 3, 4, 6) + 1).requires_grad_(), torch.randn(2, 7)
@@ -104,6 +113,15 @@ def test_auto_takes_bfloat16_only_where_it_is_clearly_faster(
 
     monkeypatch.setattr(kernels, "time_kernels", timed)
     assert kernels.choose_kernel.__wrapped__(torch.device("cpu"), "auto", 768).precision == chosen
+
+
+@pytest.mark.parametrize(("precision", "packed"), [("fp32", None), ("bf16", "onednn")])
+def test_a_tie_goes_to_packed_weights_only_in_bfloat16(monkeypatch, precision, packed):
+    def timed(candidates, *_):
+        return {each: 9 if each.widened else 1 for each in candidates}
+
+    monkeypatch.setattr(kernels, "time_kernels", timed)
+    assert kernels.choose_kernel.__wrapped__(torch.device("cpu"), precision, 768).packed == packed
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,9 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # Rounding must buy a clear gain, or noise in the timing would decide a run's precision.
 _BF16_MUST_GAIN = 1.5
 _PACKING_MUST_GAIN = 1.05
+# Torch's own bfloat16 kernel packs the weights anew for each product. That hardly shows in a
+# timing, where they stay in the cache, and costs a fifth in a model.
+_UNPACKED_BF16_MUST_GAIN = 1.25
 _MOST_ROUNDING = 0.02
 _TYPICAL_ROWS = 512
 _PIECE_ROWS, _ROW_STEP = 256, 32
@@ -48,6 +51,11 @@ class Kernel:
         return self.device.type == "cpu" and not self.multiplies_float32
 
     @property
+    def compiles_slowly(self) -> bool:
+        """Torch compiles a kernel for each new shape. With AMX that costs several of its uses."""
+        return self.is_cpu_bfloat16 and _may_have("amx_bf16")
+
+    @property
     def dtype(self) -> torch.dtype:
         return torch.float32 if self.multiplies_float32 else torch.bfloat16
 
@@ -62,7 +70,7 @@ class Kernel:
         weight = weight.to(self.device, dtype)
         bias = None if bias is None else bias.to(self.device, dtype)
         product = _PRODUCTS[self.packed](weight, bias)
-        if self.is_cpu_bfloat16:
+        if self.compiles_slowly:
             product = _in_few_sizes(product)
         return lambda x: product(x.to(dtype))
 
@@ -90,8 +98,6 @@ _PRODUCTS = {None: _plain_product, "onednn": _onednn_product, "mkl": _mkl_produc
 
 
 def _in_few_sizes(product: Product) -> Product:
-    """Torch compiles a bfloat16 kernel for each new number of rows, at the cost of several uses."""
-
     def in_pieces(x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         *pieces, last = rows.split(_PIECE_ROWS)
@@ -193,7 +199,8 @@ def choose_kernel(device: torch.device, precision: str, width: int) -> Kernel:
         native = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
         return Kernel(device, precision if precision != "auto" else "bf16" if native else "fp32")
     kernels = cpu_kernels("fp32" if precision == "auto" else precision)
-    if precision == "auto" and _may_have_bfloat16():
+    # Without these instructions bfloat16 is emulated, which is slow even to time.
+    if precision == "auto" and _may_have("avx512_bf16", "amx_bf16"):
         kernels += [each for each in cpu_kernels("bf16") if not each.widened]
     if width > _WIDEST_PACKED_FP32:
         kernels = [each for each in kernels if not (each.packed and each.multiplies_float32)]
@@ -201,18 +208,18 @@ def choose_kernel(device: torch.device, precision: str, width: int) -> Kernel:
 
     def cost(kernel: Kernel) -> float:
         rounding = _BF16_MUST_GAIN if kernel.precision == "bf16" else 1
-        return seconds[kernel] * rounding * (_PACKING_MUST_GAIN if kernel.packed else 1)
+        unpacked = _UNPACKED_BF16_MUST_GAIN if kernel.is_cpu_bfloat16 else 1
+        return seconds[kernel] * rounding * (_PACKING_MUST_GAIN if kernel.packed else unpacked)
 
     chosen = min(seconds, key=cost)
     # Products of a narrow model are too brief to time, and too brief to matter.
     return chosen if width >= 128 else kernels[0]
 
 
-def _may_have_bfloat16() -> bool:
-    """An x86 CPU without these instructions emulates it, which is slow even to time."""
-    # Where torch cannot tell, it is timed.
+def _may_have(*instructions: str) -> bool:
+    """False only for an x86 CPU that torch knows to lack them all."""
     has: Any = getattr(torch.cpu, "get_capabilities", dict)()
-    return has.get("architecture") != "x86_64" or has["avx512_bf16"] or has["amx_bf16"]
+    return has.get("architecture") != "x86_64" or any(has[name] for name in instructions)
 
 
 def time_kernels(

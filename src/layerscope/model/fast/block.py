@@ -41,6 +41,7 @@ class Block:
         self.muted: Tensor | None = None
         self.project = frozen_linear(kernel, parts.query, parts.key, parts.value)
         self._attend = attention.written_out if kernel.is_cpu_bfloat16 else attention.fused
+        self._attend_any_length = attention.fused if kernel.compiles_slowly else self._attend
         self.attention_out = frozen_linear(kernel, parts.attention_out)
         self.attention_norm = frozen_norm(parts.attention_norm, kernel.device, self.dtype)
         self.expand = frozen_linear(kernel, parts.expand)
@@ -60,7 +61,7 @@ class Block:
         """
         runs = projected.split([bias.numel() for bias in biases])
         mixed = [
-            self._mixed(attention.fused, run.unflatten(0, bias.shape), bias).flatten(0, 1)
+            self._mixed(self._attend_any_length, run.unflatten(0, bias.shape), bias).flatten(0, 1)
             for run, bias in zip(runs, biases, strict=True)
         ]
         return self._after_attention(states.to(self.dtype), torch.cat(mixed))

@@ -201,7 +201,10 @@ def check(
 ) -> None:
     """Test how far a run's attributions can be believed, and add that to its report."""
     from layerscope.cli.terminal import print_checks
+    from layerscope.model.allocator import share_one_heap
 
+    # Each thread draws weights as large as the model's, and would keep that memory to itself.
+    share_one_heap()
     results = layerscope.check(
         run,
         model,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8
 # Where glibc's own adjustment ends once large arrays have been freed.
 _LARGEST_ON_HEAP, _USUAL_TRIM = 32 * 2**20, 64 * 2**20
 _NO_TRIM = 2**31 - 1
@@ -19,6 +19,15 @@ _users: list[None] = []
 @cache
 def _glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def share_one_heap() -> None:
+    """What one thread has freed then serves the others.
+
+    It cannot be undone, and must come before any thread starts, so only a command line may call it.
+    """
+    if library := _glibc():
+        library.mallopt(_ARENA_MAX, 1)
 
 
 @contextmanager

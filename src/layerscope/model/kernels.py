@@ -123,8 +123,6 @@ def _rounded(values: Tensor) -> Tensor:
 class FrozenLinear:
     """A linear layer that has no weight gradient, and so keeps no activations."""
 
-    _packing = threading.Lock()
-
     def __init__(self, weights: Sequence[Tensor], bias: Tensor | None, kernel: Kernel) -> None:
         """Several `weights` act as one layer, with their outputs side by side."""
         if not kernel.packed:
@@ -134,6 +132,7 @@ class FrozenLinear:
         self._kernel, self._weights = kernel, weights
         self.forward = kernel.product(_stacked(weights), bias)
         self._backward: Product | None = None
+        self._packing = threading.Lock()
 
     def backward(self, gradient: Tensor) -> Tensor:
         with self._packing:

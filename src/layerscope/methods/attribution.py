@@ -54,8 +54,12 @@ def attribute_lowest(
     recipe: Recipe,
     layers: int,
     known: Nodes | None = None,
+    own: WholePass | None = None,
 ) -> list[tuple[Attribution, Array]]:
-    """As `attribute`, for so many layers from the bottom, and for targets that share batches."""
+    """As `attribute`, for so many layers from the bottom, and for targets that share batches.
+
+    `known` nodes, and the `own` pass over the targets' windows, are not measured again.
+    """
 
     def whole_pass(windows: Sequence[Window]) -> WholePass:
         found = slopes.through_layers(targets, engine.backbone.embed(windows))
@@ -63,7 +67,7 @@ def attribute_lowest(
 
     windows = [target.window for target in targets]
     # At an end of its path every layer holds the model's own states, so one pass serves them all.
-    own, blank = whole_pass(windows), None
+    own, blank = own or whole_pass(windows), None
     if recipe.baseline != "zero":
         blank = whole_pass([engine.blanked(window, recipe.baseline) for window in windows])
     rows = [Row(layer, target) for layer in range(layers) for target in targets]

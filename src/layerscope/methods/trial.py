@@ -1,5 +1,6 @@
 """What the checks may ask of the model about one attributed question. See `checks.check.Trial`."""
 
+import itertools
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Literal
@@ -11,7 +12,7 @@ from layerscope.analysis.importance import normalised, total_variation
 from layerscope.checks.check import Integrand
 from layerscope.methods.attribution import attribute_lowest, attribute_states
 from layerscope.methods.choosing import Choice, NothingToExplain, wrong_span
-from layerscope.methods.paths import Nodes, Paths, Slopes
+from layerscope.methods.paths import Nodes, Paths, Slopes, WholePass
 from layerscope.methods.quadrature import first_nodes
 from layerscope.methods.randomisation import ReinitialisedSlopes, reinitialised
 from layerscope.methods.replacement import probabilities
@@ -48,8 +49,7 @@ class ModelTrial:
         self.new_blocks = [round(engine.backbone.depth * thirds / 3) for thirds in range(4)]
         rival = measured.contrast.rival_tokens if measured.contrast else None
         self._target = Target(measured.window, *measured.positions, rival)
-        # These two are slow to make, and in Python 3.11 a `cached_property` stops other threads.
-        self._stages: list[Backbone] = []
+        # These take seconds, for which a `cached_property` of Python 3.11 would stop other threads.
         self._first_nodes: dict[Readout, Nodes] = {}
 
     def share_first_nodes(self, integrands: Collection[Integrand]) -> None:
@@ -69,9 +69,9 @@ class ModelTrial:
         paths = Paths([Row(layer, self._target) for layer in range(len(hidden))], hidden, baselines)
         self._first_nodes = shared_nodes(self._slopes(recipe), paths, readouts, alphas)
 
-    @cached_property
+    @property
     def hidden_states(self) -> Array:
-        return self._engine.hidden_states(self.measured.window)
+        return self._own_pass.states[:, 0].cpu().numpy()
 
     def attribute(self, recipe: Recipe) -> Attribution:
         return self._attribute(self._slopes(recipe), self._target, recipe)
@@ -125,11 +125,20 @@ class ModelTrial:
     def _attribute(
         self, slopes: Slopes, target: Target, recipe: Recipe, layers: int | None = None
     ) -> Attribution:
-        known = None
-        if (recipe.baseline, recipe.target) == (self.recipe.baseline, self.recipe.target):
-            known = self._first_nodes.pop(Readout(slopes.backbone, target), None)
+        readout, known, own = Readout(slopes.backbone, target), None, None
+        if recipe.target == self.recipe.target:
+            if recipe.baseline == self.recipe.baseline:
+                known = self._first_nodes.pop(readout, None)
+            if readout == Readout(self._engine.backbone, self._target):
+                own = self._own_pass
         layers = layers or slopes.backbone.depth + 1
-        return attribute_lowest(self._engine, slopes, [target], recipe, layers, known)[0][0]
+        return attribute_lowest(self._engine, slopes, [target], recipe, layers, known, own)[0][0]
+
+    @cached_property
+    @running(gradients=True)
+    def _own_pass(self) -> WholePass:
+        embedded = self._engine.backbone.embed([self.measured.window])
+        return self._slopes(self.recipe).through_layers([self._target], embedded)
 
     @cached_property
     def _wrong_span(self) -> Choice | None:
@@ -145,10 +154,14 @@ class ModelTrial:
             return held.attribution
         return None
 
-    def _reinitialised(self) -> list[Backbone]:
-        if not self._stages:
-            self._stages += reinitialised(self._engine.backbone, self.new_blocks, self.seed % 2**63)
-        return self._stages
+    @cached_property
+    def _stages(self) -> Iterator[Backbone]:
+        return reinitialised(self._engine.backbone, self.new_blocks, self.seed % 2**63)
+
+    def _reinitialised(self) -> Iterator[Backbone]:
+        """From the first stage on. Each is drawn once, and only when it is needed."""
+        self._stages, stages = itertools.tee(self._stages)
+        return stages
 
     def _readouts(self, integrands: Collection[Integrand]) -> Iterator[Readout]:
         backbone = self._engine.backbone
@@ -157,7 +170,7 @@ class ModelTrial:
         if "wrong span" in integrands and (wrong := self._wrong_span) and not self._held(wrong):
             yield Readout(backbone, wrong.target)
         if "reinitialised" in integrands:
-            for each in self._reinitialised()[:_STAGES_THAT_SHARE]:
+            for each in itertools.islice(self._reinitialised(), _STAGES_THAT_SHARE):
                 yield Readout(each, self._target)
 
     @cached_property
@@ -165,7 +178,7 @@ class ModelTrial:
     def _path_ends(self) -> tuple[Tensor, Tensor | None]:
         """The window's states on the device, and the recipe's baseline unless that is zero."""
         engine, baseline = self._engine, self.recipe.baseline
-        hidden = torch.tensor(self.hidden_states, device=engine.backbone.device)
+        hidden = self._own_pass.states[:, 0]
         if baseline == "zero":
             return hidden, None
         blank = engine.hidden_states(engine.blanked(self.measured.window, baseline))

@@ -14,6 +14,7 @@ import layerscope
 import mechanism
 import tiny
 from layerscope.analysis.importance import normalised
+from layerscope.checks.baseline import Baseline
 from layerscope.checks.faithfulness import (
     FILLERS,
     MODES,
@@ -318,3 +319,11 @@ def test_what_the_run_holds_is_not_attributed_again(study, monkeypatch):
         found.append(run.summary["checks"])
         assert [each.baseline for each in recipes] == ["mask", "pad", "zero"][: 2 + (run is fresh)]
     assert found[0] == found[1]
+
+
+def test_a_check_that_fails_costs_none_of_those_measured_with_it(study, monkeypatch, caplog):
+    run = study(n=1)
+    monkeypatch.setattr(Baseline, "measure", lambda trial: 1 / 0)
+    found = layerscope.check(run, only=["convergence", "baseline", "randomisation"])
+    assert list(found.verdicts) == ["convergence", "randomisation"]
+    assert re.findall(r"No (\w+) check of id", caplog.text) == ["baseline"]

@@ -11,6 +11,7 @@ import architectures
 import layerscope
 import tiny
 from layerscope.commands.study.work import StudyWorker
+from layerscope.methods import trial
 from layerscope.model import engine
 from layerscope.model.batching import Batcher
 from layerscope.store.folder import RunFolder
@@ -51,6 +52,14 @@ def test_two_threads_study_and_check_as_one_does(study, tmp_path, used):
     twins = (list(RunFolder(run.path).shards(print, "twin-1")) for run in (shared, alone))
     for ours, theirs in zip(*twins, strict=True):
         np.testing.assert_allclose(ours.attribution.norms, theirs.attribution.norms, rtol=1e-3)
+
+
+def test_two_threads_take_their_questions_shared_nodes_at_the_same_time(study, monkeypatch):
+    both, shared = threading.Barrier(2, timeout=60), trial.shared_nodes
+    monkeypatch.setattr(trial, "shared_nodes", lambda *given: (both.wait(), shared(*given))[1])
+    run = study(n=2)
+    layerscope.check(run, only=["convergence", "baseline"])
+    assert not both.broken and run.summary["checks"]["baseline"]["examples"] == 2
 
 
 @pytest.mark.parametrize("limit", [{"workers": 1}, {"batch_memory": 50}])

@@ -95,7 +95,7 @@ class Slopes:
     def across(self, paths: Paths, alpha: float) -> End:
         """At the same point of every path."""
         batches = self.at(paths, [(index, alpha) for index in range(len(paths))])
-        return End(*_joined([result for _, *result in batches], dim=0))
+        return End(*joined([result for _, *result in batches], dim=0))
 
     def measure_ends(self, paths: Paths) -> None:
         paths.at_baseline, paths.at_hidden = self.at_baseline(paths), self.across(paths, 1.0)
@@ -108,7 +108,7 @@ class Slopes:
             return self.backbone.gradients_at_zero(rows, paths.hidden.shape[1], self.objective)
 
         batches = self.batcher.map(work, paths.rows, lambda row: self.size(paths, row))
-        return End(*_joined([result for _, result in batches], dim=0))
+        return End(*joined([result for _, result in batches], dim=0))
 
     def through_layers(self, targets: Sequence[Target], embedded: Tensor) -> WholePass:
         """One pass from layer 0, forward and back, which reads every layer on its way."""
@@ -125,7 +125,7 @@ class Slopes:
 
         size = embedded.shape[1], backbone.activation_bytes(backbone.depth)
         batches = self.batcher.map(work, range(len(windows)), lambda _: size)
-        return WholePass(*_joined([result for _, result in batches], dim=1))
+        return WholePass(*joined([result for _, result in batches], dim=1))
 
     def in_float32(self) -> "Slopes":
         return replace(self, backbone=self.backbone.in_float32)
@@ -136,7 +136,7 @@ class Slopes:
         return paths.hidden.shape[1], self.backbone.activation_bytes(blocks)
 
 
-def _joined(batches: Sequence[Sequence[Tensor]], dim: int) -> Sequence[Tensor]:
+def joined(batches: Sequence[Sequence[Tensor]], dim: int) -> Sequence[Tensor]:
     if len(batches) == 1:
         return batches[0]
     return [torch.cat(parts, dim) for parts in zip(*batches, strict=True)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from layerscope.methods.paths import End, Nodes, Paths, Point, Slopes
+from layerscope.methods.paths import End, Nodes, Paths, Point, Slopes, joined
 from layerscope.model.backbone import Backbone, by_layer
 from layerscope.model.engine import running
 from layerscope.model.objective import Target
@@ -51,7 +51,5 @@ def shared_nodes(
 
 
 def _by_node(batches: Sequence[End], alphas: Sequence[float]) -> Nodes:
-    values, gradients = (
-        torch.cat(parts).unflatten(0, (-1, len(alphas))) for parts in zip(*batches, strict=True)
-    )
+    values, gradients = (each.unflatten(0, (-1, len(alphas))) for each in joined(batches, dim=0))
     return {alpha: End(values[:, n], gradients[:, n]) for n, alpha in enumerate(alphas)}

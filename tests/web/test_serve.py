@@ -31,6 +31,8 @@ LONG = {"question": "red", "context": " ".join(relay.FILLERS * 1300)}
 @contextmanager
 def serving(*arguments):
     command = [sys.executable, "-m", "layerscope", "serve", "--port", "0", *map(str, arguments)]
+    # A shell's background job ignores Ctrl-C, and the server would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as process:

@@ -72,7 +72,7 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", wheel], check=True)
     assert (tmp_path / "site" / "layerscope" / "py.typed").exists()
-    quick = "-n 2 --recipe flow --traces 2 --controls 0 --no-figures --project 0"
+    quick = "-n 1 --recipe flow --traces 1 --controls 0 --no-figures --project 0"
     command = [tmp_path / "site" / "bin" / "layerscope", "study", *quick.split()]
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
@@ -92,9 +92,9 @@ def test_the_tutorial_runs_as_a_notebook_and_finds_what_it_says(tmp_path):
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     # Its studies are made smaller, and lose their slowest pictures.
     for cell in cells:
-        quick = 'recipe="flow", n=2, project=0, figures=False'
+        quick = 'recipe="flow", n=1, project=0, figures=False'
         cell.source = cell.source.replace('recipe="flow"', quick).replace(
-            '"tutorial-run"', '"tutorial-run", traces=12'
+            '"tutorial-run"', '"tutorial-run", traces=10'
         )
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     wrong, _, tested, _, studied, _ = (

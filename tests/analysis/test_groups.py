@@ -114,7 +114,9 @@ def test_a_group_has_the_numbers_of_a_run_of_its_questions_alone(run, tmp_path):
     )
 
 
-def test_whole_reports_on_shuffled_labels_seldom_find_a_difference(run):
+def test_whole_reports_on_shuffled_labels_seldom_find_a_difference(run, monkeypatch):
+    # Only the summary is read, and twenty pages take long to write.
+    monkeypatch.setattr("layerscope.report.build.report_page", lambda *_, **__: "")
     rng, found = np.random.default_rng(0), 0
     for _ in range(20):
         first, second = rng.integers(3, size=45), rng.integers(2, size=45)

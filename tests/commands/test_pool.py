@@ -1,8 +1,8 @@
 """The pool's decisions, on stand-in workers, and how a cluster is shared out."""
 
 import logging
-import threading
-from concurrent.futures import Future
+import random
+from concurrent.futures import Future, wait
 
 import pytest
 
@@ -13,11 +13,32 @@ from layerscope.workers.pool import Pool
 from layerscope.workers.tasks import Capacity, Failure, Task
 
 
-def later(seconds, result):
-    future = Future()
-    settle = future.set_exception if isinstance(result, Exception) else future.set_result
-    threading.Timer(seconds, settle, [result]).start() if seconds else settle(result)
-    return future
+class Delayed(Future):
+    """It ends in simulated time, so that a busy machine cannot change who finishes first."""
+
+    def __init__(self, seconds, outcome):
+        super().__init__()
+        self.left, self.outcome = seconds, outcome
+        self.advance(0)
+
+    def advance(self, seconds):
+        self.left -= seconds
+        if self.left <= 0:
+            failed = isinstance(self.outcome, Exception)
+            (self.set_exception if failed else self.set_result)(self.outcome)
+
+
+@pytest.fixture(autouse=True)
+def simulated_time(monkeypatch):
+    def skip_to_the_next(futures, *arguments):
+        delayed = [each for each in futures if isinstance(each, Delayed)]
+        if delayed and not any(each.done() for each in futures):
+            seconds = min(each.left for each in delayed)
+            for each in delayed:
+                each.advance(seconds)
+        return wait(futures, *arguments)
+
+    monkeypatch.setattr(pool, "wait", skip_to_the_next)
 
 
 class StandIn:
@@ -25,7 +46,7 @@ class StandIn:
 
     def __init__(self, fault=None, start=None, poison=(), precision="fp32"):
         self.fault, self.poison, self.taken, self.closed = fault, {*poison}, [], False
-        self.precision, self.start = precision, start or later(0, Capacity("cpu", precision, 1))
+        self.precision, self.start = precision, start or Delayed(0, Capacity("cpu", precision, 1))
 
     def ready(self):
         return self.start
@@ -36,14 +57,25 @@ class StandIn:
     def submit(self, task):
         self.taken.append(task)
         if self.poison & {*task.questions}:
-            return later(0.001, Failure("poison"))
-        return later(0, self.fault) if self.fault else later(0.003, task.questions)
+            return Delayed(0.001, Failure("poison"))
+        return Delayed(0, self.fault) if self.fault else Delayed(0.003, task.questions)
 
     def restart(self, precision):
-        self.precision, self.start = precision, later(0, Capacity("cpu", precision, 1))
+        self.precision, self.start = precision, Delayed(0, Capacity("cpu", precision, 1))
 
     def close(self):
         self.closed = True
+
+
+class Erratic(StandIn):
+    """Its tasks take random times."""
+
+    def __init__(self, chance, **arguments):
+        super().__init__(**arguments)
+        self.chance = chance
+
+    def submit(self, task):
+        return Delayed(self.chance.lognormvariate(0, 2), super().submit(task).outcome)
 
 
 def outcomes(workers, questions=40, at_once=1):
@@ -77,8 +109,20 @@ def test_bad_questions_are_skipped_and_cost_no_worker(count, at_once):
     assert sum(task.questions == [21] for each in workers for task in each.taken) == pool.ATTEMPTS
 
 
+@pytest.mark.parametrize("at_once", [1, 8])
+def test_bad_questions_cost_nothing_else_in_whatever_order_tasks_end(at_once):
+    poison, chance = [0, 1, 2, 3, 4, 21], random.Random(0)
+    for _ in range(100):
+        workers = [Erratic(chance, poison=poison) for _ in range(4)]
+        assert outcomes(workers, at_once=at_once) == (sorted({*range(40)} - {*poison}), poison)
+        assert not any(each.closed for each in workers)
+        # Three failures do not count against a question while those workers are all in doubt.
+        tries = sum(task.questions == [21] for each in workers for task in each.taken)
+        assert pool.ATTEMPTS <= tries <= max(pool.ATTEMPTS, len(workers))
+
+
 def test_a_broken_worker_that_is_ready_first_does_not_use_up_the_attempts():
-    slow = StandIn(start=later(0.2, Capacity("cpu", "fp32", 1)))
+    slow = StandIn(start=Delayed(0.2, Capacity("cpu", "fp32", 1)))
     assert outcomes([StandIn(Failure("broken")), slow]) == ([*range(40)], [])
 
 
@@ -91,7 +135,7 @@ def test_the_run_ends_when_every_worker_is_broken(fault, message):
 
 
 def test_the_first_worker_need_not_start(caplog):
-    never = [StandIn(start=later(0, RuntimeError("no GPU"))) for _ in range(3)]
+    never = [StandIn(start=Delayed(0, RuntimeError("no GPU"))) for _ in range(3)]
     assert outcomes([never[0], StandIn()]) == ([*range(40)], [])
     assert "did not start (no GPU)" in caplog.text
     with pytest.raises(LayerscopeError, match="did not start"):
@@ -99,7 +143,10 @@ def test_the_first_worker_need_not_start(caplog):
 
 
 def test_all_workers_take_the_precision_of_the_first_that_is_ready():
-    workers = [StandIn(start=later(0.02, Capacity("cpu", "bf16", 1)), precision="bf16"), StandIn()]
+    workers = [
+        StandIn(start=Delayed(0.02, Capacity("cpu", "bf16", 1)), precision="bf16"),
+        StandIn(),
+    ]
     outcomes(workers)
     assert [each.precision for each in workers] == ["fp32", "fp32"]
     assert workers[0].taken

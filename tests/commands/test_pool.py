@@ -99,25 +99,30 @@ def test_broken_workers_cost_no_question_and_are_retired(broken, fault, at_once,
     assert f"Worker {broken[0] + 1} is retired" in caplog.text
 
 
+POISON = [0, 1, 2, 3, 4, 21]
+
+
+def tries_at_the_last_bad_question(workers, at_once):
+    """It also asserts that only the bad questions are skipped, and that no worker is retired."""
+    assert outcomes(workers, at_once=at_once) == (sorted({*range(40)} - {*POISON}), POISON)
+    assert not any(each.closed for each in workers)
+    return sum(task.questions == [21] for each in workers for task in each.taken)
+
+
 @pytest.mark.parametrize("at_once", [1, 8])
 @pytest.mark.parametrize("count", [1, 2, 4])
 def test_bad_questions_are_skipped_and_cost_no_worker(count, at_once):
-    poison = [0, 1, 2, 3, 4, 21]
-    workers = [StandIn(poison=poison) for _ in range(count)]
-    assert outcomes(workers, at_once=at_once) == (sorted({*range(40)} - {*poison}), poison)
-    assert not any(each.closed for each in workers)
-    assert sum(task.questions == [21] for each in workers for task in each.taken) == pool.ATTEMPTS
+    workers = [StandIn(poison=POISON) for _ in range(count)]
+    assert tries_at_the_last_bad_question(workers, at_once) == pool.ATTEMPTS
 
 
 @pytest.mark.parametrize("at_once", [1, 8])
 def test_bad_questions_cost_nothing_else_in_whatever_order_tasks_end(at_once):
-    poison, chance = [0, 1, 2, 3, 4, 21], random.Random(0)
+    chance = random.Random(0)
     for _ in range(100):
-        workers = [Erratic(chance, poison=poison) for _ in range(4)]
-        assert outcomes(workers, at_once=at_once) == (sorted({*range(40)} - {*poison}), poison)
-        assert not any(each.closed for each in workers)
+        workers = [Erratic(chance, poison=POISON) for _ in range(4)]
         # Three failures do not count against a question while those workers are all in doubt.
-        tries = sum(task.questions == [21] for each in workers for task in each.taken)
+        tries = tries_at_the_last_bad_question(workers, at_once)
         assert pool.ATTEMPTS <= tries <= max(pool.ATTEMPTS, len(workers))
 
 

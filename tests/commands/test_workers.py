@@ -167,7 +167,7 @@ def test_a_question_that_always_kills_its_worker_is_recorded_and_skipped(study, 
 
 def test_a_node_with_another_layerscope_says_so():
     with pytest.raises(LayerscopeError, match=r"this machine has 0\.0\.1\. Install the same"):
-        ray_workers._Remote().start(None, None, None, "0.0.1")
+        ray_workers._load(None, None, None, "0.0.1")
 
 
 def test_one_gpu_cannot_be_named_and_rays_whole_message_is_shown(study, ray, monkeypatch):

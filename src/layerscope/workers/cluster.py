@@ -19,9 +19,10 @@ from layerscope.errors import LayerscopeError
 from layerscope.model.reader import PackedReader, Reader
 from layerscope.results.wording import count
 from layerscope.settings import Spreading
+from layerscope.workers.host import Host
 from layerscope.workers.members import Handle
 from layerscope.workers.placement import Node, Place, share_out
-from layerscope.workers.tasks import Capacity, Failure, Job, Task, attempt
+from layerscope.workers.tasks import Job, Task, Worker, attempt
 
 
 @contextmanager
@@ -107,23 +108,15 @@ def _nodes(ray: Any) -> list[Node]:
     ]
 
 
-class _Remote:
-    def arrive(self) -> None:
-        """The answer shows that Ray has found this worker a place."""
-
-    def start(self, packed: PackedReader, job: Job, place: Place, wanted: str) -> Capacity:
-        if (own := version("layerscope")) != wanted:
-            raise LayerscopeError(
-                f"The node {platform.node()} has layerscope {own}, and this machine has {wanted}. "
-                "Install the same version on every node."
-            )
-        if place.resource == "CPU":
-            torch.set_num_threads(min(place.amount, os.cpu_count() or 1))
-        self.worker = job.start(packed.unpack())
-        return self.worker.capacity
-
-    def run(self, task: Task) -> list[Any] | Failure:
-        return attempt(self.worker, task)
+def _load(packed: PackedReader, job: Job, place: Place, wanted: str) -> Worker:
+    if (own := version("layerscope")) != wanted:
+        raise LayerscopeError(
+            f"The node {platform.node()} has layerscope {own}, and this machine has {wanted}. "
+            "Install the same version on every node."
+        )
+    if place.resource == "CPU":
+        torch.set_num_threads(min(place.amount, os.cpu_count() or 1))
+    return job.start(packed.unpack())
 
 
 class Actor:
@@ -145,13 +138,13 @@ class Actor:
             else "SPREAD",
             num_cpus=amount if resource == "CPU" else 0,
             num_gpus=amount if resource == "GPU" else 0,
-        )(_Remote).remote()
+        )(Host).remote()
         self._arrived = self._actor.arrive.remote().future()
         given = self._packed, self._job, self._place, version("layerscope")
-        self._ready = self._actor.start.remote(*given).future()
+        self._ready = self._actor.start.remote(_load, *given).future()
 
     def submit(self, task: Task) -> Future[Any]:
-        return self._actor.run.remote(task).future()
+        return self._actor.run.remote(attempt, task).future()
 
     def ready(self) -> Future[Any]:
         return self._ready

@@ -139,6 +139,13 @@ def test_the_run_ends_when_every_worker_is_broken(fault, message):
         outcomes([StandIn(fault), StandIn(fault)])
 
 
+def test_a_cause_that_stops_every_worker_is_told_once_and_no_other_cause_is_lost(caplog):
+    setting = Failure("bad setting", fatal=True)
+    with pytest.raises(LayerscopeError, match="bad setting"):
+        outcomes([StandIn(setting), StandIn(FAULTS[1]), StandIn(setting)])
+    assert caplog.messages == ["Worker 2 is retired. out of memory"]
+
+
 def test_the_first_worker_need_not_start(caplog):
     never = [StandIn(start=Delayed(0, RuntimeError("no GPU"))) for _ in range(3)]
     assert outcomes([never[0], StandIn()]) == ([*range(40)], [])

@@ -31,6 +31,8 @@ class Pool:
         """Returns once the first worker is ready. The others join as they come."""
         self._members = [Member(n, each, each.ready()) for n, each in enumerate(handles, 1)]
         self._first: Capacity | None = None
+        # By number: why a worker was retired, where the user has yet to be told.
+        self._untold: dict[int, str] = {}
         self._next_notice = time.monotonic() + _SECONDS_BETWEEN_LOOKS
         while self._first is None:
             self._wait()
@@ -58,6 +60,7 @@ class Pool:
                 elif again := self._failed(member, task, outcome):
                     retries.extendleft(again)
                     continue
+                self._tell_of_retired()
                 yield task, outcome
                 failures = failures + 1 if isinstance(outcome, Failure) else 0
                 if isinstance(outcome, Failure) and failures == _FAILURES_IN_A_ROW:
@@ -136,7 +139,8 @@ class Pool:
     def _failed(self, member: Member, task: Task, failure: Failure) -> list[Task]:
         """What to try next. A batch that is at fault is halved until its question stands alone."""
         if failure.fatal:
-            self._retire(member, failure.reason)
+            # A bad setting stops the others too, and then the error is all that there is to say.
+            self._retire(member, failure.reason, quietly=True)
             return [task]
         member.failures, member.last_reason = member.failures + 1, failure.reason
         task = replace(task, failed_on=(*task.failed_on, member.number))
@@ -157,9 +161,18 @@ class Pool:
     def _among(self, numbers: Sequence[int]) -> list[Member]:
         return [each for each in self._members if each.number in numbers]
 
-    def _retire(self, member: Member, reason: str) -> None:
+    def _retire(self, member: Member, reason: str, *, quietly: bool = False) -> None:
         if len(self) == 1:
+            self._tell_of_retired(unless=reason)
             raise LayerscopeError(reason)
         self._members.remove(member)
         member.handle.close()
-        log.warning("Worker %d is retired, and the others carry on. %s", member.number, reason)
+        self._untold[member.number] = reason
+        if not quietly:
+            self._tell_of_retired()
+
+    def _tell_of_retired(self, unless: str | None = None) -> None:
+        for number, reason in self._untold.items():
+            if reason != unless:
+                log.warning("Worker %d is retired. %s", number, reason)
+        self._untold.clear()

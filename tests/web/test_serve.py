@@ -319,6 +319,65 @@ def test_flow_is_a_labelled_recipe_that_is_refined_and_never_turns_into_another(
     assert page.input_value("[name=recipe]") == ""
 
 
+class LateExamples:
+    """Holds back each example that the page asks for, as a slow connection would."""
+
+    def __init__(self, page):
+        self.page, self.held = page, []
+        page.route("**/api/examples?id=*", lambda route: self.held.append(route))
+        # The timer fires only after the page has done all that it does with the reply.
+        page.add_init_script("""
+            const read = Response.prototype.json;
+            Response.prototype.json = function () {
+              const mark = () => setTimeout(() => (window.arrived ||= this.url.includes("?id=")));
+              return read.call(this).finally(mark);
+            };
+        """)
+
+    def wait_until_asked(self):
+        deadline = time.monotonic() + 30
+        while not self.held:
+            assert time.monotonic() < deadline, "The page asked for no example."
+            self.page.wait_for_timeout(20)
+
+    def deliver(self):
+        self.wait_until_asked()
+        self.page.evaluate("window.arrived = false")
+        self.held.pop().continue_()
+        self.page.wait_for_function("() => window.arrived")
+
+
+@pytest.mark.parametrize("typed_first", ["", "bl"])
+def test_the_opening_example_leaves_a_form_in_use_alone(server, page, typed_first):
+    examples = LateExamples(page)
+    page.goto(server.address)
+    examples.wait_until_asked()
+    page.focus("[name=question]")
+    page.keyboard.type(typed_first)
+    examples.deliver()
+    page.keyboard.type("blue".removeprefix(typed_first))
+    assert page.input_value("[name=question]") == "blue"
+    assert page.input_value("[name=context]") == ""
+
+
+def test_text_typed_while_a_chosen_example_is_on_its_way_is_kept(server, page, planted):
+    examples = LateExamples(page)
+    page.goto(server.address)
+    examples.deliver()
+    page.click("text=Start from an example")
+    page.locator(".starts button").nth(2).click()
+    page.fill("[name=context]", "my own passage")
+    examples.deliver()
+    assert page.input_value("[name=context]") == "my own passage"
+    expect(page, ".stage").to_have_text("converged")
+    assert page.inner_text(".passage") == planted.run[0].context
+    # A cursor alone does not take back the choice of an example.
+    page.locator(".starts button").nth(2).click()
+    page.focus("[name=question]")
+    examples.deliver()
+    assert page.input_value("[name=context]") == planted.run[2].context
+
+
 def test_two_tabs_do_not_mix_and_a_newer_question_wins(server, page):
     other = page.context.new_page()
     for each in (page, other):

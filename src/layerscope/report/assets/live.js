@@ -152,10 +152,14 @@ function ask(typed) {
   go({ ...typed, recipe: form.recipe(), ...last });
 }
 
-function open(id, replace = false) {
-  const signal = server.stop();
-  fetched(`/api/examples?${new URLSearchParams({ id })}`, { signal })
-    .then((response) => response.json()).then((found) => go(askedOf({ ...found, recipe: form.recipe() }), true, replace)).catch(fail);
+// An example that arrives late gives way to what has been typed or asked since.
+function open(id, replace = false, unwanted = () => false) {
+  const [signal, texts] = [server.stop(), form.texts()];
+  fetched(`/api/examples?${new URLSearchParams({ id })}`, { signal }).then((response) => response.json()).then((found) => {
+    if (signal.aborted) return;
+    if (same(texts, form.texts()) && !unwanted()) go(askedOf({ ...found, recipe: form.recipe() }), true, replace);
+    else if (view) catchUp();
+  }).catch(fail);
 }
 
 function go(next, refill = false, replace = false) {
@@ -257,4 +261,5 @@ function follow(reloaded) {
 addEventListener("popstate", () => follow(false));
 const firstVisit = !location.hash && !history.state?.view && !kept.read("typed");
 follow(true);
-form.list().then(([first]) => firstVisit && first && !view && !kept.read("typed") && open(first.id, true)).catch(fail);
+// Nobody chose the opening example, so a cursor in the form is enough to keep it out.
+form.list().then(([first]) => firstVisit && first && !view && !form.inUse() && open(first.id, true, form.inUse)).catch(fail);

@@ -11,12 +11,14 @@ function askingForm({ onAsk, onRecipe, onExample, onReturn, onError }) {
   const inputs = html("div", {}, field("Question", question), field("Passage", context));
   const recipes = html("select", { name: "recipe", autocomplete: "off" },
     html("option", { value: "" }, "default: Integrated Gradients"), html("option", { value: "flow" }, "flow: quicker, from one path"));
+  const texts = () => [question.value, context.value];
+  const inUse = () => inputs.contains(document.activeElement) || texts().some(Boolean);
   const ask = () => onAsk({ question: question.value, context: context.value });
   const element = html("div", {}, inputs, field("Recipe", recipes),
     html("div", { class: "controls" }, button({ class: "action main ask" }, ask, "Ask"), html("span", { class: "note" }, "or Ctrl+Enter")), starts, past);
   let views = kept.read("tried") ?? [];
 
-  inputs.oninput = () => kept.write("typed", [question.value, context.value]);
+  inputs.oninput = () => kept.write("typed", texts());
   inputs.onkeydown = (event) => {
     if (event.key !== "Enter" || event.isComposing || !(event.target === question || event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
@@ -47,13 +49,13 @@ function askingForm({ onAsk, onRecipe, onExample, onReturn, onError }) {
       html("li", {}, button({ dir: "auto" }, () => onReturn(each), each.question, html("small", {}, about(each))))));
   }
 
-  function fill(...texts) {
-    [question.value, context.value] = texts;
+  function fill(...given) {
+    [question.value, context.value] = given;
     inputs.oninput();
   }
 
   search.oninput = () => list().catch(onError);
   recipes.onchange = onRecipe;
   remember();
-  return { element, fill, list, remember, recipe: () => recipes.value || undefined, choose: (name) => (recipes.value = name ?? "") };
+  return { element, fill, texts, inUse, list, remember, recipe: () => recipes.value || undefined, choose: (name) => (recipes.value = name ?? "") };
 }

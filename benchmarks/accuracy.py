@@ -14,12 +14,14 @@ from common import print_row
 from dense_reference import SEEN_QUESTIONS, questions, reference_path, short_questions
 
 from layerscope.analysis.importance import normalised, top_mask, total_variation
+from layerscope.config.answering import Answering
+from layerscope.config.execution import Execution
+from layerscope.config.recipe import Recipe, named_recipe
+from layerscope.data.records import Array, Example
 from layerscope.methods.attribution import attribute
-from layerscope.model.engine import Engine
-from layerscope.model.objective import Target
-from layerscope.model.reader import Reader, load_reader
-from layerscope.records import Array, Example
-from layerscope.settings import Answering, Execution, Recipe, named_recipe
+from layerscope.readers.engine import Engine
+from layerscope.readers.reader import Reader, load_reader
+from layerscope.readers.span.objective import Target
 
 ROWS = {
     "default": ("fp32", Recipe()),

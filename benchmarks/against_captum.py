@@ -19,19 +19,15 @@ from dense_reference import questions, reference_path
 from speed import typical_questions
 
 from layerscope.analysis.importance import normalised, total_variation
+from layerscope.config.answering import Answering
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.execution import Execution
+from layerscope.config.recipe import FLOW_NODES, Recipe, named_recipe
+from layerscope.data.records import Example
 from layerscope.methods.attribution import attribute
-from layerscope.model.engine import Engine
-from layerscope.model.objective import Target
-from layerscope.model.reader import load_reader
-from layerscope.records import Example
-from layerscope.settings import (
-    DEFAULT_MODEL,
-    FLOW_NODES,
-    Answering,
-    Execution,
-    Recipe,
-    named_recipe,
-)
+from layerscope.readers.engine import Engine
+from layerscope.readers.reader import load_reader
+from layerscope.readers.span.objective import Target
 
 LADDER = (8, 12, 14, 16, 18, 20, 24, 28, 32, 48, 64)
 

@@ -21,7 +21,7 @@ from pathlib import Path
 from common import machine, print_row
 from dense_reference import questions_of_length
 
-from layerscope.settings import DEFAULT_MODEL
+from layerscope.config.commands import DEFAULT_MODEL
 
 HERE = Path(__file__).parents[1]
 RELEASE = "0.1.0, default"

@@ -13,11 +13,14 @@ from common import machine, print_row
 from speed import typical_questions
 
 from layerscope.analysis.importance import normalised, total_variation
+from layerscope.config.answering import Answering
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.execution import Execution
+from layerscope.config.recipe import Recipe
 from layerscope.methods.attribution import attribute
-from layerscope.model.generic import GenericBackbone
-from layerscope.model.objective import Target
-from layerscope.model.reader import load_reader
-from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Recipe
+from layerscope.readers.generic import GenericBackbone
+from layerscope.readers.reader import load_reader
+from layerscope.readers.span.objective import Target
 
 
 def main() -> None:

@@ -15,13 +15,17 @@ import torch
 from common import print_row
 from dense_reference import questions_of_length
 
+from layerscope.checks.trial import ModelTrial
+from layerscope.config.answering import Answering
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.execution import Execution
+from layerscope.config.recipe import Recipe, named_recipe
+from layerscope.data.records import Array, Example
 from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
-from layerscope.methods.trial import ModelTrial
-from layerscope.model.engine import Engine
-from layerscope.model.reader import load_reader
-from layerscope.records import Array, Example, Measurement
-from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Recipe, named_recipe
+from layerscope.readers.engine import Engine
+from layerscope.readers.reader import load_reader
+from layerscope.runs.records import Measurement
 
 DENSE_NODES = 129
 REMOVED_SHARES = (0.05, 0.2)

@@ -28,17 +28,19 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import layerscope
 from layerscope.analysis.importance import normalised, total_variation
+from layerscope.config.answering import Answering
+from layerscope.config.execution import Execution
+from layerscope.config.recipe import FLOW_NODES, named_recipe
+from layerscope.data.records import Array, Example, Span
 from layerscope.methods.attribution import attribute
 from layerscope.methods.randomisation import redrawn
 from layerscope.methods.trace import patched_leads
-from layerscope.model.devices import find_device
-from layerscope.model.engine import Engine
-from layerscope.model.kernels import DTYPES
-from layerscope.model.loading import Checkpoint
-from layerscope.model.objective import Target, contrast
-from layerscope.model.reader import Reader
-from layerscope.records import Array, Example, Span
-from layerscope.settings import FLOW_NODES, Answering, Execution, named_recipe
+from layerscope.readers.devices import find_device
+from layerscope.readers.engine import Engine
+from layerscope.readers.kernels import DTYPES
+from layerscope.readers.loading import Checkpoint
+from layerscope.readers.reader import Reader
+from layerscope.readers.span.objective import Target, contrast
 
 SQUAD_DEV_QUESTIONS, MEDIAN_WORDS = 10_570, 152
 WORDS = ["".join(letters) for letters in itertools.product("bdfgklmnprst", "aeiou", repeat=2)]

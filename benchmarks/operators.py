@@ -11,10 +11,13 @@ import torch
 from common import print_row
 from speed import typical_questions
 
+from layerscope.config.answering import Answering
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.execution import Execution
+from layerscope.config.recipe import Recipe
 from layerscope.methods.attribution import attribute
-from layerscope.model.objective import Target
-from layerscope.model.reader import load_reader
-from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Recipe
+from layerscope.readers.reader import load_reader
+from layerscope.readers.span.objective import Target
 
 # Parts of operators' names. The first group that fits wins.
 GROUPS = {

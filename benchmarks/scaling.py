@@ -16,15 +16,18 @@ import numpy as np
 from common import in_fresh_process, machine, peak_megabytes, print_row
 
 import layerscope
-from layerscope.qa.decoding import decode
-from layerscope.qa.scoring import official_scores
-from layerscope.reading.dataset import read_dataset
-from layerscope.reading.squad_writer import squad_document
-from layerscope.records import Measurement
+from layerscope.config.analysis import Analysis
+from layerscope.config.answering import Answering
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.reading import Reading
+from layerscope.data.dataset import read_dataset
+from layerscope.data.scoring import official_scores
+from layerscope.data.squad_writer import squad_document
+from layerscope.readers.span.decoding import decode
 from layerscope.report.contents import analyse
-from layerscope.settings import DEFAULT_MODEL, Analysis, Answering, Reading
-from layerscope.store.folder import RunFolder
-from layerscope.store.manifest import read_manifest
+from layerscope.runs.folder import RunFolder
+from layerscope.runs.manifest import read_manifest
+from layerscope.runs.records import Measurement
 
 QUICK = {"figures": False, "projection": "none", "progress": False, "controls": 0, "traces": 0}
 TRAINING_SET = 87_599
@@ -48,7 +51,7 @@ def save_tiny_model(folder: Path, blocks: int) -> Path:
 
 def timed_study(data: Path, model: Path, out: Path, options: dict[str, object]) -> list[object]:
     """The peak is taken when the last question is stored, before the report is built."""
-    from layerscope.commands.study import command as study
+    from layerscope.api import study as study
 
     figures, start = [], time.perf_counter()
     study.build_report = lambda *_: figures.extend([time.perf_counter() - start, peak_megabytes()])
@@ -153,7 +156,7 @@ def reading(data: Path, scratch: Path, _: str) -> None:
 
 def decoding(data: Path, _: Path, model: str) -> None:
     """From logits to official scores, for every question. Random logits, real windows."""
-    from layerscope.model.reader import load_reader
+    from layerscope.readers.reader import load_reader
 
     questions, rng = read_dataset(data, Reading()).examples, np.random.default_rng(0)
     windower = load_reader(model).windower(Answering())

@@ -17,16 +17,20 @@ from common import in_fresh_process, machine, peak_megabytes, print_row
 from dense_reference import NODES, importance, reference_path
 
 from layerscope.analysis.importance import importances, normalised, total_variation
+from layerscope.config.answering import Answering
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.execution import Execution
+from layerscope.config.reading import Reading
+from layerscope.config.recipe import named_recipe
+from layerscope.data.dataset import read_dataset
+from layerscope.data.records import Example
+from layerscope.data.sampling import shuffled
 from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
-from layerscope.model.engine import Engine
-from layerscope.model.kernels import cpu_kernels, time_kernels
-from layerscope.model.loading import load_checkpoint
-from layerscope.model.reader import Reader, load_reader
-from layerscope.qa.sampling import shuffled
-from layerscope.reading.dataset import read_dataset
-from layerscope.records import Example
-from layerscope.settings import DEFAULT_MODEL, Answering, Execution, Reading, named_recipe
+from layerscope.readers.engine import Engine
+from layerscope.readers.kernels import cpu_kernels, time_kernels
+from layerscope.readers.loading import load_checkpoint
+from layerscope.readers.reader import Reader, load_reader
 
 # For each question: seconds, importance, gap, and arithmetic done (None if not counted).
 Results = list[tuple[float, Any, Any, float | None]]

@@ -18,7 +18,7 @@ def start(ours: bool) -> tuple[float, float]:
 
     imported = time.perf_counter()
     import layerscope
-    from layerscope.settings import DEFAULT_MODEL
+    from layerscope.config.commands import DEFAULT_MODEL
 
     if ours:
         layerscope.Explainer()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import layerscope
-from layerscope.results.glossary import GLOSSARY
+from layerscope.analysis.results.glossary import GLOSSARY
 
 DOCS = Path(__file__).parent
 _ENTRY = re.compile(r"^    (\w+(?:, \w+)*): ", re.MULTILINE)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from kept import Rows, checked_models, named, shown
+from layerscope.analysis.results.wording import label
 from layerscope.checks.baseline import TRENDS
 from layerscope.checks.section import check_named
-from layerscope.results.wording import label
 
 
 def _least_to_greatest(estimate: dict[str, Any], layers: list[int], digits: int) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kept import Rows, bert, kept, shown
-from layerscope.results.wording import label
+from layerscope.analysis.results.wording import label
 
 _MARKS = {"supported": "**yes**", "contradicted": "**no**", "inconclusive": "?"}
 _CONTROLS = ("beyond_shuffled", "without_last_layer", "wrong_span", "same_answer_length")

@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from layerscope.results import wording
-from layerscope.results.estimate import Estimate
-from layerscope.store.files import read_json
+from layerscope.analysis.results import wording
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.runs.files import read_json
 
 RESULTS = Path(__file__).parent / "results"
 # By the names of their folders under the script's OUT.

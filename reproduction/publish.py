@@ -13,7 +13,7 @@ from typing import Any
 from kept import CHECKED, RESULTS
 from layerscope.report.build import SUMMARY_NAME
 from layerscope.report.comparison import INDEX_NAME
-from layerscope.store.files import jsonable, read_json, write_json
+from layerscope.runs.files import jsonable, read_json, write_json
 from page_tables import PAGE, with_tables
 
 SUMMARIES = ("bert", "duorc")

@@ -4,8 +4,8 @@ import itertools
 from typing import Any
 
 from kept import Rows, bert, kept, shown
-from layerscope.analysis.published import all_published
-from layerscope.results.wording import label
+from layerscope.analysis.papers.published import all_published
+from layerscope.analysis.results.wording import label
 
 
 def sizes() -> Rows:

@@ -17,8 +17,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_QUESTION_ANSWERING_
 
 import layerscope
 import tiny
-from layerscope.model.fast.encoder import Encoder
-from layerscope.model.loading import Checkpoint, save_checkpoint
+from layerscope.readers.fast.encoder import Encoder
+from layerscope.readers.loading import Checkpoint, save_checkpoint
 from layerscope.report import figure_files
 from layerscope.report.output import Output
 from references import hooked_importances, total_variation

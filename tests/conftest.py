@@ -15,7 +15,6 @@ from hypothesis import settings
 import layerscope
 import tiny
 from layerscope.cli import _OBJECTS_BETWEEN_COLLECTIONS, main
-from layerscope.reading.dataset import FIRST_SAMPLE
 from layerscope.report import figure_files
 from layerscope.report.output import Output
 
@@ -41,8 +40,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
-    """The tiny models know the words of release 0.1.0's sample, so that one stands in."""
-    monkeypatch.setattr("layerscope.reading.dataset.BUNDLED_SAMPLE", FIRST_SAMPLE)
+    """The tiny models know only the words of their own sample, so it stands in for ours."""
+    monkeypatch.setattr("layerscope.data.dataset.BUNDLED_SAMPLE", tiny.SAMPLE)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -100,7 +99,7 @@ def full_run(model, tmp_path_factory, drawing):
     """A run with every figure. Tests must not change it."""
     out = tmp_path_factory.mktemp("runs") / "full"
     with drawing():
-        return layerscope.study(FIRST_SAMPLE, model, out=out, controls=4, project=1, progress=False)
+        return layerscope.study(tiny.SAMPLE, model, out=out, controls=4, project=1, progress=False)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import tiny
-from layerscope.model.loading import Checkpoint, save_checkpoint
+from layerscope.readers.loading import Checkpoint, save_checkpoint
 
 ANSWER, KEY = "sea", "king"
 KEYS_IN_A_PASSAGE = 4

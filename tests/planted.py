@@ -4,13 +4,18 @@ import re
 
 import numpy as np
 
-from layerscope.qa.window_words import count_numerical, window_words
-from layerscope.records import Answer, Attribution, Example, Measurement, Span, Window
+from layerscope.config.analysis import Analysis
+from layerscope.config.answering import Answering
+from layerscope.config.recipe import Recipe
+from layerscope.config.sampling import Sampling
+from layerscope.data.records import Example, Span
+from layerscope.readers.records import Answer, Window
+from layerscope.readers.span.window_words import count_numerical, window_words
 from layerscope.report.contents import analyse
-from layerscope.settings import Analysis, Answering, Recipe, Sampling
-from layerscope.store.files import jsonable, write_json
-from layerscope.store.folder import RunFolder
-from layerscope.store.manifest import DataInfo, Manifest, ModelInfo
+from layerscope.runs.files import jsonable, write_json
+from layerscope.runs.folder import RunFolder
+from layerscope.runs.manifest import DataInfo, Manifest, ModelInfo
+from layerscope.runs.records import Attribution, Measurement
 
 
 def measurement(rank, question, context, answer, weights, **chosen):
@@ -33,17 +38,19 @@ def measurement(rank, question, context, answer, weights, **chosen):
     gap = chosen.get("gap", np.zeros(layers))
     return Measurement(
         rank=rank,
-        stratum=chosen.get("stratum", "general"),
+        supplementary=chosen.get("stratum") == "quantifier",
         example=example,
         answer=Answer(answer, *span, 0, 0, length - 1, 1, 0, 0, abstained, *[confidence] * 3),
-        numerical_words=count_numerical(example, words),
         window=window,
         tokens=("token",) * len(offsets),
         words=words,
         positions=(0, 0),
         focus=span,
         attribution=Attribution(norms, norms, gap, np.full(layers, 7), np.ones(layers)),
-        distances=chosen.get("distances", np.ones((layers, 4))),
+        extras={
+            "numerical_words": count_numerical(example, words),
+            "distances": chosen.get("distances", np.ones((layers, 4))),
+        },
         token_categories=np.full(len(offsets), 4),
     )
 
@@ -58,7 +65,7 @@ def store(path, measurements, controls=(), *, name="planted", n=None, **recipe):
         Recipe(**recipe),
         Answering(384, 128, unanswerable),
         "fp32",
-        Sampling(n=n or sum(each.stratum == "general" for each in measurements)),
+        Sampling(n=n or sum(not each.supplementary for each in measurements)),
         len(measurements),
         {},
     )

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 import tiny
-from layerscope.model.loading import Checkpoint, save_checkpoint
+from layerscope.readers.loading import Checkpoint, save_checkpoint
 
 ROLES = [["prepares"], ["reads"], ["carries"], ["picks"], ["settled"]]
 FILLERS = [f"w{letter}{other}" for letter in "abcdef" for other in "abcdef"]

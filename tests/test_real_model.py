@@ -13,9 +13,10 @@ from nbclient import NotebookClient
 
 import layerscope
 import tiny
-from layerscope.model.loading import load_checkpoint
-from layerscope.reading.dataset import read_dataset
-from layerscope.settings import DEFAULT_MODEL, Reading
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.reading import Reading
+from layerscope.data.dataset import read_dataset
+from layerscope.readers.loading import load_checkpoint
 from references import captum_attribution, importance_of, own_hidden_states, total_variation
 
 ROOT = Path(__file__).parents[1]

@@ -9,7 +9,7 @@ import check_tables
 import kept
 import page_tables
 import publish
-from layerscope.analysis.claim_statistics import CLAIMS
+from layerscope.analysis.papers.claim_statistics import CLAIMS
 
 # The labels of layerscope's own that have a blank in them, besides the claims.
 OUR_LABELS = re.compile(

@@ -3,6 +3,7 @@
 import json
 import socket
 from functools import cache
+from pathlib import Path
 
 import torch
 import transformers
@@ -15,10 +16,12 @@ from tokenizers import (
     trainers,
 )
 
-from layerscope.model.loading import Checkpoint
-from layerscope.model.reader import Reader
-from layerscope.reading.dataset import FIRST_SAMPLE, read_dataset
-from layerscope.settings import Answering, Execution, Reading
+from layerscope.config.answering import Answering
+from layerscope.config.execution import Execution
+from layerscope.config.reading import Reading
+from layerscope.data.dataset import read_dataset
+from layerscope.readers.loading import Checkpoint
+from layerscope.readers.reader import Reader
 
 FAMILY_OF = {
     "bert": "wordpiece",
@@ -29,7 +32,9 @@ FAMILY_OF = {
     "albert": "sentencepiece",
 }
 FAMILIES = ("wordpiece", "bpe", "sentencepiece")
-EXAMPLES = read_dataset(FIRST_SAMPLE, Reading()).examples
+# The tiny models know the words of these few questions.
+SAMPLE = Path(__file__).with_name("tiny-sample.json")
+EXAMPLES = read_dataset(SAMPLE, Reading()).examples
 _OTHER_SCRIPTS = (
     "Größe für Ärzte. 北京大学位于北京。 שלום עולם مرحبا بالعالم “x” ’ 0123456789 []<>/"
 )

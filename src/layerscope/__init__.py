@@ -4,24 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from layerscope.commands.check.command import CheckResults, check
-    from layerscope.commands.compare import Comparison, compare
-    from layerscope.commands.convert import Conversion, convert
-    from layerscope.commands.explain import explain
-    from layerscope.commands.export import export
-    from layerscope.commands.predict import Predictions, predict
-    from layerscope.commands.prune.command import PruningResults, prune
-    from layerscope.commands.study.command import study
-    from layerscope.commands.study.forecast import Forecast
-    from layerscope.commands.trace import trace
-    from layerscope.commands.train import TrainedModel, train
-    from layerscope.difference import Difference
+    from layerscope.api.check import CheckResults, check
+    from layerscope.api.compare import Comparison, compare
+    from layerscope.api.convert import Conversion, convert
+    from layerscope.api.difference import Difference
+    from layerscope.api.explain import explain
+    from layerscope.api.explainer import Explainer
+    from layerscope.api.explanation import Explanation
+    from layerscope.api.export import export
+    from layerscope.api.interventions import Ablation, Heads, Trace
+    from layerscope.api.predict import Predictions, predict
+    from layerscope.api.prune import PruningResults, prune
+    from layerscope.api.run import Run, open_run
+    from layerscope.api.study import study
+    from layerscope.api.trace import trace
+    from layerscope.api.train import TrainedModel, train
     from layerscope.errors import LayerscopeError
-    from layerscope.explainer import Explainer
-    from layerscope.explanation import Explanation
-    from layerscope.interventions import Ablation, Heads, Trace
-    from layerscope.records import Answer, Candidate
-    from layerscope.run import Run, open_run
+    from layerscope.readers.records import Answer, Candidate
+    from layerscope.runs.study.forecast import Forecast
     from layerscope.web.server import serve
 
 __all__ = [
@@ -58,35 +58,35 @@ __all__ = [
 
 # Each is imported on first use, so that --help and stored runs do not wait for torch.
 _HOMES = {
-    "Ablation": "interventions",
-    "Answer": "records",
-    "Candidate": "records",
-    "CheckResults": "commands.check.command",
-    "Comparison": "commands.compare",
-    "Conversion": "commands.convert",
-    "Difference": "difference",
-    "Explainer": "explainer",
-    "Explanation": "explanation",
-    "Forecast": "commands.study.forecast",
-    "Heads": "interventions",
+    "Ablation": "api.interventions",
+    "Answer": "readers.records",
+    "Candidate": "readers.records",
+    "CheckResults": "api.check",
+    "Comparison": "api.compare",
+    "Conversion": "api.convert",
+    "Difference": "api.difference",
+    "Explainer": "api.explainer",
+    "Explanation": "api.explanation",
+    "Forecast": "runs.study.forecast",
+    "Heads": "api.interventions",
     "LayerscopeError": "errors",
-    "Predictions": "commands.predict",
-    "PruningResults": "commands.prune.command",
-    "Run": "run",
-    "Trace": "interventions",
-    "TrainedModel": "commands.train",
-    "check": "commands.check.command",
-    "compare": "commands.compare",
-    "convert": "commands.convert",
-    "explain": "commands.explain",
-    "export": "commands.export",
-    "open_run": "run",
-    "predict": "commands.predict",
-    "prune": "commands.prune.command",
+    "Predictions": "api.predict",
+    "PruningResults": "api.prune",
+    "Run": "api.run",
+    "Trace": "api.interventions",
+    "TrainedModel": "api.train",
+    "check": "api.check",
+    "compare": "api.compare",
+    "convert": "api.convert",
+    "explain": "api.explain",
+    "export": "api.export",
+    "open_run": "api.run",
+    "predict": "api.predict",
+    "prune": "api.prune",
     "serve": "web.server",
-    "study": "commands.study.command",
-    "trace": "commands.trace",
-    "train": "commands.train",
+    "study": "api.study",
+    "trace": "api.trace",
+    "train": "api.train",
 }
 
 

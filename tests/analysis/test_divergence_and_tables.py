@@ -8,13 +8,15 @@ from scipy.spatial.distance import cosine, jensenshannon
 
 import planted
 from layerscope.analysis.bootstrap import Bootstrap
-from layerscope.analysis.divergence import as_matrix, pair_divergences
-from layerscope.analysis.geometry import relative_distances, sentence_around, token_categories
 from layerscope.analysis.importance import top_indices
-from layerscope.analysis.plateau import plateau_start
+from layerscope.analysis.papers.geometry import relative_distances, sentence_around
+from layerscope.analysis.papers.jensen_shannon import as_matrix, pair_divergences
+from layerscope.analysis.papers.plateau import plateau_start
+from layerscope.analysis.papers.published import all_published
 from layerscope.analysis.projection import project
-from layerscope.analysis.published import all_published
-from layerscope.records import TOKEN_CATEGORIES, Span
+from layerscope.analysis.token_categories import token_categories
+from layerscope.data.records import Span
+from layerscope.runs.records import TOKEN_CATEGORIES
 
 QUESTION = "How many apples did the farmer sell ?"
 #          0   1      2       3   4    5 6   7  8      9    10 11     12 13  14    15

@@ -9,14 +9,14 @@ import transformers
 import layerscope
 import tiny
 from layerscope.analysis.importance import normalised
+from layerscope.config.recipe import RECIPES, Recipe
 from layerscope.methods import integral, integrated_gradients
 from layerscope.methods.attribution import attribute
 from layerscope.methods.quadrature import AdaptiveRule
-from layerscope.model.backbone import Backbone, Row
-from layerscope.model.fast.architectures import ARCHITECTURES
-from layerscope.model.loading import Checkpoint
-from layerscope.model.objective import OBJECTIVES, Target
-from layerscope.settings import RECIPES, Recipe
+from layerscope.readers.backbone import Backbone, Row
+from layerscope.readers.fast.architectures import ARCHITECTURES
+from layerscope.readers.loading import Checkpoint
+from layerscope.readers.span.objective import OBJECTIVES, Target
 from references import (
     captum_attribution,
     importance_of,

@@ -10,15 +10,16 @@ import layerscope
 import mechanism
 import tiny
 from layerscope import LayerscopeError
+from layerscope.checks.trial import ModelTrial
+from layerscope.config.checking import CHECKS
+from layerscope.config.recipe import named_recipe
+from layerscope.data.records import Example
 from layerscope.methods import flow
 from layerscope.methods.attribution import attribute
 from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
 from layerscope.methods.randomisation import reinitialised
-from layerscope.methods.trial import ModelTrial
-from layerscope.model.objective import Target, log_odds
-from layerscope.records import Example
-from layerscope.settings import CHECKS, named_recipe
+from layerscope.readers.span.objective import Target, log_odds
 from references import hooked_flow, own_hidden_states, own_logits
 
 SHORT = Example("short", "Who came?", "The old man came by the sea at nine.")

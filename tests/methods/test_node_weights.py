@@ -6,9 +6,9 @@ from scipy.integrate import quad
 from scipy.interpolate import CubicSpline
 from scipy.special import expit
 
+from layerscope.config.recipe import Recipe
 from layerscope.methods.node_weights import fitted_weights, plain_weights
 from layerscope.methods.quadrature import AdaptiveRule
-from layerscope.settings import Recipe
 
 NODES = (0.0, 0.125, 0.25, 0.3125, 0.375, 0.5, 0.75, 1.0)
 INTERVALS = list(pairwise(NODES))

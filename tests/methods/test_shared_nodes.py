@@ -7,17 +7,18 @@ import torch
 import architectures
 import tiny
 from layerscope.checks.section import check_named
+from layerscope.checks.trial import ModelTrial
+from layerscope.config.checking import CHECKS
+from layerscope.config.recipe import Recipe
 from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
 from layerscope.methods.paths import Paths, Slopes
 from layerscope.methods.randomisation import reinitialised
 from layerscope.methods.shared_nodes import Readout, shared_nodes
-from layerscope.methods.trial import ModelTrial
-from layerscope.model.backbone import Row
-from layerscope.model.batching import Batcher
-from layerscope.model.fast.block import Block
-from layerscope.model.objective import Target, probability
-from layerscope.settings import CHECKS, Recipe
+from layerscope.readers.backbone import Row
+from layerscope.readers.batching import Batcher
+from layerscope.readers.fast.block import Block
+from layerscope.readers.span.objective import Target, probability
 
 TOGETHER = [each for each in map(check_named, CHECKS) if each.integrand]
 

@@ -13,12 +13,13 @@ import relay
 import tiny
 from layerscope import LayerscopeError
 from layerscope.analysis.block_roles import block_roles
+from layerscope.config.reading import Reading
+from layerscope.data.dataset import BUNDLED_SAMPLE, read_dataset
+from layerscope.data.records import Example, Span
 from layerscope.methods import trace as tracing
-from layerscope.model.objective import contrast
-from layerscope.reading.dataset import FIRST_SAMPLE, read_dataset
-from layerscope.records import TRACE_GROUPS, Example, Span, Traced
-from layerscope.settings import Reading
-from layerscope.store.folder import RunFolder
+from layerscope.readers.span.objective import contrast
+from layerscope.runs.folder import RunFolder
+from layerscope.runs.records import TRACE_GROUPS, Traced
 from references import Hooked
 
 QUESTIONS = "Who came?", "When did the old man come by the sea?"
@@ -218,9 +219,9 @@ def test_compare_sets_layer_maps_side_by_side(planted, model, cli, study, tmp_pa
 def test_the_bundled_sample_gives_pairs_and_a_run_of_the_first_one_still_resumes(
     study, monkeypatch
 ):
-    bundled = FIRST_SAMPLE.with_name("sample.json")
+    bundled = BUNDLED_SAMPLE
     before = study(n=2)
-    monkeypatch.setattr("layerscope.reading.dataset.BUNDLED_SAMPLE", bundled)
+    monkeypatch.setattr("layerscope.data.dataset.BUNDLED_SAMPLE", bundled)
     assert [each.id for each in study(n=3)][:2] == [each.id for each in before][:2]
     answers = {}
     for each in read_dataset(None, Reading()).examples:

@@ -14,7 +14,7 @@ import transformers
 
 import layerscope
 import tiny
-from layerscope.store.folder import RunFolder
+from layerscope.runs.folder import RunFolder
 from references import Hooked, hooked_importances, importance_of, total_variation
 
 ROOT = Path(__file__).parents[2]

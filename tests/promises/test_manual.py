@@ -13,8 +13,8 @@ import typer
 
 import tiny
 from layerscope.cli import app
-from layerscope.reading.squad_writer import squad_document
-from layerscope.settings import DEFAULT_MODEL
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.data.squad_writer import squad_document
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -10,10 +10,11 @@ import pytest
 import typer
 
 import layerscope
-from layerscope import settings
 from layerscope.cli import app
-from layerscope.keywords import GROUPS, AnalysisKeywords
-from layerscope.options import is_repeatable
+from layerscope.config import recipe as settings
+from layerscope.config.analysis import Analysis
+from layerscope.config.keywords import GROUPS, AnalysisKeywords
+from layerscope.config.options import is_repeatable
 from layerscope.web.app import Site
 from layerscope.web.requests import KnockedOut, Request
 
@@ -96,7 +97,7 @@ def test_the_public_surface_is_the_pinned_one():
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_the_keywords_that_editors_see_are_the_settings(group):
-    typed = (AnalysisKeywords if group is settings.Analysis else GROUPS[group]).__annotations__
+    typed = (AnalysisKeywords if group is Analysis else GROUPS[group]).__annotations__
     assert typed.keys() == {spec.name for spec in fields(group)}
     for spec in fields(group):
         if not is_repeatable(spec) and spec.name not in ("labels", "note"):

@@ -9,7 +9,7 @@ import pytest
 
 import layerscope
 import relay
-from layerscope.store.container import read_container
+from layerscope.runs.container import read_container
 
 FIXTURE = Path(__file__).with_name("format-1")
 SECOND_RELEASE = FIXTURE.with_name("release-0.2.0")

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 
 import planted
-from layerscope.analysis.plateau import Plateau
-from layerscope.analysis.sections.divergence import Divergence
+from layerscope.analysis.papers.divergence import Divergence
+from layerscope.analysis.papers.plateau import Plateau
 
 
 def test_the_plateau_is_given_with_its_own_greatest_divergence(tmp_path):

@@ -11,11 +11,11 @@ import pytest
 
 import layerscope
 import planted
+from layerscope.analysis.results.charts import curves_by_layer, without_interval
+from layerscope.analysis.results.tables import Table
 from layerscope.report.figure_files import figures_as_files, inline_svg
 from layerscope.report.fonts import fonts_for
 from layerscope.report.table_formats import to_csv, to_latex
-from layerscope.results.charts import curves_by_layer, without_interval
-from layerscope.results.tables import Table
 
 NASTY = [
     "=1+1",

@@ -9,7 +9,7 @@ import pytest
 import layerscope
 import planted
 import tiny
-from layerscope.analysis.published import all_published
+from layerscope.analysis.papers.published import all_published
 
 playwright = pytest.importorskip("playwright.sync_api")
 

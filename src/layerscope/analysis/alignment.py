@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from layerscope.analysis.features import WordView
-from layerscope.records import Array
-from layerscope.text.edits import aligned_words
+from layerscope.data.records import Array
+from layerscope.data.text.edits import aligned_words
 
 ABSENT = -1
 

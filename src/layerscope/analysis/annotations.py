@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from layerscope.analysis.user_classes import UserClass, user_classes
+from layerscope.config.analysis import Analysis
+from layerscope.data.sampling import stable_hash
+from layerscope.data.user_columns import find_column, named_few, value_text
 from layerscope.errors import LayerscopeError
-from layerscope.qa.sampling import stable_hash
-from layerscope.reading.user_columns import find_column, named_few, value_text
-from layerscope.records import ReportInputs, RunColumns
-from layerscope.settings import Analysis
+from layerscope.runs.records import ReportInputs, RunColumns
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from layerscope.analysis.bootstrap import interval
-from layerscope.records import TRACE_GROUPS, Array
-from layerscope.results.estimate import Estimate
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.data.records import Array
+from layerscope.runs.records import TRACE_GROUPS
 
 MIN_TRACED_PASSAGES = 10
 HOW_TO_READ = (

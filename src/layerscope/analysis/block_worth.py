@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from layerscope.analysis.bootstrap import Bootstrap, interval
-from layerscope.analysis.published import all_published
-from layerscope.records import Array
-from layerscope.results.charts import Curves, Series, without_interval
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table
-from layerscope.results.wording import count
-from layerscope.store.pruning import WHOLE, PruningResult
+from layerscope.analysis.papers.published import all_published
+from layerscope.analysis.results.charts import Curves, Series, without_interval
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import count
+from layerscope.data.records import Array
+from layerscope.runs.pruning import WHOLE, PruningResult
 
 KIND_NAMES = {
     "retrain": "cut and fine-tuned anew",

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from layerscope.records import Array
-from layerscope.results.estimate import Estimate
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.data.records import Array
 
 
 class Bootstrap:

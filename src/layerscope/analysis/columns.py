@@ -7,9 +7,9 @@ import numpy as np
 
 from layerscope.analysis.bootstrap import Bootstrap
 from layerscope.analysis.features import Features
-from layerscope.records import Array
-from layerscope.results.estimate import Estimate
-from layerscope.settings import Analysis
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.config.analysis import Analysis
+from layerscope.data.records import Array
 
 
 class Columns:

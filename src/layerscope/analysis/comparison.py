@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from layerscope.analysis.bootstrap import Bootstrap
-from layerscope.analysis.claim_statistics import PER_EXAMPLE, Thirds, top_minus_rest
 from layerscope.analysis.columns import Columns
+from layerscope.analysis.papers.claim_statistics import PER_EXAMPLE, Thirds, top_minus_rest
+from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.word_classes import SEMANTIC
-from layerscope.records import TRACE_GROUPS, Array
-from layerscope.results.estimate import Estimate
+from layerscope.data.records import Array
+from layerscope.runs.records import TRACE_GROUPS
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from layerscope.records import Array
-from layerscope.results.charts import SignedMap
-from layerscope.results.examples import ExampleView
+from layerscope.analysis.results.charts import SignedMap
+from layerscope.analysis.results.examples import ExampleView
+from layerscope.data.records import Array
 
 _MOST_ROWS = 24
 

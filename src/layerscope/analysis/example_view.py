@@ -7,13 +7,15 @@ from typing import Any, Literal
 import numpy as np
 
 from layerscope.analysis.features import WordView
-from layerscope.analysis.geometry import numerical_tokens
+from layerscope.analysis.results.examples import ExampleView, Projection, Word
+from layerscope.analysis.results.wording import one_line
+from layerscope.analysis.token_categories import numerical_tokens
 from layerscope.analysis.word_classes import overlapping
-from layerscope.reading.user_columns import value_text
-from layerscope.records import Array, Measurement, span_of
-from layerscope.results.examples import ExampleView, Projection, Word
-from layerscope.results.wording import one_line
-from layerscope.text.english import is_quantifier, question_type
+from layerscope.data.records import Array
+from layerscope.data.text.english import is_quantifier, question_type
+from layerscope.data.user_columns import value_text
+from layerscope.readers.records import span_of
+from layerscope.runs.records import Measurement
 
 _CANVAS = 1000
 

@@ -9,29 +9,23 @@ import numpy as np
 
 from layerscope.analysis import word_classes
 from layerscope.analysis.annotations import Annotations
-from layerscope.analysis.divergence import pair_divergences, shuffled_layers
 from layerscope.analysis.evidence import evidence
 from layerscope.analysis.importance import importances, top_indices, top_mask
+from layerscope.analysis.papers.jensen_shannon import pair_divergences, shuffled_layers
 from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
-from layerscope.qa.errors import error_of, scores_of
-from layerscope.qa.sampling import passage_key, stable_hash
-from layerscope.qa.scoring import score
-from layerscope.qa.window_words import word_texts
-from layerscope.qa.windows import characters, filled_tokens
-from layerscope.records import (
-    Answer,
-    Array,
-    Example,
-    Measurement,
-    Miss,
-    Prediction,
-    Traced,
-    span_of,
-)
-from layerscope.settings import Analysis, Recipe
-from layerscope.text.english import is_quantifier, question_type
-from layerscope.text.tagging import tag_alone, tag_words
-from layerscope.text.words import lacks_word_spaces
+from layerscope.config.analysis import Analysis
+from layerscope.config.recipe import Recipe
+from layerscope.data.records import Array, Example
+from layerscope.data.sampling import passage_key, stable_hash
+from layerscope.data.scoring import score
+from layerscope.data.text.english import is_quantifier, question_type
+from layerscope.data.text.tagging import tag_alone, tag_words
+from layerscope.data.text.words import lacks_word_spaces
+from layerscope.readers.records import Answer, Miss, span_of
+from layerscope.readers.span.misses import error_of, scores_of
+from layerscope.readers.span.window_words import word_texts
+from layerscope.readers.span.windows import characters, filled_tokens
+from layerscope.runs.records import Measurement, Prediction, Traced
 
 # One value or array an example, under the same names for every example.
 Features = dict[str, Any]
@@ -191,7 +185,7 @@ def word_features(view: WordView) -> Features:
         "id": measurement.example.id,
         "passage": passage_key(measurement.example.context),
         "question_key": f"{stable_hash(question):016x}",
-        "general": measurement.stratum == "general",
+        "general": not measurement.supplementary,
         "abstained": view.abstained,
         "has_words": view.has_words,
         "correct": view.scores[0] / 100 if view.scores else np.nan,
@@ -200,7 +194,7 @@ def word_features(view: WordView) -> Features:
         "semantic": 100 * (top @ semantic) / count,
         "semantic_chance": chance * semantic.sum(axis=0),
         "semantic_mass": view.passage_importance @ semantic,
-        "distances": measurement.distances,
+        "distances": measurement.extras["distances"],
         "gap": measurement.attribution.gap,
         "nodes": measurement.attribution.nodes,
     }
@@ -248,7 +242,7 @@ def prediction_features(prediction: Prediction, version_2: bool, language: str) 
         "question_key": f"{stable_hash(prediction.question):016x}",
         "abstained": answer.abstained,
         "quantifier": is_quantifier(prediction.question),
-        "numerical_words": prediction.numerical_words,
+        "numerical_words": prediction.extras["numerical_words"],
         "answer_tokens": answer.end_token - answer.start_token + 1,
         "error": error_of(answer, prediction.gold, prediction.miss, language) or "",
         "em": 100 * em,

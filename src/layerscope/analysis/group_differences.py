@@ -9,10 +9,10 @@ import numpy as np
 
 from layerscope.analysis.bootstrap import Bootstrap, interval
 from layerscope.analysis.permutation import MIN_GROUP_PASSAGES, Comparisons
+from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Measure
-from layerscope.records import Array
-from layerscope.results.estimate import Estimate
+from layerscope.data.records import Array
 
 ERROR_RATE = 0.05
 # With more groups than this, each is compared with the largest alone.

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from layerscope.records import Array, Measurement
-from layerscope.text.words import token_shares
+from layerscope.data.records import Array
+from layerscope.data.text.words import token_shares
+from layerscope.runs.records import Measurement
 
 
 def normalised(weights: Array) -> Array:

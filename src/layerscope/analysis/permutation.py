@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from layerscope.records import Array
+from layerscope.data.records import Array
 
 PERMUTATIONS = 999
 MIN_GROUP_PASSAGES = 10

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from layerscope.data.records import Array
 from layerscope.errors import LayerscopeError
-from layerscope.records import Array
 
 METHOD_NAMES = {"tsne": "t-SNE", "pca": "PCA", "umap": "UMAP"}
 _TSNE_ITERATIONS = 1000

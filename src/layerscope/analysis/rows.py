@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from layerscope.analysis.features import WordView
-from layerscope.records import Array
-from layerscope.text.words import token_shares
+from layerscope.data.records import Array
+from layerscope.data.text.words import token_shares
 
 
 def example_row(view: WordView) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def example_row(view: WordView) -> dict[str, Any]:
         "window": measured.window.index + 1,
         "windows": measured.window.count,
         "flagged_layers": len(view.flagged),
-        "stratum": measured.stratum,
+        "stratum": "quantifier" if measured.supplementary else "general",
         "pair_key": view.annotations.columns.keys.get(example.id),
         **view.columns,
     }

@@ -17,10 +17,15 @@ from layerscope.analysis.features import (
     trace_features,
     word_features,
 )
+from layerscope.config.analysis import Analysis
+from layerscope.data.text.language import excerpt, language_of
 from layerscope.errors import DamagedFileError, LayerscopeError
-from layerscope.qa.decoding import prediction_of
-from layerscope.qa.errors import stored_miss
-from layerscope.records import (
+from layerscope.readers.span.decoding import prediction_of
+from layerscope.readers.span.misses import stored_miss
+from layerscope.runs.folder import TWIN_KINDS, OnDamage, RunFolder
+from layerscope.runs.manifest import Manifest
+from layerscope.runs.pruning import PruningResult
+from layerscope.runs.records import (
     Checked,
     Measurement,
     Prediction,
@@ -29,11 +34,6 @@ from layerscope.records import (
     Traced,
     TracePlan,
 )
-from layerscope.settings import Analysis
-from layerscope.store.folder import TWIN_KINDS, OnDamage, RunFolder
-from layerscope.store.manifest import Manifest
-from layerscope.store.pruning import PruningResult
-from layerscope.text.language import excerpt, language_of
 
 log = logging.getLogger(__name__)
 
@@ -248,9 +248,7 @@ def _twinned(sample: Sample, rows: list[tuple[int, WordView, WordView]]) -> Twin
     draws, own, twins = zip(*rows, strict=True)
     seed = sample.manifest.sampling.seed
     # A quantifier question counts as general too once the checked questions have grown to reach it.
-    reach = max(
-        (v.measurement.rank for v in twins if v.measurement.stratum == "general"), default=-1
-    )
+    reach = max((v.measurement.rank for v in twins if not v.measurement.supplementary), default=-1)
 
     def of(views: Sequence[WordView]) -> Sample:
         attributed, answered = [], []
@@ -269,7 +267,7 @@ def _twinned(sample: Sample, rows: list[tuple[int, WordView, WordView]]) -> Twin
 
 
 def _prediction(shard: Measurement) -> Prediction:
-    return prediction_of(shard.example, shard.rank, shard.answer, shard.numerical_words, shard.miss)
+    return prediction_of(shard.example, shard.rank, shard.answer, shard.miss, shard.extras)
 
 
 def with_current_strata(
@@ -281,8 +279,8 @@ def with_current_strata(
         reached = shard.rank == previous + 1 and (reached or shard.rank == 0)
         previous = shard.rank
         if isinstance(shard, Measurement):
-            if shard.stratum == "general":
+            if not shard.supplementary:
                 reached = True
             elif reached and shard.rank < n:
-                shard = replace(shard, stratum="general")
+                shard = replace(shard, supplementary=False)
         yield shard

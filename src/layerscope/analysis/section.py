@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 from layerscope.analysis.block_roles import BlockRole
 from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.results.blocks import Block
+from layerscope.analysis.results.charts import Chart
+from layerscope.analysis.results.tables import Table
 from layerscope.analysis.sample import Sample
-from layerscope.records import Array
-from layerscope.results.blocks import Block
-from layerscope.results.charts import Chart
-from layerscope.results.tables import Table
+from layerscope.data.records import Array
 
 
 class Witness(NamedTuple):

@@ -9,12 +9,12 @@ import numpy as np
 import regex
 
 from layerscope.analysis.word_classes import SEMANTIC
+from layerscope.data.cells import written_collection
+from layerscope.data.matching import forgiving_matches
+from layerscope.data.records import Array, Example, Span
+from layerscope.data.text import patterns
+from layerscope.data.user_columns import find_column, value_text
 from layerscope.errors import LayerscopeError
-from layerscope.reading.cells import written_collection
-from layerscope.reading.matching import forgiving_matches
-from layerscope.reading.user_columns import find_column, value_text
-from layerscope.records import Array, Example, Span
-from layerscope.text import patterns
 
 # These are taken by the built-in classes, or by the other columns of the frames.
 _TAKEN = (

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from layerscope.records import Array, Span
-from layerscope.text.english import STOP_WORDS
-from layerscope.text.tagging import numerical
-from layerscope.text.words import is_punctuation
+from layerscope.data.records import Array, Span
+from layerscope.data.text.english import STOP_WORDS
+from layerscope.data.text.tagging import numerical
+from layerscope.data.text.words import is_punctuation
 
 SEMANTIC = ("answer", "contextual", "query")
 PARTS_OF_SPEECH = (

@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from layerscope.analysis.claim_statistics import CLAIMS, PER_EXAMPLE, Thirds
 from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import Features, WordView, word_features
+from layerscope.analysis.papers.claim_statistics import CLAIMS, PER_EXAMPLE, Thirds
+from layerscope.analysis.results.charts import Chart, curves_by_layer
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table, table_by_layer
+from layerscope.analysis.results.wording import effect, label, number
 from layerscope.checks.check import (
     MIN_CHECKED_PASSAGES,
     Check,
@@ -17,12 +21,8 @@ from layerscope.checks.check import (
     shared_top_words,
     with_norms,
 )
-from layerscope.records import Array, Span
-from layerscope.results.charts import Chart, curves_by_layer
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table, table_by_layer
-from layerscope.results.wording import effect, label, number
-from layerscope.settings import BASELINES
+from layerscope.config.recipe import BASELINES
+from layerscope.data.records import Array, Span
 
 TRENDS = ("2a", "2b", "2c", "3")
 _VARIANTS = (*BASELINES, "wrong_span")

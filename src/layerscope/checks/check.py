@@ -10,11 +10,12 @@ import numpy as np
 from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.importance import top_mask
-from layerscope.records import Array, Attribution, Measurement, Span
-from layerscope.results.charts import Chart
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table
-from layerscope.settings import Recipe
+from layerscope.analysis.results.charts import Chart
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table
+from layerscope.config.recipe import Recipe
+from layerscope.data.records import Array, Span
+from layerscope.runs.records import Attribution, Measurement
 
 MIN_CHECKED_PASSAGES = 10
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.importance import total_variation
+from layerscope.analysis.results.charts import Chart, curves_by_layer
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table, table_by_layer
 from layerscope.checks.check import Check, Standard, Trial, shared_top_words, with_norms
-from layerscope.records import Array
-from layerscope.results.charts import Chart, curves_by_layer
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table, table_by_layer
-from layerscope.settings import MOST_MIN_NODES, Recipe
+from layerscope.config.recipe import MOST_MIN_NODES, Recipe
+from layerscope.data.records import Array
 
 _TITLE = "The run against a denser integration"
 

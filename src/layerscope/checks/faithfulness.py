@@ -9,13 +9,14 @@ import numpy as np
 
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.importance import importances, ranking
+from layerscope.analysis.results.charts import Chart, curves_by_layer
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import label, layer_list, number
 from layerscope.checks.check import Check, Standard, Trial
-from layerscope.records import TOKEN_CATEGORIES, Array
-from layerscope.results.charts import Chart, curves_by_layer
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table
-from layerscope.results.wording import label, layer_list, number
-from layerscope.settings import METHODS
+from layerscope.config.recipe import METHODS
+from layerscope.data.records import Array
+from layerscope.runs.records import TOKEN_CATEGORIES
 
 # The axes of the stored `probability`, in order, after the layer.
 MODES = ("removed", "kept")

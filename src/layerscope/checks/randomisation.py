@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.results.charts import Chart, curves_by_layer
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import label, layer_list
 from layerscope.checks.check import Check, Standard, Trial, shared_top_words, with_norms
-from layerscope.records import Array
-from layerscope.results.charts import Chart, curves_by_layer
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table
-from layerscope.results.wording import label, layer_list
+from layerscope.data.records import Array
 
 # The first axis of the stored `norms`: what is re-initialised. Each stage adds to the last.
 STAGES = ("nothing", "head", "top_third", "top_two_thirds", "all_blocks")

@@ -5,15 +5,22 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from layerscope.analysis.block_roles import BlockRole
+from layerscope.analysis.results.blocks import (
+    Block,
+    Findings,
+    Heading,
+    Note,
+    VerdictColumn,
+    VerdictsByLayer,
+)
+from layerscope.analysis.results.charts import Chart
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import count, layer_list, listed
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Section, Witness
 from layerscope.checks.check import MIN_CHECKED_PASSAGES, Check
-from layerscope.qa.sampling import passage_key
-from layerscope.results.blocks import Block, Findings, Heading, Note, VerdictColumn, VerdictsByLayer
-from layerscope.results.charts import Chart
-from layerscope.results.tables import Table
-from layerscope.results.wording import count, layer_list, listed
-from layerscope.settings import CHECKS
+from layerscope.config.checking import CHECKS
+from layerscope.data.sampling import passage_key
 
 
 def check_named(name: str) -> type[Check]:

@@ -8,10 +8,10 @@ import sys
 
 import typer
 
+from layerscope.analysis.results.wording import printable
 from layerscope.cli import data_commands, study_commands, training_commands
 from layerscope.cli.flags import GroupedHelp
 from layerscope.errors import LayerscopeError
-from layerscope.results.wording import printable
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 

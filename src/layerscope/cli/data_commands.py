@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 import layerscope
+from layerscope.analysis.results.wording import count, printable
 from layerscope.cli.flags import Data, Json, Model, Revision, Seed, Tokenizer, given, with_flags
-from layerscope.keywords import PredictKeywords, ReadingKeywords
-from layerscope.results.wording import count, printable
-from layerscope.settings import DEFAULT_MODEL
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.keywords import PredictKeywords, ReadingKeywords
 
 _DUORC_CASES = {
     "one_found": "one answer found in the plot",

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, TypeVar, get_origin
 import typer
 from typer.core import TyperCommand
 
-from layerscope.keywords import settings_of
-from layerscope.options import Options, flag, is_repeatable, value_type
-from layerscope.settings import RECIPES, Recipe
+from layerscope.config.keywords import settings_of
+from layerscope.config.options import Options, flag, is_repeatable, value_type
+from layerscope.config.recipe import RECIPES, Recipe
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

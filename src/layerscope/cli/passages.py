@@ -10,14 +10,15 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
+from layerscope.analysis.results.charts import AGAINST_COLOUR, FOR_COLOUR
+from layerscope.analysis.results.examples import ExampleView
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import one_line, printable, quoted
+from layerscope.api.explanation import Explanation, source_of, view_of
+from layerscope.api.interventions import Heads, head_map, strongest_heads
 from layerscope.cli.terminal import plain_console, print_table
-from layerscope.explanation import Explanation, source_of, view_of
-from layerscope.interventions import Heads, head_map, strongest_heads
-from layerscope.records import Array, Candidate
-from layerscope.results.charts import AGAINST_COLOUR, FOR_COLOUR
-from layerscope.results.examples import ExampleView
-from layerscope.results.tables import Table
-from layerscope.results.wording import one_line, printable, quoted
+from layerscope.data.records import Array
+from layerscope.readers.records import Candidate
 
 Measure = Literal["evidence", "importance"]
 

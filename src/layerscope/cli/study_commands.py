@@ -7,9 +7,16 @@ from typing import Annotated, Any, Literal
 import typer
 
 import layerscope
+from layerscope.analysis.results.wording import printable
 from layerscope.cli.flags import Json, Model, RecipeName, Revision, Tokenizer, given, with_flags
-from layerscope.errors import LayerscopeError
-from layerscope.keywords import (
+from layerscope.config.commands import (
+    DEFAULT_COMPARISON,
+    DEFAULT_MODEL,
+    DEFAULT_PAIRS,
+    DEFAULT_PORT,
+    DEFAULT_RUN,
+)
+from layerscope.config.keywords import (
     AnalysisKeywords,
     AnswerKeywords,
     CheckKeywords,
@@ -18,16 +25,9 @@ from layerscope.keywords import (
     StudyKeywords,
     TraceKeywords,
 )
-from layerscope.results.wording import printable
-from layerscope.settings import (
-    DEFAULT_COMPARISON,
-    DEFAULT_MODEL,
-    DEFAULT_PAIRS,
-    DEFAULT_PORT,
-    DEFAULT_RUN,
-    Language,
-    Versus,
-)
+from layerscope.config.reading import Language
+from layerscope.config.recipe import Versus
+from layerscope.errors import LayerscopeError
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 _DATA_HELP = "A file of questions, or squad, squad_v2 or duorc. Default: a small bundled sample."
@@ -149,11 +149,11 @@ def explain(
     **options: Any,
 ) -> None:
     """Answer one question, and show the passage coloured by layer."""
+    from layerscope.api.outputs import output_file
     from layerscope.cli.passages import print_explanation
-    from layerscope.commands.outputs import output_file
-    from layerscope.reading.spans import typed_span
-    from layerscope.reading.text_files import decode, read_bytes
-    from layerscope.store.files import write_file
+    from layerscope.data.spans import typed_span
+    from layerscope.data.text_files import decode, read_bytes
+    from layerscope.runs.files import write_file
 
     if (context is None) == (context_file is None):
         raise LayerscopeError("Give the passage with either --context or --context-file.")
@@ -201,7 +201,7 @@ def check(
 ) -> None:
     """Test how far a run's attributions can be believed, and add that to its report."""
     from layerscope.cli.terminal import print_checks
-    from layerscope.model.allocator import share_one_heap
+    from layerscope.readers.allocator import share_one_heap
 
     # Each thread draws weights as large as the model's, and would keep that memory to itself.
     share_one_heap()

@@ -11,24 +11,24 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from layerscope.analysis.block_worth import BlockWorth
-from layerscope.analysis.claim_statistics import MEANINGS
-from layerscope.analysis.sections.claims import Claims
+from layerscope.analysis.papers.claim_statistics import MEANINGS
+from layerscope.analysis.papers.claims import Claims
+from layerscope.analysis.papers.layer_roles import WithRoles
+from layerscope.analysis.papers.verdicts import MIN_PASSAGES
+from layerscope.analysis.results.blocks import VerdictColumn
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import count, effect, number, one_line, printable
 from layerscope.analysis.sections.coverage import Coverage
 from layerscope.analysis.sections.layer_map import LayerMap
-from layerscope.analysis.sections.pruning import WithRoles
-from layerscope.analysis.verdicts import MIN_PASSAGES
+from layerscope.api.run import Run, report_of
 from layerscope.checks.faithfulness import Faithfulness
 from layerscope.checks.section import Checks
 from layerscope.report.build import PAGE_NAME
 from layerscope.report.comparison import SideBySide
 from layerscope.report.contents import Report
-from layerscope.results.blocks import VerdictColumn
-from layerscope.results.tables import Table
-from layerscope.results.wording import count, effect, number, one_line, printable
-from layerscope.run import Run, report_of
 
 if TYPE_CHECKING:
-    from layerscope.commands.study.forecast import Forecast
+    from layerscope.runs.study.forecast import Forecast
 
 _VERDICT_STYLES = {
     "supported": "blue",

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import typer
 
 import layerscope
+from layerscope.analysis.results.wording import count, printable, with_interval
 from layerscope.cli.data_commands import print_scores
 from layerscope.cli.flags import Data, Revision, Tokenizer, given, with_flags
-from layerscope.keywords import PruneKeywords, TrainKeywords
-from layerscope.results.wording import count, printable, with_interval
-from layerscope.settings import DEFAULT_BASE_MODEL, DEFAULT_PRUNING
+from layerscope.config.commands import DEFAULT_BASE_MODEL, DEFAULT_PRUNING
+from layerscope.config.keywords import PruneKeywords, TrainKeywords
 
 _PRUNED_MODEL_HELP = "The fine-tuned model (default: the run's); for retrain, the pre-trained one."
 

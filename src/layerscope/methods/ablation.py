@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from layerscope.model.backbone import Backbone
-from layerscope.model.engine import Engine, running
-from layerscope.model.objective import Target, log_odds
-from layerscope.records import Array, Span, Window
+from layerscope.data.records import Array, Span
+from layerscope.readers.backbone import Backbone
+from layerscope.readers.engine import Engine, running
+from layerscope.readers.records import Window
+from layerscope.readers.span.objective import Target, log_odds
 
 
 @dataclass(frozen=True)

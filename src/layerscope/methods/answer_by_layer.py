@@ -9,11 +9,12 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from layerscope.model.backbone import Backbone
-from layerscope.model.engine import Engine
-from layerscope.qa.candidates import ScoredWindows
-from layerscope.qa.decoding import decode
-from layerscope.records import Alternatives, Answer, Array, Example, LayerAnswer, Window
+from layerscope.data.records import Array, Example
+from layerscope.readers.backbone import Backbone
+from layerscope.readers.engine import Engine
+from layerscope.readers.records import Alternatives, Answer, LayerAnswer, Window
+from layerscope.readers.span.candidates import ScoredWindows
+from layerscope.readers.span.decoding import decode
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from layerscope.config.recipe import METHODS, Recipe
+from layerscope.data.records import Array
 from layerscope.errors import RecordError
 from layerscope.methods.paths import End, Method, Nodes, Paths, Slopes, WholePass
-from layerscope.model.backbone import Row
-from layerscope.model.engine import Engine, running
-from layerscope.model.objective import OBJECTIVES, Target
-from layerscope.records import Array, Attribution, Window
-from layerscope.settings import METHODS, Recipe
+from layerscope.readers.backbone import Row
+from layerscope.readers.engine import Engine, running
+from layerscope.readers.records import Window
+from layerscope.readers.span.objective import OBJECTIVES, Target
+from layerscope.runs.records import Attribution
 
 
 @running(gradients=True)

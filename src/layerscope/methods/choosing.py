@@ -6,16 +6,17 @@ from typing import Literal
 import numpy as np
 
 from layerscope.analysis.word_classes import overlapping
+from layerscope.config.recipe import Recipe
+from layerscope.data.records import Example, Span
+from layerscope.data.sampling import stable_hash
+from layerscope.data.scoring import score
 from layerscope.errors import LayerscopeError
 from layerscope.methods.answer_by_layer import LayeredReading
-from layerscope.model.objective import Target
-from layerscope.qa.candidates import Placed, ScoredWindows
-from layerscope.qa.sampling import stable_hash
-from layerscope.qa.scoring import score
-from layerscope.qa.window_words import window_words
-from layerscope.qa.windows import covering_tokens
-from layerscope.records import Contrast, Example, Span, Stratum, span_of
-from layerscope.settings import Recipe
+from layerscope.readers.records import Contrast, span_of
+from layerscope.readers.span.candidates import Placed, ScoredWindows
+from layerscope.readers.span.objective import Target
+from layerscope.readers.span.window_words import window_words
+from layerscope.readers.span.windows import covering_tokens
 
 # "mistake" sets a wrong answer against the gold one, and a right one against the runner-up.
 Rival = Span | Literal["runner-up", "mistake"]
@@ -25,7 +26,7 @@ Rival = Span | Literal["runner-up", "mistake"]
 class Question:
     rank: int
     example: Example
-    stratum: Stratum = "general"
+    supplementary: bool = False
     # The window and the span to explain, if not the answer's.
     window: int | None = None
     span: Span | None = None

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from layerscope.config.recipe import FLOW_NODES, Recipe
+from layerscope.data.records import Array
 from layerscope.methods.paths import Paths, Scores, Slopes
 from layerscope.methods.quadrature import NARROWEST
-from layerscope.model.devices import uploaded
-from layerscope.records import Array
-from layerscope.settings import FLOW_NODES, Recipe
+from layerscope.readers.devices import uploaded
 
 # Past this many, the nodes least likely to be needed are dropped, and taken again if they are.
 KEPT_NODES = FLOW_NODES

@@ -1,7 +1,7 @@
 """Gradient times input: one gradient, at the hidden states themselves."""
 
+from layerscope.config.recipe import Recipe
 from layerscope.methods.paths import Paths, Scores, Slopes
-from layerscope.settings import Recipe
 
 
 def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from layerscope.config.recipe import Recipe
+from layerscope.data.records import Array
 from layerscope.methods.paths import Point
 from layerscope.methods.quadrature import (
     MOST_NODES_FOR_LEAD,
@@ -15,9 +17,7 @@ from layerscope.methods.quadrature import (
     AdaptiveRule,
     RightRiemann,
 )
-from layerscope.model.devices import uploaded
-from layerscope.records import Array
-from layerscope.settings import Recipe
+from layerscope.readers.devices import uploaded
 
 # An adaptive rule knows its weights only at the end, so gradients must wait. Past this many they
 # are dropped and taken again later, which keeps memory from growing with the number of nodes.

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+from layerscope.config.recipe import Recipe
 from layerscope.methods.integral import Integrals
 from layerscope.methods.paths import Paths, Point, Scores, Slopes
-from layerscope.settings import Recipe
 
 # Where the objective rises little, bfloat16's noise in it exceeds the tolerance, and no nodes close
 # the gap. A layer that wants this many more than the recipe's least is taken to be chasing noise.

@@ -5,16 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from layerscope.analysis.geometry import relative_distances, token_categories
+from layerscope.analysis.papers.geometry import relative_distances
+from layerscope.analysis.token_categories import token_categories
+from layerscope.config.recipe import Recipe
+from layerscope.data.records import Array, Example
 from layerscope.methods import choosing
 from layerscope.methods.answer_by_layer import LayeredReading, read_by_layer
 from layerscope.methods.attribution import attribute
 from layerscope.methods.choosing import Choice, NothingToExplain, Question
-from layerscope.model.engine import Engine
-from layerscope.qa.decoding import prediction_of
-from layerscope.qa.window_words import count_numerical, window_words
-from layerscope.records import Array, Attribution, Example, Measurement, Prediction, Skipped, Window
-from layerscope.settings import Recipe
+from layerscope.readers.engine import Engine
+from layerscope.readers.records import Window
+from layerscope.readers.span.decoding import prediction_of
+from layerscope.readers.span.window_words import count_numerical, window_words
+from layerscope.runs.records import Attribution, Measurement, Prediction, Skipped
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class Measurer:
                 each.example,
                 each.rank,
                 answer,
-                self._numerical_words(each.example, windows[answer.window]),
                 self.engine.miss(each.example, answer, windows),
+                {"numerical_words": self._numerical_words(each.example, windows[answer.window])},
             )
             for each, (windows, _, answer) in zip(questions, readings, strict=True)
         ]
@@ -90,17 +93,21 @@ class Measurer:
         categories = token_categories(example, window, words, choice.focus)
         return Measurement(
             rank=question.rank,
-            stratum=question.stratum,
+            supplementary=question.supplementary,
             example=example,
             answer=answer,
-            numerical_words=self._numerical_words(example, reading.scored.windows[answer.window]),
             window=window,
             tokens=self.engine.windower.tokens(window),
             words=words,
             positions=(choice.target.start, choice.target.end),
             focus=choice.focus,
             attribution=attribution,
-            distances=relative_distances(states, example, window, words, categories),
+            extras={
+                "numerical_words": self._numerical_words(
+                    example, reading.scored.windows[answer.window]
+                ),
+                "distances": relative_distances(states, example, window, words, categories),
+            },
             token_categories=categories,
             alternatives=reading.alternatives,
             contrast=choice.contrast,

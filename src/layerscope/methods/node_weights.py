@@ -12,7 +12,7 @@ import numpy as np
 from scipy.interpolate import CubicHermiteSpline, CubicSpline
 from scipy.special import expit, logit, roots_sh_legendre
 
-from layerscope.records import Array
+from layerscope.data.records import Array
 
 _POWERS = np.arange(4)[:, None]
 # Points within an interval, from 0 to 1, and the share of it that each stands for.

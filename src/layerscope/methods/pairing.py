@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from layerscope.data.records import Example
 from layerscope.errors import RecordError
 from layerscope.methods.trace import paired_windows, trace
-from layerscope.model.engine import Engine
-from layerscope.records import Answer, Example, Skipped, Traced
+from layerscope.readers.engine import Engine
+from layerscope.readers.records import Answer
+from layerscope.runs.records import Skipped, Traced
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from layerscope.model.backbone import Backbone, Row
-from layerscope.model.batching import Batcher
-from layerscope.model.devices import uploaded
-from layerscope.model.objective import Objective, Target
-from layerscope.settings import Recipe
+from layerscope.config.recipe import Recipe
+from layerscope.readers.backbone import Backbone, Row
+from layerscope.readers.batching import Batcher
+from layerscope.readers.devices import uploaded
+from layerscope.readers.span.objective import Objective, Target
 
 # A path's index, and how far along it a point lies: 0 at the baseline, and 1 at the hidden states.
 Point = tuple[int, float]

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from layerscope.config.recipe import Recipe
+from layerscope.data.records import Array
 from layerscope.errors import RecordError
 from layerscope.methods.node_weights import fitted_weights, plain_weights
-from layerscope.records import Array
-from layerscope.settings import Recipe
 
 # From the zero baseline F mostly climbs in the first half. The most useful nodes come first.
 _FIRST_NODES = (1 / 2, 1 / 4, 3 / 4, 1 / 8, 3 / 8)

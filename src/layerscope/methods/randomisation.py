@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from layerscope.methods.paths import Paths, Slopes, WholePass
-from layerscope.model.backbone import Backbone, Row
-from layerscope.model.objective import Target
+from layerscope.readers.backbone import Backbone, Row
+from layerscope.readers.span.objective import Target
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from layerscope.model.engine import Engine, running
-from layerscope.model.objective import Target, confidence
-from layerscope.records import Array
+from layerscope.data.records import Array
+from layerscope.readers.engine import Engine, running
+from layerscope.readers.span.objective import Target, confidence
 
 
 @running(gradients=False)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 
 from layerscope.methods.paths import End, Nodes, Paths, Point, Slopes, joined
-from layerscope.model.backbone import Backbone, by_layer
-from layerscope.model.engine import running
-from layerscope.model.objective import Target
+from layerscope.readers.backbone import Backbone, by_layer
+from layerscope.readers.engine import running
+from layerscope.readers.span.objective import Target
 
 
 class Readout(NamedTuple):

@@ -12,15 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from layerscope.data.records import Array, Example, Span
 from layerscope.errors import RecordError
-from layerscope.model.anatomy import same_logits
-from layerscope.model.backbone import Row, by_layer
-from layerscope.model.devices import uploaded
-from layerscope.model.engine import Engine, running
-from layerscope.model.objective import Target, contrast
-from layerscope.qa.decoding import best_span
-from layerscope.qa.windows import characters
-from layerscope.records import TRACE_GROUPS, Answer, Array, Example, Span, Traced, Window, span_of
+from layerscope.readers.anatomy import same_logits
+from layerscope.readers.backbone import Row, by_layer
+from layerscope.readers.devices import uploaded
+from layerscope.readers.engine import Engine, running
+from layerscope.readers.records import Answer, Window, span_of
+from layerscope.readers.span.decoding import best_span
+from layerscope.readers.span.objective import Target, contrast
+from layerscope.readers.span.windows import characters
+from layerscope.runs.records import TRACE_GROUPS, Traced
 
 LEAST_SWING = 1.0
 LEAK = (

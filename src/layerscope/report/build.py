@@ -4,19 +4,19 @@ import logging
 from pathlib import Path
 
 from layerscope.analysis.block_worth import BlockWorth
-from layerscope.analysis.published import published_for
+from layerscope.analysis.papers.published import published_for
+from layerscope.config.analysis import Analysis
 from layerscope.errors import LayerscopeError
-from layerscope.records import ReportInputs
 from layerscope.report.cache import CACHE_NAME, Cache
 from layerscope.report.contents import Report, analyse
 from layerscope.report.gallery import Gallery
 from layerscope.report.output import Output
 from layerscope.report.page import report_page
 from layerscope.report.table_formats import DIGITS
-from layerscope.settings import Analysis
-from layerscope.store.files import jsonable, read_json, write_file, write_json
-from layerscope.store.folder import RunFolder
-from layerscope.store.manifest import Manifest
+from layerscope.runs.files import jsonable, read_json, write_file, write_json
+from layerscope.runs.folder import RunFolder
+from layerscope.runs.manifest import Manifest
+from layerscope.runs.records import ReportInputs
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from layerscope.data.records import Array
 from layerscope.errors import DamagedFileError
-from layerscope.records import Array
-from layerscope.store.container import read_container, write_container
+from layerscope.runs.container import read_container, write_container
 
 CACHE_NAME = ".report-cache.safetensors"
 

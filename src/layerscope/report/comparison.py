@@ -5,30 +5,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from layerscope.analysis.comparison import Paired, paired_differences, relative_depths
-from layerscope.analysis.sections.claims import Claims
+from layerscope.analysis.papers.claims import Claims
+from layerscope.analysis.papers.distances import Distances
+from layerscope.analysis.papers.divergence import Divergence
+from layerscope.analysis.papers.geometry import DISTANCES
+from layerscope.analysis.papers.words import Words
+from layerscope.analysis.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
+from layerscope.analysis.results.charts import Chart, Curves, Heatmaps, Series
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import effect, label
 from layerscope.analysis.sections.coverage import Coverage
-from layerscope.analysis.sections.distances import Distances
-from layerscope.analysis.sections.divergence import Divergence
 from layerscope.analysis.sections.layer_map import LayerMap
 from layerscope.analysis.sections.scores import Scores
-from layerscope.analysis.sections.words import Words
 from layerscope.analysis.word_classes import SEMANTIC
+from layerscope.config.analysis import Analysis
 from layerscope.errors import LayerscopeError
-from layerscope.records import DISTANCES
 from layerscope.report.build import PAGE_NAME
 from layerscope.report.contents import Report, analyse
 from layerscope.report.differences import quantities, settings_table, what_differs
 from layerscope.report.output import Output
 from layerscope.report.page import render_page
-from layerscope.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
-from layerscope.results.charts import Chart, Curves, Heatmaps, Series
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table
-from layerscope.results.wording import effect, label
-from layerscope.settings import Analysis
-from layerscope.store.files import locked, refuse_foreign_folder, write_file, write_json
-from layerscope.store.folder import RunFolder
-from layerscope.store.manifest import read_manifest
+from layerscope.runs.files import locked, refuse_foreign_folder, write_file, write_json
+from layerscope.runs.folder import RunFolder
+from layerscope.runs.manifest import read_manifest
 
 INDEX_NAME = "comparison.json"
 

@@ -6,31 +6,31 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.results.charts import Chart
+from layerscope.analysis.results.tables import Table
 from layerscope.analysis.sample import Sample, read_sample
 from layerscope.analysis.section import Section
 from layerscope.analysis.sections.groups import Groups
-from layerscope.records import ReportInputs
-from layerscope.results.charts import Chart
-from layerscope.results.tables import Table
-from layerscope.settings import Analysis
-from layerscope.store.folder import RunFolder
-from layerscope.store.manifest import Manifest
+from layerscope.config.analysis import Analysis
+from layerscope.runs.folder import RunFolder
+from layerscope.runs.manifest import Manifest
+from layerscope.runs.records import ReportInputs
 
 # In the order of the page and of the sentences.
 SECTIONS = (
     "analysis.sections.coverage:Coverage",
     "analysis.sections.layer_map:LayerMap",
-    "analysis.sections.claims:Claims",
+    "analysis.papers.claims:Claims",
     "analysis.sections.decision:Decision",
     "analysis.sections.convergence:Convergence",
-    "analysis.sections.divergence:Divergence",
-    "analysis.sections.words:Words",
+    "analysis.papers.divergence:Divergence",
+    "analysis.papers.words:Words",
     "analysis.sections.classes:Classes",
-    "analysis.sections.distances:Distances",
-    "analysis.sections.quantifiers:Quantifiers",
+    "analysis.papers.distances:Distances",
+    "analysis.papers.quantifiers:Quantifiers",
     "analysis.sections.scores:Scores",
     "analysis.sections.errors:Errors",
-    "analysis.sections.pruning:Roles",
+    "analysis.papers.layer_roles:Roles",
     "checks.section:Checks",
 )
 

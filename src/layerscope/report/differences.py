@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from layerscope.analysis.block_roles import blocks_that
-from layerscope.analysis.claim_statistics import CLAIMS
 from layerscope.analysis.comparison import Difference, Paired
-from layerscope.analysis.sections.claims import Claims
+from layerscope.analysis.papers.claim_statistics import CLAIMS
+from layerscope.analysis.papers.claims import Claims
+from layerscope.analysis.papers.verdicts import MIN_PASSAGES
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import count, effect, layer_list, listed
 from layerscope.analysis.sections.coverage import Coverage
 from layerscope.analysis.sections.layer_map import LayerMap
-from layerscope.analysis.verdicts import MIN_PASSAGES
 from layerscope.report.contents import Report
-from layerscope.results.tables import Table
-from layerscope.results.wording import count, effect, layer_list, listed
 
 _SCORES = {
     "f1": ("F1", "points"),

@@ -9,9 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from layerscope.records import TOKEN_CATEGORIES
-from layerscope.report.layer_map_drawing import draw_layer_map
-from layerscope.results.charts import (
+from layerscope.analysis.results.charts import (
     AGAINST_COLOUR,
     CATEGORY_COLOURS,
     FOR_COLOUR,
@@ -23,8 +21,10 @@ from layerscope.results.charts import (
     LayerMapChart,
     SignedMap,
 )
-from layerscope.results.examples import Projections, TopWords
-from layerscope.results.wording import one_line
+from layerscope.analysis.results.examples import Projections, TopWords
+from layerscope.analysis.results.wording import one_line
+from layerscope.report.layer_map_drawing import draw_layer_map
+from layerscope.runs.records import TOKEN_CATEGORIES
 
 _LINE_STYLES = {"measured": "-", "chance": ":", "published": "--"}
 _MARKERS = "os^Dv<>P"

@@ -16,11 +16,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from layerscope.analysis.results.charts import Chart, Curves
+from layerscope.analysis.results.wording import one_line, with_interval
 from layerscope.report.cache import Arrays, Cache
 from layerscope.report.drawing import draw
 from layerscope.report.fonts import USUAL_FONT, fonts_for
-from layerscope.results.charts import Chart, Curves
-from layerscope.results.wording import one_line, with_interval
 
 log = logging.getLogger(__name__)
 

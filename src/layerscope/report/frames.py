@@ -9,8 +9,8 @@ import numpy as np
 from layerscope.analysis.annotations import OUR_COLUMNS
 from layerscope.analysis.features import WordView
 from layerscope.analysis.rows import example_row, parts_of, token_rows, word_rows
+from layerscope.data.user_columns import value_text
 from layerscope.errors import LayerscopeError
-from layerscope.reading.user_columns import value_text
 
 if TYPE_CHECKING:
     import pandas

@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from layerscope.analysis.example_view import example_view
 from layerscope.analysis.features import WordView
 from layerscope.analysis.projection import METHOD_NAMES, chosen_methods, project
+from layerscope.analysis.results.charts import Chart
+from layerscope.analysis.results.examples import ExampleView, Projections, TopWords
+from layerscope.analysis.results.tables import Cell, Table
+from layerscope.analysis.results.wording import one_line
+from layerscope.config.analysis import Analysis
+from layerscope.data.records import Array
 from layerscope.errors import DamagedFileError, LayerscopeError
-from layerscope.records import Array
 from layerscope.report.cache import Arrays, Cache
-from layerscope.results.charts import Chart
-from layerscope.results.examples import ExampleView, Projections, TopWords
-from layerscope.results.tables import Cell, Table
-from layerscope.results.wording import one_line
-from layerscope.settings import Analysis
-from layerscope.store.folder import RunFolder
+from layerscope.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from layerscope.config.analysis import Analysis
+from layerscope.data.labels import labels_name, read_labels
+from layerscope.data.text_files import decode, read_bytes
 from layerscope.errors import LayerscopeError
-from layerscope.reading.labels import labels_name, read_labels
-from layerscope.reading.text_files import decode, read_bytes
-from layerscope.records import ReportInputs
-from layerscope.settings import Analysis
+from layerscope.runs.records import ReportInputs
 
 MOST_NOTE_CHARACTERS = 100_000
 

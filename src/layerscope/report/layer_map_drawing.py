@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
-from layerscope.results.charts import PALETTE, LayerMapChart
-from layerscope.results.wording import one_line
+from layerscope.analysis.results.charts import PALETTE, LayerMapChart
+from layerscope.analysis.results.wording import one_line
 
 # Each group's name in the legend, colour, marker and width of line.
 _GROUPS = {

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from layerscope.analysis.results.charts import Chart
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import count, listed
 from layerscope.errors import LayerscopeError
 from layerscope.report.cache import Cache
 from layerscope.report.table_formats import to_csv, to_latex
-from layerscope.results.charts import Chart
-from layerscope.results.tables import Table
-from layerscope.results.wording import count, listed
-from layerscope.store.files import read_json, write_file
+from layerscope.runs.files import read_json, write_file
 
 log = logging.getLogger(__name__)
 

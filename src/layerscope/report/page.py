@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
+from layerscope.analysis.papers.published import Published
 from layerscope.analysis.projection import METHOD_NAMES
-from layerscope.analysis.published import Published
+from layerscope.analysis.results import wording
+from layerscope.analysis.results.blocks import Block
+from layerscope.analysis.results.charts import CATEGORY_COLOURS, Chart, Heatmaps
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.examples import ExampleView
+from layerscope.analysis.results.glossary import GLOSSARY, with_terms
 from layerscope.analysis.sections.coverage import Coverage
-from layerscope.records import Array
+from layerscope.data.records import Array
 from layerscope.report.cache import Arrays, Cache
 from layerscope.report.contents import Report
 from layerscope.report.table_formats import DIGITS, to_csv, to_latex
-from layerscope.results import wording
-from layerscope.results.blocks import Block
-from layerscope.results.charts import CATEGORY_COLOURS, Chart, Heatmaps
-from layerscope.results.estimate import Estimate
-from layerscope.results.examples import ExampleView
-from layerscope.results.glossary import GLOSSARY, with_terms
-from layerscope.store.files import jsonable
+from layerscope.runs.files import jsonable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Cell, Table
-from layerscope.results.wording import one_line, printable
-from layerscope.store.files import jsonable
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Cell, Table
+from layerscope.analysis.results.wording import one_line, printable
+from layerscope.runs.files import jsonable
 
 if TYPE_CHECKING:
     import pandas

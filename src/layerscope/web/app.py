@@ -17,7 +17,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingR
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from layerscope.records import Example
+from layerscope.data.records import Example
 from layerscope.report.page import for_viewer, render_page
 from layerscope.web.jobs import LAST_EVENTS, Busy, Event, Job, Jobs
 from layerscope.web.requests import MOST_BYTES, Request, fault_of

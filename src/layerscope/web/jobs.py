@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from layerscope.errors import LayerscopeError, first_line
-from layerscope.model.batching import watched_by
+from layerscope.readers.batching import watched_by
 
 log = logging.getLogger(__name__)
 

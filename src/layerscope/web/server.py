@@ -12,17 +12,20 @@ from typing import Any, Unpack
 
 import uvicorn
 
-from layerscope.commands.preflight import model_of_run
-from layerscope.commands.progress import announce, announce_device
+from layerscope.api.explainer import Explainer
+from layerscope.api.preflight import model_of_run
+from layerscope.api.run import Run, views_of
+from layerscope.config.answering import Answering
+from layerscope.config.commands import DEFAULT_MODEL, DEFAULT_PORT
+from layerscope.config.execution import Execution
+from layerscope.config.keywords import AnswerKeywords, shows_keywords
+from layerscope.config.options import given
+from layerscope.config.reading import Reading
+from layerscope.data.dataset import read_dataset
 from layerscope.errors import LayerscopeError
-from layerscope.explainer import Explainer
-from layerscope.keywords import AnswerKeywords, shows_keywords
-from layerscope.model.reader import Reader, load_reader
-from layerscope.options import given
-from layerscope.reading.dataset import read_dataset
+from layerscope.progress import announce, announce_device
+from layerscope.readers.reader import Reader, load_reader
 from layerscope.report.build import PAGE_NAME, present_analysis
-from layerscope.run import Run, views_of
-from layerscope.settings import DEFAULT_MODEL, DEFAULT_PORT, Answering, Execution, Reading
 from layerscope.web.app import Site
 from layerscope.web.jobs import Jobs
 from layerscope.web.requests import Request

@@ -11,19 +11,19 @@ from layerscope.analysis.block_roles import HOW_TO_READ
 from layerscope.analysis.evidence_map import evidence_map
 from layerscope.analysis.example_view import example_view
 from layerscope.analysis.features import WordView
-from layerscope.commands.asking import example_of, nothing_to
-from layerscope.commands.explain import unattributed
-from layerscope.difference import Difference
-from layerscope.explainer import Explainer
-from layerscope.explanation import Explanation, source_of, view_of
-from layerscope.interventions import Ablation, Heads, Trace, blocks_of, head_map, trace_chart
+from layerscope.analysis.results.blocks import Block, Findings, Heading, Note
+from layerscope.analysis.results.charts import Chart
+from layerscope.analysis.results.wording import listed, quoted
+from layerscope.api.asking import example_of, nothing_to
+from layerscope.api.difference import Difference
+from layerscope.api.explain import unattributed
+from layerscope.api.explainer import Explainer
+from layerscope.api.explanation import Explanation, source_of, view_of
+from layerscope.api.interventions import Ablation, Heads, Trace, blocks_of, head_map, trace_chart
+from layerscope.config.recipe import FIRST_FLOW_NODES
 from layerscope.report.figure_files import figures_as_files, inline_svg
 from layerscope.report.page import explanation_page, payload
-from layerscope.results.blocks import Block, Findings, Heading, Note
-from layerscope.results.charts import Chart
-from layerscope.results.wording import listed, quoted
-from layerscope.settings import FIRST_FLOW_NODES
-from layerscope.store.files import jsonable
+from layerscope.runs.files import jsonable
 from layerscope.web.jobs import Event
 from layerscope.web.python_lines import python_lines
 from layerscope.web.requests import Asked, KnockedOut, Request

@@ -6,17 +6,17 @@ from typing import Any, Self
 import numpy as np
 
 from layerscope.analysis.block_roles import BlockRole, blocks_that
-from layerscope.analysis.claim_statistics import Thirds
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.importance import normalised, top_mask
+from layerscope.analysis.papers.claim_statistics import Thirds
+from layerscope.analysis.results.blocks import Block, Note
+from layerscope.analysis.results.charts import Chart, Curves, Series, without_interval
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import count, layer_list, listed, quoted
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Measure, Section, Witness
 from layerscope.analysis.word_classes import SEMANTIC
-from layerscope.results.blocks import Block, Note
-from layerscope.results.charts import Chart, Curves, Series, without_interval
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table
-from layerscope.results.wording import count, layer_list, listed, quoted
 
 _SHARES = {
     "top_words": "the top words",

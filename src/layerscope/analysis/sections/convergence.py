@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.results.charts import Chart, curves_by_layer
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Section
-from layerscope.records import Array
-from layerscope.results.charts import Chart, curves_by_layer
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table
-from layerscope.settings import METHODS, Recipe
+from layerscope.config.recipe import METHODS, Recipe
+from layerscope.data.records import Array
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from layerscope.analysis.results.wording import count, listed
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Section
-from layerscope.results.wording import count, listed
-from layerscope.settings import Analysis
-from layerscope.store.manifest import Manifest
+from layerscope.config.analysis import Analysis
+from layerscope.runs.manifest import Manifest
 
 _REASONS_SHOWN = 5
 _CONTRASTS = {

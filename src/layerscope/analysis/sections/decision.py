@@ -7,13 +7,13 @@ import numpy as np
 
 from layerscope.analysis.block_roles import BlockRole, blocks_that
 from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.results.blocks import Block, Note
+from layerscope.analysis.results.charts import Chart, curves_by_layer
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table, table_by_layer
+from layerscope.analysis.results.wording import count, layer_list, listed, with_interval
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Measure, Section, Witness
-from layerscope.results.blocks import Block, Note
-from layerscope.results.charts import Chart, curves_by_layer
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table, table_by_layer
-from layerscope.results.wording import count, layer_list, listed, with_interval
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.results.blocks import Block, Note, Unfolded
+from layerscope.analysis.results.estimate import Counted
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import count, listed
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Section
-from layerscope.qa.errors import ERRORS
-from layerscope.results.blocks import Block, Note, Unfolded
-from layerscope.results.estimate import Counted
-from layerscope.results.tables import Table
-from layerscope.results.wording import count, listed
+from layerscope.readers.span.misses import ERRORS
 
 
 @dataclass(frozen=True)

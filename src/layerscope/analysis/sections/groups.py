@@ -15,12 +15,19 @@ from layerscope.analysis.group_differences import (
     group_differences,
 )
 from layerscope.analysis.permutation import MIN_GROUP_PASSAGES
+from layerscope.analysis.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
+from layerscope.analysis.results.charts import PALETTE, Chart, Curves, Series
+from layerscope.analysis.results.tables import Table, stacked
+from layerscope.analysis.results.wording import (
+    count,
+    layer_list,
+    listed,
+    one_line,
+    quoted,
+    with_interval,
+)
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Measure, Section
-from layerscope.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
-from layerscope.results.charts import PALETTE, Chart, Curves, Series
-from layerscope.results.tables import Table, stacked
-from layerscope.results.wording import count, layer_list, listed, one_line, quoted, with_interval
 
 _MOST_SENTENCES = 8
 # Right answers have a higher F1 by definition.

@@ -16,14 +16,14 @@ from layerscope.analysis.block_roles import (
     blocks_that,
 )
 from layerscope.analysis.bootstrap import interval
+from layerscope.analysis.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
+from layerscope.analysis.results.charts import Chart, LayerMapChart
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table, table_by_layer
+from layerscope.analysis.results.wording import count, layer_list, listed
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Measure, Section, Witness
-from layerscope.records import TRACE_GROUPS, Skipped, Traced
-from layerscope.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
-from layerscope.results.charts import Chart, LayerMapChart
-from layerscope.results.estimate import Estimate
-from layerscope.results.tables import Table, table_by_layer
-from layerscope.results.wording import count, layer_list, listed
+from layerscope.runs.records import TRACE_GROUPS, Skipped, Traced
 
 _NOT_ASKED = "No pairs were traced. `layerscope trace`, or `study --traces 20`, adds them."
 _NO_PARTNERS = (

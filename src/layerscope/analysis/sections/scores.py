@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.wording import count, with_interval
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Measure, Section
-from layerscope.qa.scoring import (
+from layerscope.data.scoring import (
     changed_by_null_rule,
     is_adversarial_twin,
     official_scores,
     rule_name,
 )
-from layerscope.results.estimate import Estimate
-from layerscope.results.wording import count, with_interval
 
 
 @dataclass(frozen=True)

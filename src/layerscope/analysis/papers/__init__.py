@@ -1,0 +1,1 @@
+"""The analyses and claims of the two papers that layerscope repeats, for span readers."""

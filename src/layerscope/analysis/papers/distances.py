@@ -1,0 +1,45 @@
+"""How far apart classes of tokens lie in each layer's hidden states."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from layerscope.analysis.papers.geometry import DISTANCES
+from layerscope.analysis.results.blocks import Block, Note
+from layerscope.analysis.results.charts import Chart, curves_by_layer
+from layerscope.analysis.results.estimate import Counted
+from layerscope.analysis.results.tables import Table, table_by_layer
+from layerscope.analysis.sample import Sample
+from layerscope.analysis.section import Section
+
+
+@dataclass(frozen=True)
+class Distances(Section):
+    title, menu = "How the hidden states move", "Hidden states"
+
+    distances: dict[str, Counted]
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        columns, distances = sample.attributed, {}
+        for name, values in zip(DISTANCES, np.moveaxis(columns["distances"], -1, 0), strict=True):
+            estimate = columns.bootstrap.estimate(values, columns.general)
+            count = (columns.general & np.isfinite(values).any(axis=1)).sum()
+            distances[name] = Counted.around(estimate, count=count)
+        return cls(distances)
+
+    def entries(self) -> dict[str, Any]:
+        return {"distances": self.distances}
+
+    def tables(self) -> list[Table]:
+        title = "Cosine distance, relative to that of random pairs"
+        return [table_by_layer("distances", title, self.distances, digits=2)]
+
+    def charts(self) -> list[Chart]:
+        title = "Distances between hidden states"
+        return [curves_by_layer("distances", title, "relative to random pairs", self.distances)]
+
+    def page(self) -> list[Block]:
+        note = Note("Below 1, tokens lie closer together than random pairs of that layer do.")
+        return [note, *super().page()]

@@ -1,0 +1,162 @@
+"""Where the layers differ in the tokens that they rely on."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from layerscope.analysis.bootstrap import known_range
+from layerscope.analysis.papers.jensen_shannon import as_matrix, variant_names
+from layerscope.analysis.papers.plateau import Plateau, plateau_of
+from layerscope.analysis.papers.published import Published, published_for
+from layerscope.analysis.results.blocks import Block, MapChooser, MapGroup, Note
+from layerscope.analysis.results.charts import Chart, Heatmaps, without_interval
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import label, number
+from layerscope.analysis.sample import Sample
+from layerscope.analysis.section import Section
+from layerscope.config.analysis import Analysis
+from layerscope.data.records import Array
+from layerscope.data.text.english import QUESTION_TYPES
+
+
+@dataclass(frozen=True)
+class Map(Estimate):
+    """[layer, layer], in bits."""
+
+    # The least and greatest cell. As in the published ranges, layer 0 is left out.
+    range: tuple[float, float] | None
+    shuffled: Estimate
+
+
+@dataclass(frozen=True)
+class Divergence(Section):
+    title, menu = "Where the layers differ", "Divergence"
+
+    maps: dict[str, Map]
+    questions: int
+    by_type: dict[str, MapGroup]
+    plateau: Plateau
+    analysis: Analysis
+    published: Published | None
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        columns, maps, by_type = sample.attributed, {}, {}
+        shuffled = _maps(sample, "shuffled", columns.general)
+        among_blocks = np.triu_indices(sample.manifest.model.blocks, 1)
+        for name, each in _maps(sample, "divergence", columns.general).items():
+            cells = known_range(each.mean[1:, 1:][among_blocks])
+            maps[name] = Map.around(each, range=cells, shuffled=shuffled[name])
+        for name in QUESTION_TYPES if sample.manifest.data.english else ():
+            where = columns.general & (columns["question_type"] == name)
+            own = _maps(sample, "divergence", where) if where.any() else {}
+            by_type[name] = MapGroup(int(where.sum()), own)
+        questions = int(columns.general.sum())
+        return cls(
+            maps, questions, by_type, plateau_of(sample), sample.analysis, published_for(sample)
+        )
+
+    def entries(self) -> dict[str, Any]:
+        by_type = {name: {"count": g.questions, **g.maps} for name, g in self.by_type.items()}
+        entries = {"divergence": self.maps, "plateau": self.plateau}
+        return entries | ({"divergence_by_question_type": by_type} if by_type else {})
+
+    def sentences(self) -> list[str]:
+        full, first = self.maps["full"], self.plateau.first_layer
+        if first is None:
+            return []
+        bits, low, high = max((np.nan_to_num(full.mean[i, j]), i, j) for i, j in self._pairs)
+        chance, last = number(full.shuffled.mean[low, high], 2), len(full.mean) - 1
+        # A plateau is flat only beside the rest of its map, so its own spread is given.
+        spread = np.nanmax(self.maps["top2_retained"].mean[first:, first:])
+        plateau = (
+            f"Layers {first} to {last} form a plateau: their top two {self.analysis.unit} "
+            f"differ by {spread:.2f} bits at most."
+            if first < last
+            else "No two top layers are alike enough to form a plateau."
+        )
+        return [
+            f"Layers {low} and {high} differ most in which {self.analysis.unit} matter: their "
+            f"divergence is {bits:.2f} bits, on a scale from 0 to 1 where chance gives {chance}. "
+            + plateau
+        ]
+
+    def tables(self) -> list[Table]:
+        tables = [self._ranges()]
+        for name, each in self.maps.items():
+            rows = [[i, j, each.at(i, j), each.shuffled.at(i, j)] for i, j in self._pairs]
+            columns = ["layer a", "layer b", "divergence", "shuffled"]
+            tables.append(self._table(name, label(name), columns, rows))
+        if self.by_type:
+            rows = [
+                [kind, group.questions, i, j, *(each.at(i, j) for each in group.maps.values())]
+                for kind, group in self.by_type.items()
+                if group.questions
+                for i, j in self._pairs
+            ]
+            columns = ["question type", "questions", "layer a", "layer b", *map(label, self.maps)]
+            tables.append(self._table("by_question_type", "by question type", columns, rows))
+        return tables
+
+    def charts(self) -> list[Chart]:
+        if not self.questions:
+            return []
+        title = f"Jensen-Shannon divergence between layers, on {self.analysis.unit}"
+        full = self.maps["full"]
+        charts: list[Chart] = [
+            Heatmaps("divergence_full", title, {"full": full, "shuffled": full.shuffled})
+        ]
+        for k in self.analysis.top_k:
+            pair = {label(name): self.maps[name] for name in variant_names([k])[1:]}
+            charts.append(Heatmaps(f"divergence_top{k}", title, pair))
+        by_type = {
+            f"{name} ({group.questions:,})": group.maps["top2_retained"]
+            for name, group in self.by_type.items()
+            if group.questions
+        }
+        title = "Top-2 retained divergence by question type"
+        return [*charts, Heatmaps("divergence_by_question_type", title, by_type, show_values=False)]
+
+    def page(self) -> list[Block]:
+        note = Note(
+            f"Jensen-Shannon divergence between two layers' importances over {self.analysis.unit}: "
+            "0 bits when they agree, 1 when they share nothing. Shuffling each layer shows what "
+            "chance alone gives."
+        )
+        theirs = self.published.figures["divergence"] if self.published else {}
+        chooser = MapChooser(
+            top_k=self.analysis.top_k,
+            whole=MapGroup(self.questions, {name: each.at() for name, each in self.maps.items()}),
+            shuffled={name: each.shuffled for name, each in self.maps.items()},
+            by_type=self.by_type,
+            published_name=self.published.name if self.published else None,
+            published={name: without_interval(cells) for name, cells in theirs.items()},
+        )
+        return [note, chooser, *self.tables()[:2]]
+
+    @property
+    def _pairs(self) -> list[tuple[int, int]]:
+        return list(itertools.combinations(range(len(self.maps["full"].mean)), 2))
+
+    def _ranges(self) -> Table:
+        rows = [[label(name), *each.range] for name, each in self.maps.items() if each.range]
+        return self._table(
+            "ranges", "range among blocks", ["variant", "least", "greatest"], rows, 2
+        )
+
+    def _table(
+        self, name: str, about: str, columns: list[str], rows: list[Any], digits: int = 3
+    ) -> Table:
+        title = f"Jensen-Shannon divergence in bits, on {self.analysis.unit}: {about}"
+        return Table(f"divergence_{name}", title, columns, rows, digits)
+
+
+def _maps(sample: Sample, feature: str, where: Array) -> dict[str, Estimate]:
+    columns, maps = sample.attributed, {}
+    for index, name in enumerate(variant_names(sample.analysis.top_k)):
+        pairs = columns.bootstrap.estimate(columns[feature][:, index], where)
+        maps[name] = Estimate(*map(as_matrix, (pairs.mean, pairs.low, pairs.high)))
+    return maps

@@ -1,0 +1,145 @@
+"""Which kinds of word each layer relies on."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from layerscope.analysis.bootstrap import known_range
+from layerscope.analysis.columns import Columns
+from layerscope.analysis.papers.plateau import plateau_of
+from layerscope.analysis.papers.published import Published, published_curves, published_for
+from layerscope.analysis.results.blocks import Block, Caution, Note, PublishedSwitch
+from layerscope.analysis.results.charts import Chart, Series, curves_by_layer, without_interval
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.tables import Table, table_by_layer
+from layerscope.analysis.results.wording import label
+from layerscope.analysis.sample import Sample
+from layerscope.analysis.section import Section
+from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
+from layerscope.config.analysis import Analysis
+from layerscope.data.records import Array
+
+_TITLES = {
+    "semantic": "Answer, contextual and query words",
+    "semantic_abstained": "The same for abstentions, by their best span",
+    "parts_of_speech": "Parts of speech",
+}
+
+
+@dataclass(frozen=True)
+class Share(Estimate):
+    """By layer: the % of the top words that belong to a class."""
+
+    # What random words would get.
+    chance: Estimate
+
+
+@dataclass(frozen=True)
+class ShareWithRanges(Share):
+    """With the least and greatest share below the plateau, and in it."""
+
+    range_distinctive: tuple[float, float] | None
+    range_plateau: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Words(Section):
+    title, menu = "Which words each layer relies on", "Words"
+
+    # By the name of the table, and then by class.
+    shares: dict[str, dict[str, Share]]
+    plateau_start: int | None
+    analysis: Analysis
+    published: Published | None
+    published_series: dict[str, list[Series]]
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        columns, first = sample.attributed, plateau_of(sample).first_layer
+        shares = {"semantic": _shares(columns, "semantic", SEMANTIC, columns.general)}
+        for name, each in shares["semantic"].items() if first is not None else ():
+            below, within = known_range(each.mean[:first]), known_range(each.mean[first:])
+            shares["semantic"][name] = ShareWithRanges.around(
+                each, chance=each.chance, range_distinctive=below, range_plateau=within
+            )
+        if (abstained := columns["abstained"] & columns["general"]).any():
+            shares["semantic_abstained"] = _shares(columns, "semantic", SEMANTIC, abstained)
+        if sample.manifest.data.english:
+            shares["parts_of_speech"] = _shares(columns, "speech", PARTS_OF_SPEECH, columns.general)
+        theirs = {name: published_curves(sample, name, each) for name, each in shares.items()}
+        return cls(shares, first, sample.analysis, published_for(sample), theirs)
+
+    def entries(self) -> dict[str, Any]:
+        return self.shares
+
+    def tables(self) -> list[Table]:
+        unit, tables = f"% of the top {self.analysis.top_words} passage words", []
+        for name, shares in self.shares.items():
+            table = table_by_layer(name, f"{_TITLES[name]}, {unit}", shares)
+            chance = ["chance", *(each.chance for each in shares.values())]
+            tables.append(replace(table, rows=[*table.rows, chance]))
+        rows = [
+            [name, part, *ends]
+            for name, each in self.shares["semantic"].items()
+            if isinstance(each, ShareWithRanges)
+            for part, ends in (
+                ("distinctive", each.range_distinctive),
+                ("plateau", each.range_plateau),
+            )
+            if ends
+        ]
+        if rows:
+            title = f"Ranges below the plateau and in it (from layer {self.plateau_start}), {unit}"
+            columns = ["words", "layers", "least", "greatest"]
+            tables.append(Table("semantic_ranges", title, columns, rows))
+        return tables
+
+    def charts(self) -> list[Chart]:
+        chance = [
+            Series(label(name), index, range(len(each.mean)), without_interval(level), "chance")
+            for index, (name, each) in enumerate(self.shares["semantic"].items())
+            for level in [np.full_like(each.mean, each.chance.mean)]
+        ]
+        unit = f"% of the top {self.analysis.top_words} words"
+        return [
+            curves_by_layer(
+                name, title, unit, self.shares[name], *more, *self.published_series[name]
+            )
+            for name, title, more in (
+                ("semantic", "Which words matter", chance),
+                ("parts_of_speech", "Parts of speech", []),
+            )
+            if name in self.shares
+        ]
+
+    def page(self) -> list[Block]:
+        blocks: list[Block] = [
+            Note(
+                "Answer words overlap the explained span, query words repeat the question, and "
+                f"contextual words lie within {self.analysis.context_words} words of the answer. "
+                "Bands are 95% intervals."
+            )
+        ]
+        if self.published:
+            caution = (
+                "Dashed curves are not ours: they are the reproducibility study's, for "
+                f"{self.published.name}, stretched over this model's depth. Its program counted "
+                "every word left of the answer as contextual and tagged words alone; "
+                "`--preset as-published` counts the same way."
+            )
+            blocks += [PublishedSwitch(), Caution(caution, with_published=True)]
+        return blocks + super().page()
+
+
+def _shares(
+    columns: Columns, feature: str, names: tuple[str, ...], where: Array
+) -> dict[str, Share]:
+    estimate = columns.bootstrap.estimate
+    return {
+        name: Share.around(
+            estimate(columns[feature][..., index], where),
+            chance=estimate(columns[f"{feature}_chance"][:, index], where),
+        )
+        for index, name in enumerate(names)
+    }

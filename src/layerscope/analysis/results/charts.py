@@ -1,0 +1,118 @@
+"""Charts as values. `report/drawing.py` draws each kind, for the page and for the figures."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.wording import label
+from layerscope.data.records import Array
+from layerscope.runs.records import TOKEN_CATEGORIES
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart; grey replaces its yellow.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
+# Blue and orange, which colour-blind readers can tell apart.
+FOR_COLOUR, AGAINST_COLOUR = "#3d9be0", "#f08a24"
+CATEGORY_COLOURS = dict(
+    zip(TOKEN_CATEGORIES, (PALETTE[0], "#000000", PALETTE[2], PALETTE[1], "#c4c4c4"), strict=True)
+)
+
+
+@dataclass(frozen=True)
+class Chart:
+    # The name of its files.
+    name: str
+    title: str
+
+    @property
+    def has_data(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    # Its place in the palette. Series that belong together share one.
+    colour: int
+    x: Sequence[float]
+    y: Estimate
+    style: Literal["measured", "chance", "published"] = "measured"
+
+
+def without_interval(values: Sequence[float] | Array) -> Estimate:
+    unknown = np.full(np.shape(values), np.nan)
+    return Estimate(np.array(values, float), unknown, unknown)
+
+
+@dataclass(frozen=True)
+class Curves(Chart):
+    y_label: str
+    series: list[Series]
+    x_label: str = "layer"
+    from_zero: bool = True
+
+    @property
+    def has_data(self) -> bool:
+        return any(np.isfinite(s.y.mean).any() for s in self.series if s.style == "measured")
+
+
+def curves_by_layer(
+    name: str, title: str, y_label: str, estimates: Mapping[str, Estimate], *more: Series
+) -> Curves:
+    series = [
+        Series(label(key), index, range(len(each.mean)), each)
+        for index, (key, each) in enumerate(estimates.items())
+    ]
+    return Curves(name, title, y_label, [*series, *more])
+
+
+@dataclass(frozen=True)
+class Heatmaps(Chart):
+    """Layer-by-layer maps in bits, on one colour scale."""
+
+    maps: Mapping[str, Estimate]
+    show_values: bool = True
+
+    @property
+    def has_data(self) -> bool:
+        return bool(self.maps)
+
+
+class Effect(NamedTuple):
+    unit: str
+    name: str
+    estimate: Estimate
+
+
+@dataclass(frozen=True)
+class Effects(Chart):
+    """Estimates with their intervals, in a panel for each unit."""
+
+    rows: list[Effect]
+
+
+@dataclass(frozen=True)
+class SignedMap(Chart):
+    """Numbers of either sign in a grid, on the diverging scale of evidence."""
+
+    # [row, column]
+    values: Array
+    rows: Sequence[str]
+    columns: Sequence[str]
+    row_label: str
+    column_label: str
+    # What a positive number means, and what a negative one does.
+    sides: tuple[str, str]
+    # What made the numbers: the model, and how they were measured.
+    source: str
+
+
+@dataclass(frozen=True)
+class LayerMapChart(Chart):
+    """The model block by block: each group's share of the trace, and each block's roles."""
+
+    shares: Mapping[str, Estimate]
+    roles: Sequence[Sequence[str]]
+    source: str

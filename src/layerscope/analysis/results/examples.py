@@ -1,0 +1,105 @@
+"""One example as the page, the terminal and the figures show it."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from layerscope.analysis.results.charts import Chart
+from layerscope.analysis.results.wording import quoted
+from layerscope.data.records import Array
+from layerscope.readers.records import Candidate, Contrast, LayerAnswer, WindowBest
+
+WordClass = Literal["answer", "rival", "query", "contextual", "other"]
+
+
+class Word(NamedTuple):
+    # The text between the word before and this one.
+    before: str
+    text: str
+    kind: WordClass = "other"
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The window's hidden states in two dimensions."""
+
+    tokens: list[str]
+    # For each token: its index in TOKEN_CATEGORIES, and whether it is part of a number.
+    categories: Array
+    numerical: Array
+    # By method: [layer, token, 2], from 0 to 1000.
+    points: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class ExampleView:
+    id: str
+    question: list[Word]
+    passage: list[Word]
+    # [layer, word], the question's words first.
+    importance: Array
+    evidence: Array
+    # Each special token's name, and its evidence by layer.
+    special: list[tuple[str, Array]]
+    # For each layer, indices among the passage's words.
+    top: list[list[int]]
+    answer: str
+    explained: str
+    confidence: float
+    gold: list[str] | None
+    outcome: Literal["right", "wrong", "abstained", "unlabelled"]
+    question_type: str | None
+    quantifier: bool
+    # Which window this is, counted from 1, and how many there are.
+    window: int
+    windows: int
+    gap: Array
+    nodes: Array
+    flagged: list[int]
+    candidates: tuple[Candidate, ...]
+    by_layer: tuple[LayerAnswer, ...]
+    decided: int | None
+    by_window: tuple[WindowBest, ...]
+    contrast: Contrast | None
+    # If no window holds both spans of a contrast, this is the rival's half, in its own window.
+    rival_part: "ExampleView | None"
+    # What it can be filtered by, as text; its key under --pair-by; and whether it is pinned.
+    columns: dict[str, str]
+    key: str | None
+    pinned: bool
+    # For each of the user's classes, indices among the passage's words.
+    classes: dict[str, list[int]]
+    projection: Projection | None = None
+
+    @property
+    def question_text(self) -> str:
+        return "".join(word.before + word.text for word in self.question)
+
+    @property
+    def passage_importance(self) -> Array:
+        return self.importance[:, len(self.question) :]
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        """What positive evidence speaks for, and what negative evidence does."""
+        if self.contrast is None:
+            return f"for {quoted(self.explained)}", "against it"
+        rival = self.contrast.rival.text
+        return (
+            f"for {quoted(self.contrast.span.text)}",
+            f"for {quoted(rival) if rival else 'no answer'}",
+        )
+
+    @property
+    def top_words(self) -> list[list[str]]:
+        return [[self.passage[index].text for index in top] for top in self.top]
+
+
+@dataclass(frozen=True)
+class TopWords(Chart):
+    example: ExampleView
+
+
+@dataclass(frozen=True)
+class Projections(Chart):
+    projection: Projection
+    method: str

@@ -1,0 +1,34 @@
+"""What kind of token each token of a window is."""
+
+import numpy as np
+
+from layerscope.analysis.word_classes import overlapping, query_words
+from layerscope.data.records import Array, Example, Span
+from layerscope.data.text.sentences import sentence_around
+from layerscope.data.text.tagging import numerical
+from layerscope.data.text.words import token_shares
+from layerscope.readers.records import Window
+from layerscope.readers.span.window_words import word_texts
+from layerscope.runs.records import TOKEN_CATEGORIES, Words
+
+
+def token_categories(example: Example, window: Window, words: Words, focus: Span) -> Array:
+    """Each token's index in TOKEN_CATEGORIES; the first category that fits wins."""
+    texts = word_texts(example, words)
+    question, passage = texts[: words.in_question], texts[words.in_question :]
+    shares = token_shares(window, words.spans, words.in_question)[:, words.in_question :]
+    tokens = np.arange(len(window.token_ids))
+    in_question, in_passage = np.isin(tokens, window.question), np.isin(tokens, window.passage)
+    fits = {
+        "answer": in_passage & overlapping(window.offsets, focus),
+        "special": ~in_question & ~in_passage,
+        "query": in_question | shares[:, query_words(question, passage, bool(words.tags))].any(1),
+        "sentence": overlapping(window.offsets, sentence_around(example.context, focus)),
+        "background": np.ones_like(in_passage),
+    }
+    return np.argmax([fits[name] for name in TOKEN_CATEGORIES], axis=0)
+
+
+def numerical_tokens(example: Example, window: Window, words: Words) -> Array:
+    shares = token_shares(window, words.spans, words.in_question)
+    return shares @ numerical(word_texts(example, words), words.tags) > 0

@@ -1,0 +1,1 @@
+"""The public functions and objects. Each command has a module."""

@@ -1,0 +1,114 @@
+"""Knocking out words or attention heads in one question."""
+
+import operator
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from layerscope.api.asking import example_of, settings_of
+from layerscope.api.interventions import Ablation, Heads
+from layerscope.config.recipe import Recipe
+from layerscope.data.records import Span
+from layerscope.data.spans import named_span
+from layerscope.errors import LayerscopeError
+from layerscope.methods.ablation import KnockOut, head_falls, log_odds_of, logits_after
+from layerscope.methods.answer_by_layer import read_by_layer
+from layerscope.methods.choosing import Question, choose
+from layerscope.readers.engine import Engine
+from layerscope.readers.reader import Reader
+from layerscope.readers.records import Answer, Candidate
+from layerscope.readers.span.candidates import Placed, ScoredWindows
+from layerscope.readers.span.decoding import decode
+from layerscope.readers.span.objective import Target
+
+
+def watching(question: str, context: str, span: Any) -> Question:
+    example = example_of(question, context)
+    named = None if span is None else named_span(span, example.context, "span")
+    return Question(0, example, span=named)
+
+
+def heads_of(reader: Reader, engine: Engine, question: Question) -> Heads:
+    scored, target, placed = _watched(engine, question)
+    return Heads(scored.candidate(placed), head_falls(engine, target), _settings(reader, engine))
+
+
+def ablate(reader: Reader, engine: Engine, question: Question, knock_out: KnockOut) -> Ablation:
+    """In a long passage every window is changed, and the answer is decoded from all of them."""
+    scored, target, placed = _watched(engine, question)
+    touched = [w for w in scored.windows if knock_out.heads or knock_out.tokens(w).any()]
+    found = dict(zip(touched, logits_after(engine, touched, knock_out), strict=True))
+    logits = [found.get(w, own) for w, own in zip(scored.windows, scored.logits, strict=True)]
+    changed = replace(scored, logits=logits)
+    before, after = (log_odds_of(target, each.logits[placed.window]) for each in (scored, changed))
+    asked = {
+        "words": [tuple(span) for span in knock_out.passage],
+        "question_words": [tuple(span) for span in knock_out.question],
+        "layer": knock_out.layer,
+        "heads": list(knock_out.heads),
+    }
+    return Ablation(
+        answer=decode(scored.context, scored.windows, logits, engine.answering),
+        candidates=[changed.candidate(each) for each in changed.ranked],
+        before=scored.candidate(placed),
+        after=changed.candidate(placed),
+        fall=before - after,
+        settings=_settings(reader, engine) | asked,
+    )
+
+
+def knock_out_of(
+    engine: Engine, question: Question, words: Any, question_words: Any, layer: Any, heads: Any
+) -> KnockOut:
+    """From the keywords of `Explainer.ablate`, each checked."""
+    example, depth = question.example, engine.backbone.depth
+    if isinstance(layer, bool) or not isinstance(layer, Integral) or not 0 <= int(layer) <= depth:
+        raise LayerscopeError(f"layer must be from 0 to this model's {depth}, not {layer!r}.")
+    knock_out = KnockOut(
+        _spans(words, example.context, "words", "passage"),
+        _spans(question_words, example.question, "question_words", "question"),
+        int(layer),
+        [_head(each, depth, engine.backbone.count_heads()) for each in _several(heads)],
+    )
+    if not (knock_out.passage or knock_out.question or knock_out.heads):
+        raise LayerscopeError("Nothing to knock out. Give words, question_words or heads.")
+    return knock_out
+
+
+def _several(given: Any) -> list[Any]:
+    """One text, candidate or pair of numbers may stand without a list around it."""
+    if given is None:
+        return []
+    if isinstance(given, (str, Answer, Candidate)) or not isinstance(given, Iterable):
+        return [given]
+    items = list(given)
+    return [items] if items and all(isinstance(item, Integral) for item in items) else items
+
+
+def _spans(given: Any, text: str, what: str, within: str) -> list[Span]:
+    return [named_span(each, text, f"In {what},", within) for each in _several(given)]
+
+
+def _head(given: Any, depth: int, heads: int) -> tuple[int, int]:
+    try:
+        block, head = map(operator.index, given)
+    except (TypeError, ValueError):
+        raise LayerscopeError(f"A head is named as (block, head), not {given!r}.") from None
+    if not (1 <= block <= depth and 1 <= head <= heads):
+        raise LayerscopeError(
+            f"There is no head ({block}, {head}). This model has blocks 1 to {depth}, "
+            f"each with heads 1 to {heads}."
+        )
+    return block, head
+
+
+def _watched(engine: Engine, question: Question) -> tuple[ScoredWindows, Target, Placed]:
+    [reading] = read_by_layer(engine, [question.example])
+    target = choose(question, reading, Recipe(), "und").target
+    return reading.scored, target, Placed(target.window.index, target.start, target.end)
+
+
+def _settings(reader: Reader, engine: Engine) -> dict[str, Any]:
+    method = {"recipe": "ablation", "target": "log-odds", "baseline": "mean over the window"}
+    return settings_of(reader, engine) | method

@@ -1,0 +1,82 @@
+"""What the commands on one question share: its text, checked, and the settings that they record."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from layerscope.data.matching import is_whole_words, occurrences
+from layerscope.data.records import Example, Span
+from layerscope.data.rows import checked_text
+from layerscope.errors import LayerscopeError, RecordError
+from layerscope.methods.choosing import NothingToExplain
+from layerscope.readers.engine import Engine
+from layerscope.readers.reader import Reader
+
+log = logging.getLogger(__name__)
+
+
+def settings_of(reader: Reader, engine: Engine) -> dict[str, Any]:
+    return {
+        **reader.checkpoint.origin(),
+        "device": engine.device,
+        "precision": engine.precision,
+        **asdict(engine.answering),
+        "abstain": bool(engine.answering.abstain),
+    }
+
+
+@contextmanager
+def nothing_to(verb: str) -> Iterator[None]:
+    try:
+        yield
+    except (RecordError, NothingToExplain) as error:
+        raise LayerscopeError(f"Nothing to {verb}: {error}.") from None
+
+
+def example_of(
+    question: str, context: str, answer: str | None = None, start: int | None = None
+) -> Example:
+    question, context = checked_text(question, "question").strip(), checked_text(context, "passage")
+    if answer is None:
+        if start is not None:
+            raise RecordError("--answer-start needs --answer")
+        return Example("question", question, context)
+    answer = checked_text(answer, "answer")
+    return Example("question", question, context, (answer,), (_place(answer, start, context),))
+
+
+def _place(answer: str, start: int | None, context: str) -> Span:
+    spans = list(occurrences(answer, context))
+    if not spans:
+        raise RecordError(f"the answer {answer!r} is not in the passage")
+    if start is not None:
+        if not context.startswith(answer, start):
+            raise RecordError(f"the answer {answer!r} starts at {_offsets(spans)}, not at {start}")
+        return Span(start, start + len(answer))
+    whole = [span for span in spans if is_whole_words(span, context)]
+
+    def is_joined(span: Span) -> bool:
+        """As the month is in 2013-10-10."""
+        before, after = (
+            context[max(0, span.start - 2) : span.start],
+            context[span.end : span.end + 2],
+        )
+        return bool(re.fullmatch(r"\w[-/:]", before) or re.fullmatch(r"[-/:]\w", after))
+
+    chosen = min(whole or spans, key=is_joined)
+    if len(whole) != 1:
+        log.warning(
+            "The answer %r occurs %sat %s. The one at %d is taken; --answer-start names another.",
+            answer,
+            "" if whole else "only inside longer words, ",
+            _offsets(whole or spans),
+            chosen.start,
+        )
+    return chosen
+
+
+def _offsets(spans: list[Span]) -> str:
+    return ", ".join(str(span.start) for span in spans[:10]) + " and more" * (len(spans) > 10)

@@ -1,0 +1,56 @@
+"""Any data that layerscope reads, written as SQuAD JSON."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from layerscope.api.outputs import output_file
+from layerscope.config.keywords import ReadingKeywords, shows_keywords
+from layerscope.config.reading import Reading
+from layerscope.data.dataset import Source, read_dataset
+from layerscope.data.squad_writer import squad_document
+from layerscope.runs.files import write_file
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What was written, and what became of the questions.
+
+    Attributes:
+        path: The file that was written.
+        read, kept: How many questions the data has, and how many the file has.
+        unanswerable, unlabelled: Kept questions that have no answer, and whose answer is unknown.
+        skipped, repaired: How many faulty records were left out, and how many faults were mended.
+        duorc_cases: For DuoRC, the counts of one_found, several_found, no_answer and not_found.
+    """
+
+    path: Path
+    read: int
+    kept: int
+    unanswerable: int
+    unlabelled: int
+    skipped: int
+    repaired: int
+    duorc_cases: dict[str, int]
+
+
+@shows_keywords
+def convert(
+    data: Source, out: str | os.PathLike[str], **options: Unpack[ReadingKeywords]
+) -> Conversion:
+    """Write `data`, which is as for `study`, to the file `out` as SQuAD JSON."""
+    path = output_file(out, "--out", data=data)
+    dataset = read_dataset(data, Reading.pick(options))
+    write_file(path, json.dumps(squad_document(dataset.examples), ensure_ascii=False) + "\n")
+    return Conversion(
+        path=path,
+        read=dataset.total,
+        kept=len(dataset.examples),
+        unanswerable=sum(example.gold == () for example in dataset.examples),
+        unlabelled=sum(example.gold is None for example in dataset.examples),
+        skipped=sum(not fault.repaired for fault in dataset.faults),
+        repaired=sum(fault.repaired for fault in dataset.faults),
+        duorc_cases=dict(dataset.duorc_cases),
+    )

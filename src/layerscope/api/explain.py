@@ -1,0 +1,144 @@
+"""One question: its answer, and its attribution layer by layer."""
+
+from dataclasses import replace
+from typing import Any, Unpack
+
+from layerscope.analysis.features import WordView
+from layerscope.api.ablate import heads_of
+from layerscope.api.asking import example_of, nothing_to, settings_of
+from layerscope.api.explanation import Explanation
+from layerscope.api.preflight import warn_of_long_answers
+from layerscope.config.analysis import Analysis
+from layerscope.config.answering import Answering
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.execution import Execution
+from layerscope.config.keywords import ExplainKeywords, shows_keywords
+from layerscope.config.options import check_counts
+from layerscope.config.reading import Language, Reading
+from layerscope.config.recipe import Recipe, named_recipe, with_rival
+from layerscope.data.records import Example, Span
+from layerscope.data.spans import SpanName, named_span
+from layerscope.data.text.language import excerpt, language_of
+from layerscope.errors import LayerscopeError, RecordError
+from layerscope.methods.choosing import Question, Rival
+from layerscope.methods.measuring import Measurer
+from layerscope.readers.reader import Reader, load_reader
+from layerscope.readers.records import Answer
+from layerscope.runs.records import Skipped
+
+
+@shows_keywords
+def explain(
+    question: str,
+    context: str,
+    model: Any = DEFAULT_MODEL,
+    *,
+    tokenizer: Any = None,
+    revision: str | None = None,
+    recipe: str = "default",
+    span: SpanName | None = None,
+    versus: SpanName | None = None,
+    heads: bool = False,
+    answer: str | None = None,
+    answer_start: int | None = None,
+    show_window: int | None = None,
+    language: Language = "auto",
+    **options: Unpack[ExplainKeywords],
+) -> Explanation:
+    """Answer a question from a passage, and attribute the answer at every layer.
+
+    This loads the model for the one call. An `Explainer` keeps it for many.
+
+    Args:
+        model: A name on the hub, a folder, or a loaded model, which is left unchanged.
+        tokenizer: Needed only if it cannot be loaded from where the model came.
+        revision: The model's branch, tag or commit on the hub.
+        recipe: default, flow, preview, report, draft or gold-logit.
+        span: Explain this span of the passage, not the answer. It is its text, its characters as
+            (start, end), or a candidate.
+        versus: Explain why the model prefers the span to this rival: another span, "runner-up" or
+            "gold". Text after "text:" is always taken as the passage's own.
+        heads: Also measure what each attention head does for the span.
+        answer: The gold answer, for versus="gold" and the gold-logit recipe.
+        answer_start: Its character offset, if it occurs more than once.
+        language: The text's language, if it is not to be guessed.
+        show_window: Explain the best span of this window, counted from 1, not the answer's.
+        options: The other flags of `layerscope explain`, such as `precision="fp32"`.
+    """
+    check_counts(1, show_window=show_window)
+    check_counts(0, answer_start=answer_start)
+    language = Reading.pick({"language": language}).language
+    answering, execution = Answering.pick(options), Execution.pick(options)
+    asked, versus = with_rival(options, versus)
+    if named_recipe(recipe, asked).positions == "gold" and answer is None and span is None:
+        raise LayerscopeError("This recipe explains a gold answer. Give one with --answer.")
+    with nothing_to("explain"):
+        example = example_of(question, context, answer, answer_start)
+        wanted = _question(example, span, versus, show_window)
+        named = wanted.span
+        reader = load_reader(model, tokenizer, revision)
+        engine, chosen = reader.engine(answering, execution), reader.recipe(recipe, asked)
+        settings = settings_of(reader, engine) | {
+            "recipe": reader.recipe_name(recipe, chosen),
+            "versus": _rival_name(versus, wanted.versus),
+        }
+        if heads:
+            # A model without heads that we can find is refused before the wait.
+            engine.backbone.count_heads()
+        if named:
+            chosen = _for_named_span(chosen)
+        warn_of_long_answers([example], engine.windower, answering.max_answer_tokens)
+        code = language_of([excerpt(example.question, example.context)], language)
+        [result] = Measurer(engine, chosen, code).measure([wanted])
+        if isinstance(result, Skipped):
+            raise RecordError(result.reason)
+        own = named or (example.gold_spans[0] if chosen.positions == "gold" else None)
+        watched = replace(wanted, span=own, versus=None)
+        effects = heads_of(reader, engine, watched) if heads else None
+    return Explanation(WordView(result, chosen, Analysis(), code), settings, effects)
+
+
+def answer_of(reader: Reader, question: str, context: str, options: dict[str, Any]) -> Answer:
+    engine = reader.engine(Answering.pick(options), Execution.pick(options))
+    with nothing_to("answer"):
+        [(_, _, answer)] = engine.read([example_of(question, context)])
+    return answer
+
+
+def unattributed(
+    reader: Reader, example: Example, span: Any, versus: Any, options: dict[str, Any]
+) -> WordView:
+    """What `explain` knows after its first pass: the candidates, and the answer at each layer."""
+    engine = reader.engine(Answering.pick(options), Execution.pick(options))
+    code = language_of([excerpt(example.question, example.context)])
+    with nothing_to("explain"):
+        measured = Measurer(engine, Recipe(), code).unattributed(
+            _question(example, span, versus, None)
+        )
+    return WordView(measured, Recipe(), Analysis(), code)
+
+
+def _question(example: Example, span: Any, versus: Any, show_window: int | None) -> Question:
+    named = None if span is None else named_span(span, example.context, "--span")
+    window = None if show_window is None else show_window - 1
+    return Question(0, example, window=window, span=named, versus=_rival(versus, example))
+
+
+def _rival(versus: SpanName | None, example: Example) -> Rival | None:
+    word = versus if isinstance(versus, str) else None
+    if word == "runner-up":
+        return "runner-up"
+    if word != "gold":
+        return None if versus is None else named_span(versus, example.context, "--versus")
+    if not example.gold_spans:
+        raise LayerscopeError("--versus gold needs the gold answer. Give it with --answer.")
+    return example.gold_spans[0]
+
+
+def _rival_name(versus: SpanName | None, rival: Rival | None) -> str | tuple[int, ...] | None:
+    return versus if isinstance(versus, str) else tuple(rival) if isinstance(rival, Span) else None
+
+
+def _for_named_span(recipe: Recipe) -> Recipe:
+    recipe = replace(recipe, positions="answer")
+    return recipe.for_improbable_span() if recipe.target == "probability" else recipe

@@ -1,0 +1,155 @@
+"""One attributed question as a Python object. Needs no torch."""
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+from layerscope.analysis.evidence_map import evidence_map
+from layerscope.analysis.example_view import example_view
+from layerscope.analysis.features import WordView
+from layerscope.analysis.results.examples import ExampleView
+from layerscope.api.difference import Difference
+from layerscope.api.interventions import Heads, blocks_of
+from layerscope.data.records import Array
+from layerscope.data.text.english import question_type
+from layerscope.errors import LayerscopeError
+from layerscope.readers.records import Answer, Candidate, LayerAnswer, WindowBest
+from layerscope.report.frames import TableName, frame_of
+from layerscope.report.page import explanation_page, figure_of, notebook_frame
+from layerscope.runs.files import jsonable
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
+
+
+class Explanation:
+    """One question, attributed at every layer. Layer 0 is the embeddings.
+
+    Attributes:
+        id, question, context, gold: As in the data. `gold` is None if the data gives no answers.
+        meta: The data's other columns, and the labels of the run's last report.
+        answer: The model's best span: `text`, `start`, `end`, `confidence` and `abstained`.
+        f1: The answer's score against the gold ones, from 0 to 100.
+        question_type: The first wh-word of an English question.
+        explained: The passage's text that is explained. It is the answer's unless another span or
+            window was named. Under the report recipe it is the likeliest start and end.
+        rival: In a contrast, the span that `explained` is set against.
+        rival_explanation: If no window holds both, the rival's half, in its own window. There too,
+            evidence for the rival is negative.
+        candidates: The best spans that overlap no better one, the answer first.
+        answers_by_layer, decided: What the model's head reads at each layer, and the lowest layer
+            from which that always overlaps the answer.
+        window, windows: Which window is explained, counted from 1, and how many there are.
+            `answer.window` counts from 0.
+        best_by_window: Each window's best span, if there are several windows.
+        tokens, words, word_spans: Those of the window, the question's first. A word's span counts
+            the characters of its own text, the question or the passage.
+        signed, word_evidence: [layer, token] and [layer, word]. Positive numbers speak for the
+            explained span, and negative ones against it. A row of `signed` sums to the rise of the
+            target, up to the gap.
+        importance, word_importance: The same shapes. How much each matters, whichever way; each
+            row sums to 1.
+        top_words: For each layer, the passage's most important words.
+        gap, nodes: Each layer's completeness gap and number of nodes.
+        flagged: The layers whose gap exceeds the tolerance.
+        heads: Every attention head's effect, if that was asked for.
+        settings: The model, recipe, baseline, precision and all else that made it, by keyword.
+
+    Runs of release 0.1.0 hold no candidates and no answers by layer.
+    """
+
+    def __init__(
+        self, view: WordView, settings: dict[str, Any], heads: Heads | None = None
+    ) -> None:
+        self._view, measurement = view, view.measurement
+        example, attribution = measurement.example, measurement.attribution
+        self.id: str = example.id
+        self.question: str = example.question
+        self.context: str = example.context
+        self.gold: list[str] | None = None if example.gold is None else list(example.gold)
+        self.meta: dict[str, Any] = view.annotations.meta(example.id, example.title)
+        self.answer: Answer = measurement.answer
+        self.f1: float | None = view.scores[1] if view.scores else None
+        self.question_type: str | None = (
+            question_type(example.question) if measurement.words.tags else None
+        )
+        self.explained: str = view.explained
+        self.rival: Candidate | None = measurement.contrast.rival if measurement.contrast else None
+        self.rival_explanation: Explanation | None = None
+        if measurement.rival_part:
+            part = replace(view, measurement=measurement.rival_part)
+            self.rival_explanation = Explanation(part, settings)
+        self.candidates: list[Candidate] = list(measurement.alternatives.candidates)
+        self.answers_by_layer: list[LayerAnswer] = list(measurement.alternatives.by_layer)
+        self.decided: int | None = view.decided
+        self.window: int = measurement.window.index + 1
+        self.windows: int = measurement.window.count
+        self.best_by_window: list[WindowBest] = list(measurement.alternatives.by_window)
+        self.tokens: list[str] = list(measurement.tokens)
+        self.words: list[str] = view.texts
+        self.word_spans: Array = measurement.words.spans
+        self.signed: Array = attribution.signed
+        self.word_evidence: Array = view.evidence[0]
+        self.importance: Array = view.importance[0]
+        self.word_importance: Array = view.importance[1]
+        self.top_words: list[list[str]] = [
+            [view.texts[view.first + index] for index in top] for top in view.top_words
+        ]
+        self.gap: Array = attribution.gap
+        self.nodes: Array = attribution.nodes
+        self.flagged: list[int] = view.flagged
+        self.heads: Heads | None = heads
+        self.settings: dict[str, Any] = settings | asdict(view.recipe)
+
+    def diff(self, other: "Explanation") -> Difference:
+        """What changes from this to another: another question, model or passage."""
+        if not isinstance(other, Explanation):
+            raise LayerscopeError(f"diff takes an Explanation, not {type(other).__name__}.")
+        return Difference(self._view, other._view, source_of(self), source_of(other))
+
+    def plot(self) -> "Figure":
+        """A matplotlib figure of the words with the most evidence, by layer."""
+        return figure_of(evidence_map(view_of(self), source_of(self)))
+
+    def to_frame(self, table: TableName = "words") -> "pandas.DataFrame":
+        """A row for each layer and word, or token, with its offsets, importance and evidence."""
+        return frame_of(lambda: [self._view], table)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes as plain values, as `layerscope explain --json` prints them."""
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        if self.rival_explanation:
+            public["rival_explanation"] = self.rival_explanation.to_dict()
+        return jsonable(public)
+
+    def to_html(self) -> str:
+        """A self-contained page."""
+        more = blocks_of(self.heads) if self.heads else []
+        return explanation_page(view_of(self), source_of(self), more)
+
+    def _repr_html_(self) -> str:
+        return notebook_frame(self.to_html())
+
+    def __repr__(self) -> str:
+        against = f" against {self.rival.text!r}" if self.rival else ""
+        return f"<Explanation {self.id!r}: {self.explained!r}{against}, {len(self.gap)} layers>"
+
+
+class Explanations(list[Explanation]):
+    """A slice of a run: a list, which also makes the run's frames."""
+
+    def to_frame(self, table: TableName = "examples") -> "pandas.DataFrame":
+        return frame_of(lambda: (each._view for each in self), table)
+
+
+def view_of(explanation: Explanation) -> ExampleView:
+    """What the page and the terminal show of it. Not a method, since it is not public."""
+    return example_view(explanation._view)
+
+
+def source_of(explanation: Explanation) -> str:
+    """What made it, in words."""
+    settings, recipe = explanation.settings, explanation._view.recipe
+    where = f" on {settings['device']}" if settings["device"] else ""
+    method = f"recipe {settings['recipe']}: {recipe.in_words}, in {settings['precision']}{where}"
+    return f"{settings['model']}, {method}"

@@ -1,0 +1,156 @@
+"""Answers for a data set, and their official scores."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, Unpack
+
+from layerscope.api.outputs import output_file
+from layerscope.api.preflight import answering_for, usable_sample, warn_of_long_answers
+from layerscope.config.answering import Answering
+from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.execution import Execution
+from layerscope.config.keywords import PredictKeywords, shows_keywords
+from layerscope.config.options import check_counts
+from layerscope.config.reading import Reading
+from layerscope.data.dataset import Dataset, Source, read_dataset
+from layerscope.data.records import Example
+from layerscope.data.scoring import (
+    adversarial_scores,
+    changed_by_null_rule,
+    is_adversarial_twin,
+    official_scores,
+    rule_name,
+)
+from layerscope.progress import announce_device, showing_progress, track
+from layerscope.readers.engine import Engine
+from layerscope.readers.reader import load_reader
+from layerscope.readers.records import Answer
+from layerscope.runs.files import write_json
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+# This is a few seconds of work on a CPU: little to lose, and enough to fill its batches.
+CHARACTERS_AT_ONCE = 12_000
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's answers to a data set.
+
+    Attributes:
+        answers: By id, in the order of the data.
+        scores: By the names that `layerscope predict` prints.
+        em, f1: The official scores from 0 to 100, or None if the data has no gold answers.
+    """
+
+    answers: dict[str, Answer] = field(repr=False)
+    scores: dict[str, Any]
+
+    @property
+    def em(self) -> float | None:
+        return self.scores.get("em")
+
+    @property
+    def f1(self) -> float | None:
+        return self.scores.get("f1")
+
+
+@shows_keywords
+def predict(
+    data: Source,
+    model: Any = DEFAULT_MODEL,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    tokenizer: Any = None,
+    revision: str | None = None,
+    n: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    **options: Unpack[PredictKeywords],
+) -> Predictions:
+    """Answer the questions of a data set, and score the answers.
+
+    Args:
+        data, model, tokenizer, revision, progress: As for `study`.
+        out: A JSON file to write the answers to, as {id: text}.
+        n, seed: Answer only a seeded sample of so many questions.
+        options: The other flags of `layerscope predict`.
+    """
+    check_counts(1, n=n)
+    check_counts(0, seed=seed)
+    reading, answering, execution = (
+        Reading.pick(options),
+        Answering.pick(options),
+        Execution.pick(options),
+    )
+    path = (
+        None
+        if out is None
+        else output_file(out, "--out", data=data, model=model, tokenizer=tokenizer)
+    )
+    dataset = read_dataset(data, reading)
+    engine = load_reader(model, tokenizer, revision).engine(
+        answering_for(dataset, answering), execution
+    )
+    with showing_progress(progress):
+        found, scores = answer_and_score(
+            engine, usable_sample(dataset, reading, engine.windower, n, seed)
+        )
+    answers = {each.id: found[each.id] for each in dataset.examples if each.id in found}
+    if path:
+        write_json(path, {id: answer.prediction for id, answer in answers.items()})
+    return Predictions(answers, scores)
+
+
+def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, Answer], dict[str, Any]]:
+    announce_device(engine.device, engine.precision)
+    warn_of_long_answers(dataset.examples, engine.windower, engine.answering.max_answer_tokens)
+    answers = {}
+    for batch in tracked_batches("Answering", engine, dataset):
+        answers.update({e.id: r[2] for e, r in zip(batch, engine.read(batch), strict=True)})
+    answered, version_2 = [(e, answers[e.id]) for e in dataset.examples], dataset.has_unanswerable
+    scores: dict[str, Any] = official_scores(
+        answered, version_2=version_2, language=dataset.language
+    )
+    if scores:
+        scores["rule"] = rule_name(dataset.language, version_2)
+    if scores and any(map(is_adversarial_twin, answers)):
+        if len(answers) == dataset.total:
+            scores |= adversarial_scores(answered)
+        else:
+            log.warning(
+                "These scores average originals and their adversarial twins alike. The official "
+                "ones take each question's worst twin, and need the whole file."
+            )
+    scores["questions"] = len(answers)
+    if engine.answering.abstain:
+        scores["abstained"] = sum(answer.abstained for answer in answers.values())
+        scores["changed_by_null_rule"] = changed_by_null_rule(list(answers.values()))
+    return answers, scores
+
+
+def tracked_batches(stage: str, engine: Engine, dataset: Dataset) -> Iterator[list[Example]]:
+    characters = CHARACTERS_AT_ONCE * engine.questions_at_once()
+    with track(stage, len(dataset.examples)) as advance:
+        for batch in by_length(dataset.examples, lambda example: example, characters):
+            yield batch
+            advance(len(batch))
+
+
+def by_length(
+    items: Sequence[Item], example_of: Callable[[Item], Example], characters: int
+) -> Iterator[list[Item]]:
+    """Groups of about so many characters, each with passages of like length."""
+    batch: list[Item] = []
+    size = 0
+    for item in sorted(items, key=lambda item: -len(example_of(item).context)):
+        batch.append(item)
+        size += len(example_of(item).context) + len(example_of(item).question)
+        if size >= characters:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

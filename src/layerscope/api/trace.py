@@ -1,0 +1,122 @@
+"""The trace alone: of a data set, with no attribution, or of one pair of questions."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from layerscope.api.asking import example_of, nothing_to, settings_of
+from layerscope.api.interventions import Trace
+from layerscope.api.preflight import answering_for
+from layerscope.api.run import Run
+from layerscope.config.answering import Answering
+from layerscope.config.commands import DEFAULT_MODEL, DEFAULT_PAIRS, DEFAULT_RUN
+from layerscope.config.execution import Execution, Spreading
+from layerscope.config.keywords import TraceKeywords, shows_keywords
+from layerscope.config.options import check_counts
+from layerscope.config.reading import Reading
+from layerscope.config.sampling import Sampling
+from layerscope.data.dataset import Source, read_dataset
+from layerscope.errors import RecordError
+from layerscope.methods.pairing import Partnered, Tracer
+from layerscope.methods.trace import LEAK, leaks
+from layerscope.progress import announce, showing_progress
+from layerscope.readers.engine import Engine
+from layerscope.readers.reader import Reader, load_reader
+from layerscope.report.build import extend_report
+from layerscope.runs.files import locked
+from layerscope.runs.manifest import (
+    Manifest,
+    has_manifest,
+    library_versions,
+    read_manifest,
+    write_manifest,
+)
+from layerscope.runs.records import TRACE_GROUPS, Skipped
+from layerscope.runs.study.opening import identify, keep_columns, own_folder, working
+from layerscope.runs.study.resuming import has_shards, join_earlier_run, with_recipe_of
+from layerscope.runs.study.selection import Selection
+from layerscope.runs.study.tracing import Tracing, partnered
+
+
+@shows_keywords
+def trace(
+    data: Source | None = None,
+    model: Any = DEFAULT_MODEL,
+    *,
+    out: str | os.PathLike[str] = DEFAULT_RUN,
+    n: int = DEFAULT_PAIRS,
+    seed: int | None = None,
+    tokenizer: Any = None,
+    revision: str | None = None,
+    progress: bool = True,
+    **options: Unpack[TraceKeywords],
+) -> Run:
+    """Make the layer map from pairs of questions on one passage. Nothing is attributed.
+
+    The same call carries on a run that was stopped, and a larger `n` extends one. If `out` holds a
+    study of the same model and data, the pairs are added to it.
+
+    Args:
+        data, model, tokenizer, revision: As for `study`.
+        n: How many pairs to trace.
+        seed: Seed of the sample. Default: the run's, or 0 for a new run.
+        options: The other flags of `layerscope trace`.
+    """
+    check_counts(1, n=n)
+    sampling, spreading = Sampling.pick({"seed": seed}), Spreading.pick(options)
+    execution, answering = Execution.pick(options), Answering.pick(options)
+    folder = own_folder(Path(out))
+    dataset = read_dataset(data, Reading.pick(options))
+    reader = load_reader(model, tokenizer, revision)
+    wanted = Manifest(
+        *identify(reader, dataset),
+        recipe_name="default",
+        recipe=reader.recipe("default", {}, quietly=True),
+        answering=reader.settled(answering_for(dataset, answering)),
+        precision=execution.precision,
+        sampling=sampling,
+        planned=0,
+        versions=library_versions(),
+    )
+    with locked(folder.path), showing_progress(progress):
+        if has_manifest(folder.path) or has_shards(folder):
+            earlier = read_manifest(folder.path)
+            kept = earlier.sampling if seed is None else replace(earlier.sampling, seed=seed)
+            wanted = replace(with_recipe_of(wanted, earlier), sampling=kept)
+        selection = Selection(dataset, wanted.sampling)
+        wanted = replace(wanted, order_fingerprint=selection.fingerprint)
+        manifest, _ = join_earlier_run(folder, wanted, reader, selection, options)
+        tracing = Tracing(folder, partnered(selection, None), n)
+        if tracing.outstanding():
+            with working(folder, manifest, reader, execution, spreading) as workers:
+                keep_columns(folder, selection, tracing.ids)
+                tracing.begin()
+                tracing.run(workers)
+        else:
+            write_manifest(folder.path, manifest)
+            tracing.begin()
+        keep_columns(folder, selection, tracing.ids)
+        announce("Writing the report")
+        report = extend_report(folder, read_manifest(folder.path))
+    return Run(folder.path, report)
+
+
+def trace_of(reader: Reader, engine: Engine, question: str, other: str, context: str) -> Trace:
+    with nothing_to("trace"):
+        first, second = (example_of(each, context) for each in (question, other))
+        if leaks(engine):
+            raise RecordError(f"in {reader.name}, {LEAK}")
+        traced = Tracer(engine).trace(Partnered(0, first, (second,)))
+        if isinstance(traced, Skipped):
+            raise RecordError(traced.reason)
+        if traced.shares is None:
+            raise RecordError(traced.dropped)
+    method = {"recipe": "trace", "target": "contrast", "baseline": "the other question"}
+    return Trace(
+        questions=(first.question, second.question),
+        answers=(traced.answer, traced.other_answer),
+        shares=dict(zip(TRACE_GROUPS, traced.shares, strict=True)),
+        swing=traced.swing,
+        settings=settings_of(reader, engine) | method,
+    )

@@ -1,1 +1,0 @@
-"""The `check` command: its sample, its workers and the untrained twin."""

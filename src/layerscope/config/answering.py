@@ -1,0 +1,44 @@
+"""The settings for cutting windows and decoding answers."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from layerscope.config.options import Options, option
+
+WINDOW = 384
+OVERLAP = 128
+
+
+@dataclass(frozen=True)
+class Answering(Options):
+    """Windows and answers"""
+
+    window: int | None = option(
+        None,
+        f"Tokens in a window. Default: {WINDOW}, or the model's limit if lower.",
+        least=8,
+        most=10**6,
+    )
+    overlap: int | None = option(
+        None,
+        f"Tokens that windows share. Default: {OVERLAP}, at most a third of one.",
+        least=0,
+        most=10**6,
+    )
+    abstain: bool | None = option(
+        None, "Allow 'no answer'. Default: when the data has unanswerable questions."
+    )
+    null_score: Literal["min", "max"] = option(
+        "min",
+        "With min, the model abstains only if it would in every window. "
+        "With max, as in the reproducibility study, one window is enough.",
+    )
+    max_answer_tokens: int = option(30, "The longest answer, in tokens.", least=1, most=10**6)
+    segment_ids: bool | None = option(
+        None,
+        "Tell the model which tokens are the passage's, by the tokenizer's segment ids. "
+        "Default: as `train` did for this model, or else if the model has several segments.",
+    )
+    control_tokens: Literal["text", "tokens"] = option(
+        "text", "Whether a [SEP], [MASK] or the like in your text is plain text, or that token."
+    )

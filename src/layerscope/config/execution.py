@@ -1,0 +1,41 @@
+"""The settings that say where and how the model runs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from layerscope.config.options import Options, option
+
+
+@dataclass(frozen=True)
+class Execution(Options):
+    """Execution"""
+
+    precision: Literal["auto", "fp32", "bf16"] = option(
+        "auto", "Precision of matrix products. Auto takes bf16 where it is clearly faster."
+    )
+    device: str = option("auto", "cpu, cuda, cuda:1 or mps. Auto takes CUDA if there is one.")
+    batch_memory: int | None = option(
+        None,
+        "Megabytes of activations in a batch. Default: suited to the device.",
+        least=1,
+        most=10**9,
+    )
+
+
+@dataclass(frozen=True)
+class Spreading(Options):
+    """Execution"""
+
+    batch_questions: int | None = option(
+        None,
+        "Questions attributed together. Default: one on a CPU, many on a GPU.",
+        least=1,
+        most=10**6,
+    )
+    workers: int | None = option(
+        None,
+        "Worker processes. Default: one a GPU, or one that may take two questions at a time.",
+        least=1,
+        most=4096,
+    )
+    ray: str | None = option(None, "Spread the work with Ray: local, or a cluster's address.")

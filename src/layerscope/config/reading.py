@@ -1,0 +1,40 @@
+"""The settings for reading data."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from layerscope.config.options import Options, option
+
+Language = Literal["auto", "english", "other", "ar", "de", "es", "hi", "ko", "vi", "zh"]
+
+
+@dataclass(frozen=True)
+class Reading(Options):
+    """Reading data"""
+
+    # The columns by which a header is known.
+    required: ClassVar[tuple[str, ...]] = ("question", "context")
+
+    split: Literal["dev", "train"] | None = option(
+        None,
+        "Which split to download, and which of DuoRC's rules to follow. "
+        "Default: train for data that a model is trained on, and otherwise dev.",
+    )
+    match: Literal["exact", "forgiving"] = option(
+        "exact", "How answers without offsets are found: forgiving ignores case and end marks."
+    )
+    faults: Literal["stop", "skip", "repair"] = option(
+        "stop", "What to do with faulty records. Repair skips those that it cannot mend."
+    )
+    encoding: str | None = option(None, "Text encoding, if not Unicode or Windows-1252.")
+    language: Language = option(
+        "auto",
+        "The text's language, which sets the rules of scoring. "
+        "Parts of speech, stop words and question types need English.",
+    )
+    sheet: str | None = option(None, "The sheet of a workbook, if several hold questions.")
+    id_column: str | None = option(None, "The column of ids.")
+    question_column: str | None = option(None, "The column of questions.")
+    context_column: str | None = option(None, "The column of passages.")
+    answer_column: str | None = option(None, "The column of answers.")
+    start_column: str | None = option(None, "The column of the answers' character offsets.")

@@ -1,0 +1,213 @@
+"""The settings of an attribution, and the named recipes that bundle them."""
+
+import logging
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from layerscope.config.options import Options, flag, given, option
+from layerscope.errors import LayerscopeError
+
+log = logging.getLogger(__name__)
+# The adaptive rule's own work grows with the cube of its nodes.
+MOST_MIN_NODES = 1024
+# Flow starts from so many even nodes, and usually stops at so many.
+FIRST_FLOW_NODES, FLOW_NODES = 5, 13
+
+
+class MethodEntry(NamedTuple):
+    # The module in `methods/` whose function `attribute` is the method.
+    module: str
+    label: str
+    # A method that does not integrate has no gap to close, so none of its layers is flagged.
+    integrates: bool = False
+    # The recipe's settings that have only one meaningful value under this method.
+    fixed: Mapping[str, Any] = {}
+    # The settings whose default is another under this method.
+    defaults: Mapping[str, Any] = {}
+
+
+_ONE_GRADIENT = {"rule": "riemann", "nodes": 1, "baseline": "zero"}
+METHODS = {
+    "integrated-gradients": MethodEntry("integrated_gradients", "Integrated Gradients", True),
+    "gradient-x-input": MethodEntry("gradient_x_input", "gradient × input", fixed=_ONE_GRADIENT),
+    "flow": MethodEntry("flow", "flow", True, defaults={"target": "log-odds", "baseline": "mask"}),
+}
+Versus = Literal["gold", "runner-up"]
+BASELINES = ("zero", "mask", "pad", "unknown")
+
+
+@dataclass(frozen=True)
+class Recipe(Options):
+    """Recipe settings (each overrides the recipe's)"""
+
+    method: str = option(
+        "integrated-gradients",
+        "How scores are made. Integrated Gradients walks a path for each layer, and flow reads all "
+        "layers along one. Gradient times input takes one gradient, and integrates nothing.",
+        among=METHODS,
+    )
+    target: Literal["probability", "logit", "log-odds", "contrast"] = option(
+        "probability",
+        "Whether the span's probability is explained, its logits, its log-odds, or how far its "
+        "logits exceed a rival's. --versus names the rival, and sets this to contrast.",
+    )
+    positions: Literal["answer", "argmax", "gold"] = option(
+        "answer",
+        "Which span is explained: the answer, the likeliest start and end taken "
+        "apart, or the gold answer.",
+    )
+    rule: Literal["adaptive", "riemann"] = option(
+        "adaptive",
+        "Adaptive adds nodes (points on the path) where needed; riemann spaces them evenly.",
+    )
+    nodes: int = option(
+        25,
+        f"How many nodes --rule riemann takes, or flow in place of {FLOW_NODES}.",
+        least=1,
+        most=10**5,
+    )
+    tolerance: float = option(
+        0.05,
+        "The share by which a layer's scores may miss the change that they explain (the gap). "
+        "Flow adds nodes to meet it only if it is given.",
+        least=1e-6,
+    )
+    gap_floor: float = option(
+        0.05,
+        "A change smaller than this counts as this much when the gap is worked out.",
+        least=1e-9,
+    )
+    min_nodes: int = option(
+        2, "The fewest nodes at which the adaptive rule stops.", least=2, most=MOST_MIN_NODES
+    )
+    max_nodes: int = option(
+        128, "After so many nodes the adaptive rule gives up, and flags the layer.", least=2
+    )
+    short_window: int = option(
+        64,
+        "In a window of up to so many tokens, the adaptive rule also adds nodes until every "
+        "token's share has settled. With 0 it does what release 0.1.0 did.",
+        least=0,
+        most=10**6,
+    )
+    node_weights: Literal["fitted", "plain"] = option(
+        "fitted",
+        "Fitted weights follow the curve of a probability between the adaptive rule's nodes, so "
+        "fewer nodes do. Plain is what release 0.1.0 did.",
+    )
+    baseline: str = option(
+        "zero",
+        "Where the path starts: at zero, or at the states of a text made of that token. Default: "
+        "zero, but mask for flow and for a model that cannot be integrated from zero.",
+        among=BASELINES,
+    )
+    scope: Literal["tokens", "passage-words"] = option(
+        "tokens", "Whether importance is shared among all tokens, or the passage's words alone."
+    )
+
+    def tenth_of(self, name: Literal["tolerance", "gap_floor"]) -> float:
+        """A tenth of the setting's value, but no less than the setting allows."""
+        return max(getattr(self, name) / 10, self.__dataclass_fields__[name].metadata["least"])
+
+    def for_improbable_span(self) -> "Recipe":
+        """Such a span's probability stays near zero, so any nodes would pass the usual floor."""
+        return replace(self, gap_floor=self.tenth_of("gap_floor"))
+
+    @property
+    def integrates(self) -> bool:
+        return METHODS[self.method].integrates
+
+    @property
+    def is_flow(self) -> bool:
+        return self.method == "flow"
+
+    @property
+    def promises_tolerance(self) -> bool:
+        """Flow does so only when it is asked to. Its ranking is good long before its sum is."""
+        runs_on = self.rule == "adaptive" and self.min_nodes < self.max_nodes
+        return runs_on if self.is_flow else self.integrates
+
+    @property
+    def flagged_above(self) -> float:
+        return self.tolerance if self.promises_tolerance else math.inf
+
+    @property
+    def in_words(self) -> str:
+        return f"{METHODS[self.method].label} of the {self.target}, {self.baseline} baseline"
+
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "flow": {"method": "flow"},
+    "preview": {"max_nodes": 4},
+    "report": {"positions": "argmax", "rule": "riemann"},
+    "draft": {"rule": "riemann", "nodes": 50, "scope": "passage-words"},
+    "gold-logit": {"target": "logit", "positions": "gold", "rule": "riemann"},
+}
+
+
+def named_recipe(name: str, options: Mapping[str, Any]) -> Recipe:
+    if name not in RECIPES:
+        raise LayerscopeError(f"Unknown recipe {name!r}. Known: {', '.join(RECIPES)}.")
+    chosen = given(options)
+    method = Recipe.pick(RECIPES[name] | chosen).method
+    for key, value in METHODS[method].fixed.items():
+        if chosen.setdefault(key, value) != value:
+            raise LayerscopeError(f"--method {method} has no path, so no {flag(key)}.")
+    settings = {**METHODS[method].defaults, **RECIPES[name], **chosen}
+    recipe = Recipe.pick(settings)
+    if recipe.is_flow:
+        recipe = _as_flow(recipe, settings.keys())
+    if recipe.target == "contrast" and recipe.positions == "argmax":
+        # The likeliest start and end need not make a span, and a contrast is between spans.
+        recipe = replace(recipe, positions="answer")
+    if recipe.min_nodes > recipe.max_nodes:
+        raise LayerscopeError(f"--min-nodes is more than the {recipe.max_nodes} of --max-nodes.")
+    if "nodes" in chosen and recipe.rule != "riemann" and not recipe.is_flow:
+        raise LayerscopeError("--nodes needs --rule riemann; the adaptive rule has --max-nodes.")
+    return recipe
+
+
+def _as_flow(recipe: Recipe, named: Collection[str]) -> Recipe:
+    """Flow takes a set number of nodes, unless a tolerance is among the `named` settings."""
+    if recipe.baseline == "zero":
+        raise LayerscopeError(
+            "Flow starts from a blank text, so its --baseline must be mask, pad or unknown."
+        )
+    if "nodes" in named and recipe.nodes < 2:
+        raise LayerscopeError("Flow needs both ends of its path, so --nodes must be at least 2.")
+    if recipe.rule == "riemann":
+        return recipe
+    counts = [
+        getattr(recipe, each) for each in ("nodes", "max_nodes", "min_nodes") if each in named
+    ]
+    if "tolerance" not in named:
+        count = counts[0] if counts else FLOW_NODES
+        if count > MOST_MIN_NODES:
+            raise LayerscopeError(f"Flow takes at most {MOST_MIN_NODES:,} nodes, not {count:,}.")
+        return replace(recipe, min_nodes=count, max_nodes=count)
+    if "min_nodes" in named:
+        return recipe
+    least = recipe.nodes if "nodes" in named else FLOW_NODES
+    return replace(recipe, min_nodes=max(2, min(least, recipe.max_nodes - 1)))
+
+
+def with_rival(options: Mapping[str, Any], versus: Any) -> tuple[dict[str, Any], Any]:
+    """A rival makes the target a contrast, and a contrast's usual rival is the runner-up."""
+    if versus is None:
+        return dict(options), "runner-up" if options.get("target") == "contrast" else None
+    if options.get("target") in ("probability", "log-odds"):
+        raise LayerscopeError("--versus explains a difference of logits, so no --target.")
+    return {**options, "target": "contrast"}, versus
+
+
+def warn_of_idle_settings(recipe: Recipe, options: Mapping[str, Any]) -> None:
+    idle = [flag(name) for name in ("min_nodes", "max_nodes") if options.get(name) is not None]
+    if idle and recipe.rule == "riemann":
+        log.warning(
+            "%s has no effect under --rule riemann, which takes %d nodes; --nodes changes that.",
+            " or ".join(idle),
+            recipe.nodes,
+        )

@@ -1,0 +1,106 @@
+"""Which column of a flat record holds what."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from layerscope.config.reading import Reading
+from layerscope.errors import RecordError
+
+# The best name comes first, and wins when a file has several.
+_NAMES = {
+    "id": ("question_id", "qid", "qas_id", "id"),
+    "question": ("question", "question_text", "query", "questions"),
+    "context": (
+        "context",
+        "passage",
+        "plot",
+        "paragraph",
+        "document",
+        "story",
+        "story_text",
+        "text",
+    ),
+    "answer": (
+        "answers",
+        "answers_text",
+        "answer",
+        "answer_text",
+        "gold_answer",
+        "answer_char_ranges",
+        "answer_token_ranges",
+    ),
+    "start": ("answer_start", "answers_answer_start", "answer_starts", "start"),
+    "end": ("answer_end",),
+    "answer_id": ("answer_id",),
+    "title": ("title",),
+    "is_impossible": ("is_impossible",),
+    "no_answer": ("no_answer",),
+    "original_answers": ("original_answers",),
+    "accepted_answers": ("accepted_answers",),
+}
+
+
+def plain_name(name: Any) -> str:
+    """A column's name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", str(name).casefold())
+
+
+def _candidates(role: str, reading: Reading) -> list[str]:
+    chosen = getattr(reading, f"{role}_column", None)
+    return [plain_name(name) for name in ([chosen] if chosen else _NAMES[role])]
+
+
+def is_header(cells: Iterable[Any], reading: Reading) -> bool:
+    names = set(map(plain_name, cells))
+    return all(names.intersection(_candidates(role, reading)) for role in reading.required)
+
+
+def is_recognised(name: str) -> bool:
+    known = (each for role, names in _NAMES.items() if role != "answer_id" for each in names)
+    return plain_name(name) in map(plain_name, known)
+
+
+def has_answer_column(names: Iterable[Any]) -> bool:
+    return not set(map(plain_name, names)).isdisjoint(map(plain_name, _NAMES["answer"]))
+
+
+@lru_cache(maxsize=256)
+def find_columns(names: tuple[Any, ...], reading: Reading) -> dict[str, Any]:
+    """Map each role that the record has to its column."""
+    if not is_header(names, reading):
+        raise RecordError(unrecognised_columns(names, reading))
+    found = {}
+    for role in _NAMES:
+        for candidate in _candidates(role, reading):
+            matches = [name for name in names if plain_name(name) == candidate]
+            if len(matches) > 1:
+                raise RecordError(f"two columns are named {matches[0]!r}; rename one")
+            if matches:
+                found[role] = matches[0]
+                break
+        if role not in found and (chosen := getattr(reading, f"{role}_column", None)):
+            raise RecordError(f"there is no column {chosen!r} among {_listed(names)}")
+    if "answer" not in found and "start" in found:
+        # Haystack calls the answer "text", beside a passage that has a name of its own.
+        texts = [
+            name for name in names if plain_name(name) == "text" and name not in found.values()
+        ]
+        found |= {"answer": texts[0]} if texts else {}
+    return found
+
+
+def unrecognised_columns(names: Sequence[Any], reading: Reading) -> str:
+    present = set(map(plain_name, names))
+    missing = [
+        role for role in reading.required if not present.intersection(_candidates(role, reading))
+    ]
+    flags = " and ".join(f"--{role}-column" for role in missing)
+    among = f" among {_listed(names)}" if names else ""
+    remedy = "call it `id`" if missing == ["id"] else f"name it with {flags}"
+    return f"no {' or '.join(missing)} column{among}; {remedy}"
+
+
+def _listed(names: Sequence[Any]) -> str:
+    return ", ".join(repr(str(name)[:30]) for name in names[:12])

@@ -1,0 +1,33 @@
+"""A question with its passage and its gold answers."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Span(NamedTuple):
+    """Characters of a text; the end is excluded."""
+
+    start: int
+    end: int
+
+    def overlaps(self, other: "Span") -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    id: str
+    question: str
+    context: str
+    # The accepted answers: None if the data gives none, empty if there is no answer.
+    gold: tuple[str, ...] | None = None
+    gold_spans: tuple[Span, ...] = ()
+    # DuoRC's answers as written, found in the passage or not.
+    original_answers: tuple[str, ...] | None = None
+    title: str = ""
+    # The data's other columns. They change no measurement, so a run keeps them apart.
+    meta: dict[str, Any] = field(default_factory=dict, compare=False)

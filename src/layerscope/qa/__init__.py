@@ -1,1 +1,0 @@
-"""Extractive question answering without a model: windows, decoding, labels and scores."""

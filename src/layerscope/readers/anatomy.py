@@ -1,0 +1,150 @@
+"""Finding the parts of any transformers span reader by their shape, not by their names."""
+
+import copy
+import inspect
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from layerscope.errors import LayerscopeError, first_line
+from layerscope.readers.records import Window
+
+Module = TypeVar("Module", bound=nn.Module)
+
+# Of the largest logit. Sums in another order differ by a hundredth of this.
+_TOLERANCE = 1e-3
+# The settings that hold a value for each block.
+_LISTS_BY_BLOCK = ("layer_types", "attention_window", "no_rope_layers", "mlp_layer_types")
+
+
+class Unfit(Exception):
+    """The model is not built as a backbone needs. The text says why."""
+
+
+def block_list(model: Any) -> nn.ModuleList:
+    """The list of blocks is the one with the most weights among those as long as the model."""
+    lists = [each for each in model.base_model.modules() if isinstance(each, nn.ModuleList)]
+    if not lists:
+        raise Unfit("it has no list of blocks")
+    # ALBERT's is shorter, since it runs its blocks several times.
+    lists = [each for each in lists if len(each) == model.config.num_hidden_layers] or lists
+    return max(lists, key=lambda each: sum(weight.numel() for weight in each.parameters()))
+
+
+def head_parts(model: Any) -> dict[str, nn.Module]:
+    """The span head is all that has weights beside the base model."""
+    return {
+        name: child
+        for name, child in model.named_children()
+        if model.base_model not in (model, child) and next(child.parameters(), None) is not None
+    }
+
+
+def span_layer(model: Any) -> nn.Linear | None:
+    """The linear layer that gives the start and end logits, if the head has one."""
+    parts = (module for part in head_parts(model).values() for module in part.modules())
+    found = [each for each in parts if isinstance(each, nn.Linear) and each.out_features == 2]
+    return found[-1] if found else None
+
+
+def positions_after_padding(model: Any) -> Any:
+    """The table of positions, if it numbers them from after the padding id, as RoBERTa's does."""
+    for name, module in model.named_modules():
+        if (
+            name.endswith("position_embeddings")
+            and getattr(module, "padding_idx", None) is not None
+        ):
+            return module
+    return None
+
+
+def longest_input(model: Any) -> int:
+    if table := positions_after_padding(model):
+        return len(table.weight) - table.padding_idx - 1
+    limits = (getattr(model.config, name, 0) for name in ("max_position_embeddings", "max_seq_len"))
+    return next((int(limit) for limit in limits if limit and limit > 0), sys.maxsize)
+
+
+def model_inputs(model: Any, windows: Sequence[Window], device: torch.device) -> dict[str, Tensor]:
+    """The keywords of the model's own `forward`, for windows of one length."""
+    ids = torch.tensor(np.stack([each.token_ids for each in windows]), device=device).long()
+    seen = torch.ones_like(ids)
+    for row, window in enumerate(windows):
+        if window.unseen:
+            seen[row, window.unseen] = 0
+    inputs = {"input_ids": ids, "attention_mask": seen}
+    types = np.stack([each.type_ids for each in windows])
+    # Given none, BigBird derives its own.
+    if types.any() and takes_segment_ids(model):
+        inputs["token_type_ids"] = torch.tensor(types, device=device).long()
+    return inputs
+
+
+def takes_segment_ids(model: Any) -> bool:
+    return "token_type_ids" in inspect.signature(type(model).forward).parameters
+
+
+def has_segments(model: Any) -> bool | None:
+    """Whether it can tell the passage from the question by segment ids; None if it does not say."""
+    if not takes_segment_ids(model):
+        return False
+    kinds = getattr(model.config, "type_vocab_size", None)
+    return None if kinds is None else kinds > 1
+
+
+def own_logits(model: Any, windows: Sequence[Window], device: torch.device) -> Tensor:
+    """[row, token, 2], from the model's own `forward`."""
+    output = model(**model_inputs(model, windows, device), return_dict=True)
+    if "start_logits" not in output:
+        raise Unfit("it gives no start and end logits")
+    return torch.stack([output.start_logits, output.end_logits], dim=-1)
+
+
+def same_logits(ours: Any, theirs: Any) -> bool:
+    return bool(abs(ours - theirs).max() <= _TOLERANCE * abs(theirs).max())
+
+
+def frozen_copy(module: Module, device: torch.device) -> Module:
+    """A copy in float32 that takes no weight gradients. It shares the weights where it can."""
+    shared: dict[int, Any] = {
+        id(weight): nn.Parameter(weight.detach(), requires_grad=False)
+        for weight in module.parameters()
+    }
+    return copy.deepcopy(module, shared).to(device, torch.float32).eval()
+
+
+def restore_attention(model: Any, tokens: int) -> None:
+    """BigBird turns to full attention for good at its first short input, so this turns it back."""
+    config = model.config
+    if getattr(config, "attention_type", None) == "block_sparse":
+        sparse = tokens > (5 + 2 * config.num_random_blocks) * config.block_size
+        model.base_model.set_attention_type("block_sparse" if sparse else "original_full")
+
+
+def keep_blocks(model: Any, count: int) -> None:
+    """Drop the blocks above the first `count`, in place."""
+    config, blocks = model.config, block_list(model)
+    depth = config.num_hidden_layers
+    if not 1 <= count <= depth:
+        raise LayerscopeError(f"--keep-layers must be from 1 to the model's {depth}, not {count}.")
+    refusal = f"This {config.model_type} model cannot be cut"
+    if len(blocks) == depth and getattr(config, "num_hidden_groups", None) is None:
+        del blocks[count:]
+    elif len(blocks) > 1 and count < depth:
+        raise LayerscopeError(f"{refusal}: it has several groups of shared blocks.")
+    try:
+        for name in _LISTS_BY_BLOCK:
+            if isinstance(value := getattr(config, name, None), list):
+                setattr(config, name, value[:count])
+        config.num_hidden_layers = count
+        type(config).from_dict(config.to_dict())
+    # Each configuration checks itself in its own way.
+    except Exception as error:
+        raise LayerscopeError(
+            f"{refusal}: its configuration would not load again ({first_line(error)}). "
+            "`prune --kind skip` needs no cut."
+        ) from error

@@ -1,0 +1,1 @@
+"""Readers that answer by pointing at a span of the passage."""

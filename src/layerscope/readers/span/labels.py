@@ -1,0 +1,41 @@
+"""Windows with the start and end tokens that training should predict."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from layerscope.data.records import Example
+from layerscope.errors import LayerscopeError
+from layerscope.readers.records import Window
+from layerscope.readers.span.windows import Windower, covering_tokens
+
+
+class Labelled(NamedTuple):
+    window: Window
+    start: int
+    end: int
+
+
+def labelled_windows(examples: Iterable[Example], windower: Windower) -> list[Labelled]:
+    """The first gold answer; the classifier token where a window does not hold all of it."""
+    labelled = []
+    for example in examples:
+        for window in windower.windows(example):
+            spans = example.gold_spans
+            tokens = covering_tokens(window, spans[0], example.context) if spans else None
+            labelled.append(Labelled(window, *(tokens or [window.classifier] * 2)))
+    return labelled
+
+
+def follows_blank(labelled: Labelled) -> bool:
+    """Whether the token before the start, such as "▁", has the same first character."""
+    (first, end), (own, _) = labelled.window.offsets[[labelled.start - 1, labelled.start]]
+    return labelled.start - 1 in labelled.window.passage and first == own < end
+
+
+def require_gold(source: str, examples: Iterable[Example]) -> None:
+    for example in examples:
+        if example.gold is None:
+            raise LayerscopeError(
+                f"{source}, id {example.id!r}: no gold answer, and this command needs them. "
+                "--answer-column names their column."
+            )

@@ -1,0 +1,74 @@
+"""The kinds of error that an answer can be."""
+
+from collections.abc import Sequence
+
+from layerscope.data.records import Example
+from layerscope.data.scoring import score
+from layerscope.data.text.sentences import sentence_around
+from layerscope.data.text.words import word_spans
+from layerscope.readers.records import Answer, Miss, Window, span_of
+from layerscope.readers.span.windows import characters
+from layerscope.runs.records import Measurement
+
+# An answer's error is the first of these that applies.
+ERRORS = {
+    "none": "the answer is exact",
+    "abstained": "the model gives no answer, though there is one",
+    "unanswerable": "the model answers, though there is no answer",
+    "too long": "the gold answer exceeds --max-answer-tokens",
+    "boundary": "the answer overlaps the gold one",
+    "same sentence": "the answer lies elsewhere in the gold one's sentence",
+    "same window": "the answer lies in another sentence of the same window",
+    "other window": "the answer's window does not hold the gold one",
+}
+
+
+def scores_of(
+    answer: Answer, gold: Sequence[str] | None, language: str
+) -> tuple[float, float] | None:
+    """Exact match and F1, from 0 to 100, if the question has gold answers."""
+    if gold is None:
+        return None
+    exact, f1 = score(answer.prediction, gold, version_2=answer.abstained, language=language)
+    return 100 * exact, 100 * f1
+
+
+def error_of(
+    answer: Answer, gold: Sequence[str] | None, miss: Miss | None, language: str
+) -> str | None:
+    if (scores := scores_of(answer, gold, language)) is None:
+        return None
+    if scores[0]:
+        return "none"
+    return "abstained" if answer.abstained else miss if gold else "unanswerable"
+
+
+def miss_of(example: Example, answer: Answer, window: Window, too_long: bool) -> Miss | None:
+    """`window` is the answer's."""
+    given, gold = span_of(answer), example.gold_spans
+    if not gold:
+        return None
+    if too_long:
+        return "too long"
+    if any(map(given.overlaps, gold)):
+        return "boundary"
+    if any(given.overlaps(sentence_around(example.context, span)) for span in gold):
+        return "same sentence"
+    start, end = characters(window, window.passage[0], window.passage[-1])
+    held = any(start <= span.start and span.end <= end for span in gold)
+    return "same window" if held or window.count == 1 else "other window"
+
+
+def stored_miss(shard: Measurement, longest: int) -> Miss | None:
+    """Release 0.1.0 stored none, so there it is worked out from the shard's one window."""
+    example, window = shard.example, shard.window
+    if shard.miss or not example.gold_spans:
+        return shard.miss
+    starts, ends = window.offsets[window.passage].T
+    # Outside that window, the words are the least that the tokens could be.
+    length = min(
+        max(((ends > start) & (starts < end)).sum(), len(word_spans(example.context[start:end])))
+        for start, end in example.gold_spans
+    )
+    miss = miss_of(example, shard.answer, window, length > longest)
+    return "other window" if miss == "same window" and window.index != shard.answer.window else miss

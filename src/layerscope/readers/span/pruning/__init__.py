@@ -1,0 +1,1 @@
+"""Span readers with blocks left out: making, scoring and saving them."""

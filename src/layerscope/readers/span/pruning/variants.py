@@ -1,0 +1,136 @@
+"""The three kinds of pruned model: making them and scoring them."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layerscope.api.predict import tracked_batches
+from layerscope.api.train import TrainingJob, starting_point, train_into
+from layerscope.config.answering import Answering
+from layerscope.config.execution import Execution
+from layerscope.config.training import Pruning, Training
+from layerscope.data.dataset import Dataset
+from layerscope.data.records import Array
+from layerscope.data.sampling import passage_key
+from layerscope.data.scoring import score
+from layerscope.errors import DamagedFileError
+from layerscope.progress import announce, announce_device, track
+from layerscope.readers.engine import Engine, Forward
+from layerscope.readers.reader import Reader, load_reader
+from layerscope.readers.span.decoding import decode
+from layerscope.readers.span.labels import labelled_windows
+from layerscope.readers.span.pruning.refitting import (
+    cut_at_each_depth,
+    refit_heads,
+    skipping_each_block,
+)
+from layerscope.runs.container import read_container
+from layerscope.runs.pruning import WHOLE, scores_path, write_scores
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PruningJob:
+    reader: Reader
+    # The name, folder or model from which a copy can be had to change.
+    source: Any
+    scored: Dataset
+    fitted: Dataset | None
+    pruning: Pruning
+    training: Training
+    answering: Answering
+    execution: Execution
+    folder: Path
+
+    @property
+    def blocks(self) -> int:
+        return self.reader.blocks
+
+    @property
+    def passages(self) -> list[str]:
+        return [passage_key(example.context) for example in self.scored.examples]
+
+    def engine(self, reader: Reader) -> Engine:
+        return reader.engine(self.answering, self.execution)
+
+    def retrained(self, blocks: int, seed: int) -> Path:
+        return self.folder / "models" / f"{blocks:03d}.seed-{seed}"
+
+
+def measure_variants(job: PruningJob) -> None:
+    """Score whatever the job's folder lacks."""
+    if job.pruning.kind == "retrain":
+        _retrain(job)
+        return
+    path, heads = scores_path(job.folder, 0), None
+    if _is_stored(path):
+        return
+    engine = job.engine(job.reader)
+    announce_device(engine.device, engine.precision)
+    if job.fitted is None:
+        variants, forward = range(1, job.blocks + 1), skipping_each_block(engine.backbone)
+    else:
+        windows = labelled_windows(job.fitted.examples, engine.windower)
+        with track("Refitting the span head", len(windows) + job.blocks + 1) as advance:
+            heads = refit_heads(engine, windows, advance)
+        variants, forward = range(job.blocks + 1), cut_at_each_depth(engine.backbone, heads)
+    f1 = dict(zip([WHOLE, *variants], _f1(engine, job.scored, forward), strict=True))
+    write_scores(path, 0, job.passages, f1, heads)
+
+
+def _retrain(job: PruningJob) -> None:
+    assert job.fitted is not None
+    fewest = max(1, job.blocks - job.pruning.most_cut)
+    for seed in job.pruning.seed:
+        for blocks in range(job.blocks, fewest - 1, -1):
+            path, model = scores_path(job.folder, seed, blocks), job.retrained(blocks, seed)
+            if _is_stored(path):
+                continue
+            announce(f"Keeping {blocks} of {job.blocks} blocks, seed {seed}")
+            settings = job.training, job.answering, job.execution
+            start = starting_point(
+                job.source,
+                job.reader.checkpoint.tokenizer,
+                job.reader.checkpoint.revision,
+                seed,
+                blocks,
+            )
+            train_into(model, start, TrainingJob(job.fitted, *settings, seed))
+            [f1] = _f1(job.engine(load_reader(model)), job.scored)
+            variants = [WHOLE, blocks] if blocks == job.blocks else [blocks]
+            write_scores(path, seed, job.passages, dict.fromkeys(variants, f1))
+
+
+def _is_stored(path: Path) -> bool:
+    try:
+        return path.exists() and bool(read_container(path))
+    except DamagedFileError as error:
+        log.warning("%s. Only that file is redone.", error)
+        return False
+
+
+def _f1(engine: Engine, dataset: Dataset, forward: Forward | None = None) -> Array:
+    """[variant, question]"""
+    scores, version_2 = {}, dataset.has_unanswerable
+    for batch in tracked_batches("Scoring", engine, dataset):
+        readings = engine.windows_and_logits(batch, forward)
+        for example, (windows, logits) in zip(batch, readings, strict=True):
+            by_variant = zip(
+                *(each.reshape(len(each), -1, 2).swapaxes(0, 1) for each in logits), strict=True
+            )
+            answers = [decode(example.context, windows, x, engine.answering) for x in by_variant]
+            scores[example.id] = [
+                100
+                * score(
+                    answer.prediction,
+                    example.gold or (),
+                    version_2=version_2,
+                    language=dataset.language,
+                )[1]
+                for answer in answers
+            ]
+    return np.array([scores[example.id] for example in dataset.examples]).T

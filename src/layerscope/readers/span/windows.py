@@ -1,0 +1,222 @@
+"""Cutting a question and its passage into windows.
+
+The slices are cut here rather than by the tokenizer's overflow, which drops windows in some
+releases and aborts the process when the overlap exceeds the room.
+"""
+
+import copy
+import json
+import unicodedata
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from layerscope.config.answering import OVERLAP, WINDOW, Answering
+from layerscope.data.records import Array, Example, Span
+from layerscope.errors import LayerscopeError, RecordError
+from layerscope.readers.records import Window
+
+
+class Windower:
+    def __init__(self, tokenizer: Any, answering: Answering, limit: int) -> None:
+        """`tokenizer` is a transformers tokenizer; `limit` is the model's longest input."""
+        self._limit = limit
+        self._take_settings(answering)
+        self.unknown_id: int | None = tokenizer.unk_token_id
+        mask, pad = tokenizer.mask_token_id, tokenizer.pad_token_id
+        self.filler_ids = {"mask": mask, "pad": pad, "unknown": self.unknown_id}
+        self._classifier_id = tokenizer.cls_token_id
+        control_ids = {tokenizer.cls_token_id, tokenizer.sep_token_id, mask, pad}
+        ends = {tokenizer.bos_token_id, tokenizer.eos_token_id, self.unknown_id}
+        self._control_ids = [id for id in control_ids if id is not None]
+        # It is copied so that the caller's tokenizer keeps its settings.
+        self._tokenizer = _copied(tokenizer.backend_tokenizer, control_ids | ends)
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._template = _pair_template(self._tokenizer)
+        self._encode = lru_cache(maxsize=16)(self._encode_afresh)
+
+    def with_settings(self, answering: Answering) -> "Windower":
+        """Another that shares this one's copy of the tokenizer."""
+        other = copy.copy(self)
+        other._take_settings(answering)
+        return other
+
+    def _take_settings(self, answering: Answering) -> None:
+        limit = self._limit
+        self._with_segments = answering.segment_ids is not False
+        self._controls_are_text = answering.control_tokens == "text"
+        self.length = answering.window or min(WINDOW, limit)
+        self.overlap = answering.overlap
+        if self.overlap is None:
+            self.overlap = min(OVERLAP, self.length // 3)
+        if self.length > limit:
+            raise LayerscopeError(f"--window {self.length} exceeds the model's {limit} tokens.")
+        if self.overlap >= self.length:
+            raise LayerscopeError(f"--overlap {self.overlap} must be below --window {self.length}.")
+
+    def windows(self, example: Example) -> list[Window]:
+        question, passage = (
+            self._encode(text, self._controls_are_text)
+            for text in (example.question, example.context)
+        )
+        for what, encoded in (("question", question), ("passage", passage)):
+            if not (encoded[:, 2] > encoded[:, 1]).any():
+                raise RecordError(f"the {what} has no text that the model can read")
+        room = self.length - len(question) - (len(self._template) - 2)
+        if len(passage) <= room:
+            return [self._assemble(question, passage, 0, 1)]
+        assert self.overlap is not None
+        if room <= self.overlap:
+            raise RecordError(
+                f"the question's {len(question)} tokens leave no room in a window of {self.length} "
+                f"with an overlap of {self.overlap}; raise --window or lower --overlap"
+            )
+        starts = range(0, len(passage) - self.overlap, room - self.overlap)
+        return [
+            self._assemble(question, passage[start : start + room], index, len(starts))
+            for index, start in enumerate(starts)
+        ]
+
+    def aligned_pair(
+        self, example: Example, other_question: str, holding: Span
+    ) -> tuple[Window, Window] | None:
+        """Both questions on one slice of the passage, if a window can hold those characters.
+
+        The shorter question is lengthened by unseen positions, so that every token of the passage
+        has the same position in both.
+        """
+        *questions, passage = (
+            self._encode(text, self._controls_are_text)
+            for text in (example.question, other_question, example.context)
+        )
+        longest = max(map(len, questions))
+        room = self.length - longest - (len(self._template) - 2)
+        inside = np.flatnonzero((passage[:, 2] > holding.start) & (passage[:, 1] < holding.end))
+        if (spare := room - (inside[-1] + 1 - inside[0])) < 0:
+            return None
+        start = max(0, min(inside[0] - spare // 2, len(passage) - room))
+
+        def lengthened(question: Array) -> Window:
+            # It is an ordinary token, since some models give a pad no position of its own.
+            filler = np.tile([question[-1, 0], 0, 0], (longest - len(question), 1))
+            whole = np.concatenate([question, filler.astype(np.int32)])
+            window = self._assemble(whole, passage[start : start + room], 0, 1)
+            own, unseen = window.question[: len(question)], window.question[len(question) :]
+            return replace(window, question=own, unseen=unseen)
+
+        return lengthened(questions[0]), lengthened(questions[1])
+
+    def answer_tokens(self, example: Example) -> int:
+        """The length of the shortest gold answer, or 0 if there is none."""
+        _, starts, ends = self._encode(example.context, self._controls_are_text).T
+        spans = (_tidy(example.context, *span) for span in example.gold_spans)
+        return min(
+            (int(((ends > start) & (starts < end)).sum()) for start, end in spans), default=0
+        )
+
+    def tokens(self, window: Window) -> tuple[str, ...]:
+        return tuple(self._tokenizer.id_to_token(id) or "" for id in window.token_ids.tolist())
+
+    def _encode_afresh(self, text: str, controls_are_text: bool) -> Array:
+        """[token, 3]: id, first character and end."""
+        self._tokenizer.encode_special_tokens = controls_are_text
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        spans = [_tidy(text, start, end) for start, end in encoding.offsets]
+        ids = np.array(encoding.ids, np.int32)
+        if controls_are_text and self.unknown_id is not None:
+            # SentencePiece vocabularies hold "</s>" as an ordinary piece too.
+            ids[np.isin(ids, self._control_ids)] = self.unknown_id
+        return np.column_stack([ids, np.array(spans, np.int32).reshape(-1, 2)])
+
+    def _assemble(self, question: Array, passage: Array, index: int, count: int) -> Window:
+        parts = [
+            np.array([[id, 0, 0]], np.int32) if sequence is None else (question, passage)[sequence]
+            for sequence, id, _ in self._template
+        ]
+        lengths = [len(part) for part in parts]
+        types = np.repeat([kind * self._with_segments for _, _, kind in self._template], lengths)
+        places = {
+            sequence: range(sum(lengths[:i]), sum(lengths[: i + 1]))
+            for i, (sequence, _, _) in enumerate(self._template)
+        }
+        rows = np.concatenate(parts)
+        # XLNet puts its classifier token last. Without one, the first token stands for no answer.
+        classifier = len(rows) - 1 if rows[0, 0] != self._classifier_id == rows[-1, 0] else 0
+        ids, offsets = rows[:, 0], rows[:, 1:]
+        return Window(
+            index, count, ids, types.astype(np.int8), offsets, places[0], places[1], classifier
+        )
+
+
+def _copied(tokenizer: Tokenizer, control_ids: set[int | None]) -> Tokenizer:
+    """A copy in which only the control tokens are special, so that a user's own stay whole."""
+    # RoFormer splits words by Python code, which cannot be copied, so that part is shared.
+    splitter, tokenizer.pre_tokenizer = tokenizer.pre_tokenizer, None
+    try:
+        described = tokenizer.to_str()
+    finally:
+        tokenizer.pre_tokenizer = splitter
+    added = tokenizer.get_added_tokens_decoder()
+    if any(token.special and id not in control_ids for id, token in added.items()):
+        parts = json.loads(described)
+        for each in parts["added_tokens"]:
+            each["special"] &= each["id"] in control_ids
+        described = json.dumps(parts)
+    copied = Tokenizer.from_str(described)
+    copied.pre_tokenizer = splitter
+    return copied
+
+
+def _pair_template(tokenizer: Tokenizer) -> list[tuple[int | None, int, int]]:
+    """The parts of a pair: which text (None for a special token), token id and type id."""
+    probe = tokenizer.encode("a", "a")
+    parts: list[tuple[int | None, int, int]] = []
+    for part in zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True):
+        if part[0] is None or not parts or parts[-1][0] != part[0]:
+            parts.append(part)
+    if [part[0] for part in parts if part[0] is not None] != [0, 1]:
+        raise LayerscopeError("The tokenizer cannot encode a question and a passage as a pair.")
+    return parts
+
+
+def _tidy(text: str, start: int, end: int) -> tuple[int, int]:
+    """A token's characters without blanks, and with the accents that normalising removed."""
+    while start < end and text[start].isspace():
+        start += 1
+    while start < end and text[end - 1].isspace():
+        end -= 1
+    while start < end < len(text) and unicodedata.category(text[end])[0] == "M":
+        end += 1
+    return start, end
+
+
+def filled_tokens(window: Window) -> Array:
+    """The passage tokens that hold some text."""
+    tokens = np.arange(window.passage.start, window.passage.stop)
+    return tokens[window.offsets[tokens, 1] > window.offsets[tokens, 0]]
+
+
+def characters(window: Window, first: int, last: int) -> Span:
+    """The characters of passage tokens `first` to `last`, of which one must be filled."""
+    offsets = window.offsets[first : last + 1]
+    filled = offsets[offsets[:, 1] > offsets[:, 0]]
+    return Span(int(filled[:, 0].min()), int(filled[:, 1].max()))
+
+
+def covering_tokens(window: Window, span: Span, context: str) -> tuple[int, int] | None:
+    """The first and last token of a span, if the window holds all of it."""
+    start, end = _tidy(context, *span)
+    tokens = filled_tokens(window)
+    starts, ends = window.offsets[tokens].T
+    inside = tokens[(ends > start) & (starts < end)]
+    if not len(inside):
+        return None
+    cut_before = window.index > 0 and starts[0] > start
+    cut_after = window.index < window.count - 1 and ends[-1] < end
+    # SentencePiece cuts " 9" as "▁" and "9", and gives both the digit's offset.
+    first = max(inside[window.offsets[inside, 0] <= start], default=inside[0])
+    return None if cut_before or cut_after else (int(first), int(inside[-1]))

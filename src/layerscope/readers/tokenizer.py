@@ -1,0 +1,63 @@
+"""Loading a model's tokenizer, and refusing one that would feed it something else."""
+
+import logging
+from typing import Any
+
+from transformers import AutoTokenizer
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
+
+from layerscope.errors import LayerscopeError
+from layerscope.readers.fetching import Pinned, fetching
+
+log = logging.getLogger(__name__)
+
+# An uncased vocabulary has capitals only in a few tokens such as [CLS].
+_LEAST_SHARE_WITH_CAPITALS = 0.02
+
+
+def load_tokenizer(source: str, commit: Pinned) -> Any:
+    where = commit._asdict()
+    with fetching("tokenizer", source):
+        tokenizer = AutoTokenizer.from_pretrained(source, **where)
+        # transformers lower-cases for BERT's kin unless a tokenizer_config.json says not to.
+        if _wastes_capitals(tokenizer) and "do_lower_case" not in get_tokenizer_config(
+            source, **where
+        ):
+            log.warning(
+                "%s has a cased vocabulary and no setting for case, so case is kept.", source
+            )
+            return AutoTokenizer.from_pretrained(source, do_lower_case=False, **where)
+    return tokenizer
+
+
+def check_tokenizer(name: str, tokenizer: Any, model: Any) -> None:
+    if not getattr(tokenizer, "is_fast", False):
+        raise LayerscopeError(
+            f"{name}: its {type(tokenizer).__name__} gives no character offsets, and layerscope "
+            "needs them. If a fast tokenizer cuts text in the same way, name it with --tokenizer."
+        )
+    # Without vocabulary files transformers builds a tokenizer of special tokens alone.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise LayerscopeError(
+            f"{name}: the tokenizer's files are missing. Name the model that it was trained from, "
+            "as in --tokenizer google-bert/bert-base-cased."
+        )
+    if len(tokenizer) > getattr(model.config, "vocab_size", len(tokenizer)):
+        raise LayerscopeError(
+            f"{name}: the tokenizer has {len(tokenizer):,} tokens, "
+            f"and the model only {model.config.vocab_size:,}. --tokenizer names another."
+        )
+    if _wastes_capitals(tokenizer):
+        log.warning(
+            "%s: the tokenizer is set to lower-case all text, though its vocabulary has capitals. "
+            "If the model was trained on cased text, set do_lower_case to false.",
+            name,
+        )
+
+
+def _wastes_capitals(tokenizer: Any) -> bool:
+    normaliser = getattr(getattr(tokenizer, "backend_tokenizer", None), "normalizer", None)
+    if normaliser is None or "A" in normaliser.normalize_str("A"):
+        return False
+    words = [token for token in tokenizer.get_vocab() if token.lstrip("#▁").isalpha()]
+    return sum(word != word.lower() for word in words) > _LEAST_SHARE_WITH_CAPITALS * len(words)

@@ -1,1 +1,0 @@
-"""Files and records to examples."""

@@ -1,0 +1,1 @@
+"""The steps of a study: choosing its questions, resuming, measuring and storing."""

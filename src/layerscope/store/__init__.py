@@ -1,1 +1,0 @@
-"""The run folder: what is measured, and how it is kept safe."""

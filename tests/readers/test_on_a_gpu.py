@@ -1,0 +1,79 @@
+"""What a GPU would wait for, counted on the CPU; and the benchmark that is meant for one."""
+
+import re
+import sys
+
+import gpu
+import pytest
+import torch
+from counting import counting
+
+import tiny
+from layerscope.config.recipe import Recipe, named_recipe
+from layerscope.methods.attribution import attribute
+from layerscope.readers.fast import encoder
+from layerscope.readers.kernels import Kernel
+from layerscope.readers.span.objective import Target
+
+
+def counted(recipe, questions, blocks=3):
+    engine = tiny.engine(tiny.checkpoint(blocks=blocks))
+    # As on a GPU, where one batch takes a whole round.
+    engine.batcher.max_tokens = 10**6
+    [window] = engine.windower.windows(tiny.EXAMPLES[0])
+    with counting() as counts:
+        attribute(engine, [Target(window, 20, 22)] * questions, named_recipe(recipe, {}))
+    return counts
+
+
+@pytest.mark.parametrize("recipe", ["default", "flow", "report"])
+def test_more_questions_add_no_operations_and_no_waits(recipe):
+    one, many = counted(recipe, 1), counted(recipe, 8)
+    assert many.waits == one.waits > 0
+    assert many.operations <= one.operations + 50
+
+
+def test_flow_and_fixed_nodes_wait_no_more_often_for_more_layers():
+    for recipe in ("flow", "report"):
+        assert counted(recipe, 1, blocks=6).waits == counted(recipe, 1, blocks=2).waits
+
+
+def test_a_block_stays_in_bfloat16_from_its_input_to_its_output(monkeypatch):
+    monkeypatch.setattr(Kernel, "is_cpu_bfloat16", False)
+    block = tiny.engine(tiny.checkpoint(), precision="bf16").backbone.blocks[0]
+    states = torch.randn(2, 9, 16, requires_grad=True)
+    with counting() as counts:
+        block(states, None).sum().backward()
+    assert counts.casts == 4
+
+
+def test_the_float32_blocks_are_built_once_and_not_shared_with_a_changed_model(monkeypatch):
+    engine, built, build = tiny.engine(tiny.checkpoint(), precision="bf16"), [], encoder.blocks_of
+    monkeypatch.setattr(encoder, "blocks_of", lambda *given: built.append(1) or build(*given))
+    [window] = engine.windower.windows(tiny.EXAMPLES[0])
+    for _ in range(2):
+        attribute(engine, [Target(window, 20, 22)], Recipe(tolerance=1e-4, max_nodes=40))
+    assert len(built) == 1
+    changed = engine.backbone.with_new_head(lambda head: torch.nn.Linear(16, 2))
+    torch.testing.assert_close(
+        changed.in_float32.logits([window]), changed.logits([window]), atol=0.1, rtol=0
+    )
+
+
+def test_the_gpu_benchmark_runs_on_a_cpu(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", "gpu.py --device cpu --width 16 --blocks 2 -n 4".split())
+    with pytest.raises(SystemExit) as stop:
+        gpu.main()
+    out = capsys.readouterr().out
+    assert stop.value.code is None, out
+    rows = re.findall(r"^\| ([^|]+) \| \d", out, re.MULTILINE)
+    assert rows == [
+        "fp32",
+        "bf16",
+        "flow",
+        "default",
+        "trace",
+        "Captum's conductance",
+        "Captum's Integrated Gradients",
+    ]
+    assert "SQuAD dev would take" in out

@@ -39,6 +39,8 @@ class Dataset:
     # Questions in the source, kept or not.
     total: int = 0
     has_unanswerable: bool = False
+    # What may be wrong with the data though it was read, in whole sentences for the report.
+    doubts: tuple[str, ...] = ()
     # The user's --language, and some of the text by which "auto" and "other" are settled.
     named_language: str = "auto"
     excerpts: list[str] = field(default_factory=list)

@@ -114,5 +114,8 @@ class LayerMapChart(Chart):
     """The model block by block: each group's share of the trace, and each block's roles."""
 
     shares: Mapping[str, Estimate]
+    # For each block, its roles. A block without any is labelled with how the shares change in it.
     roles: Sequence[Sequence[str]]
     source: str
+    # For each block, the roles that its intervals neither establish nor rule out.
+    possible: Sequence[Sequence[str]] = ()

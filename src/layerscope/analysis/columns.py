@@ -1,4 +1,4 @@
-"""Features with a row for each example, and the bootstrap over them."""
+"""Features with a row for each example, and the cluster that each row belongs to."""
 
 import copy
 from collections.abc import Collection, Mapping
@@ -8,6 +8,7 @@ import numpy as np
 from layerscope.analysis.bootstrap import Bootstrap
 from layerscope.analysis.features import Features
 from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.statistics import UNBOUNDED, Clusters, Scale
 from layerscope.config.analysis import Analysis
 from layerscope.data.records import Array
 
@@ -16,13 +17,14 @@ class Columns:
     def __init__(
         self, rows: list[Features], analysis: Analysis, seed: int, clusters: Mapping[str, str] = {}
     ) -> None:
-        """Passages are resampled, or for the ids that have one, their `clusters`."""
+        """A row's cluster is its passage, unless `clusters` gives its id another."""
         self._analysis, self._seed = analysis, seed
         rows = [row | {"cluster": clusters.get(row["id"], row["passage"])} for row in rows]
         self._fill({name: np.array([row[name] for row in rows]) for name in (rows or [{}])[0]})
 
     def _fill(self, columns: dict[str, Array]) -> None:
         self._columns = columns
+        self.clusters = Clusters(self["cluster"])
         self.bootstrap = Bootstrap(self["cluster"], self._analysis.resamples, self._seed)
         # Abstentions are reported apart, unless they are to be counted as published.
         self.counted = ~self["abstained"] | (self._analysis.preset == "as-published")
@@ -34,7 +36,7 @@ class Columns:
         return len(self["id"])
 
     def of_ids(self, ids: Collection[str]) -> "Columns":
-        """Some of the rows, with resamples of their own."""
+        """The rows that have these ids."""
         part, rows = copy.copy(self), np.array([id in ids for id in self["id"].tolist()], bool)
         part._fill({name: values[rows] for name, values in self._columns.items()})
         return part
@@ -49,9 +51,9 @@ class Columns:
         }
         return part
 
-    def average(self, name: str) -> Estimate:
+    def average(self, name: str, scale: Scale = UNBOUNDED) -> Estimate:
         """A feature's mean over the general sample."""
-        return self.bootstrap.estimate(self[name], self.general)
+        return self.clusters.estimate(self[name], self.general, scale)
 
     @property
     def general(self) -> Array:

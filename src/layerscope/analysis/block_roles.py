@@ -1,5 +1,6 @@
 """Each block's role, from how the trace's shares change across it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,38 +25,61 @@ ROLES = {
     "settled": "finds the choice already made",
 }
 _LEAST_CHANGE, _NEARLY_ALL = 0.1, 0.9
-# In a deeper model each block has less to do, so the least change shrinks in proportion.
 _USUAL_DEPTH = 12
 
 
 @dataclass(frozen=True)
 class BlockRole:
     block: int
+    # A role is firm if its whole interval clears the bar, and possible if the interval spans it.
     roles: list[str]
+    possible: list[str]
     # How far the question's share falls across the block, and how far the answers' share rises.
     reading: Estimate
     picking: Estimate
+
+    @property
+    def in_words(self) -> str:
+        return roles_in_words(self.roles, self.possible) or "none"
+
+
+def roles_in_words(roles: Sequence[str], possible: Sequence[str]) -> str:
+    """Such as "reads and picks", or "reads, possibly picks"."""
+    parts = [" and ".join(roles), *(f"possibly {role}" for role in possible)]
+    return ", ".join(filter(None, parts))
 
 
 def block_roles(draws: Array, *, judged: bool) -> list[BlockRole]:
     """`draws` holds the mean shares as [draw, group, layer]. Roles are given if `judged`."""
     question, answers = (draws[:, TRACE_GROUPS.index(name)] for name in ("question", "answers"))
-    changes = {"reads": interval(-np.diff(question)), "picks": interval(np.diff(answers))}
+    moving = {"reads": interval(-np.diff(question)), "picks": interval(np.diff(answers))}
+    resting = {"prepares": interval(question[:, 1:]), "settled": interval(answers[:, :-1])}
     blocks = question.shape[1] - 1
-    least = _LEAST_CHANGE * min(1, _USUAL_DEPTH / blocks)
 
-    def roles(index: int) -> list[str]:
-        if found := [k for k, v in changes.items() if v.mean[index] >= least and v.low[index] > 0]:
-            return found
-        if question[0, index + 1] > _NEARLY_ALL:
-            return ["prepares"]
-        return ["settled" if answers[0, index] > _NEARLY_ALL else "carries"]
+    def roles(index: int) -> tuple[list[str], list[str]]:
+        for figures, bar in ((moving, least_change(blocks)), (resting, _NEARLY_ALL)):
+            firm = [role for role, each in figures.items() if each.low[index] >= bar]
+            possible = [
+                role for role, each in figures.items() if each.low[index] < bar <= each.high[index]
+            ]
+            if firm or possible:
+                return firm, possible
+        return ["carries"], []
 
     return [
-        BlockRole(i + 1, roles(i) if judged else [], *(each.at(i) for each in changes.values()))
+        BlockRole(i + 1, *(roles(i) if judged else ([], [])), *(e.at(i) for e in moving.values()))
         for i in range(blocks)
     ]
 
 
+def least_change(blocks: int) -> float:
+    """The bar for reading and picking. In a deeper model each block does less, so it is lower."""
+    return _LEAST_CHANGE * min(1, _USUAL_DEPTH / blocks)
+
+
 def blocks_that(role: str, blocks: list[BlockRole]) -> list[int]:
     return [each.block for each in blocks if role in each.roles]
+
+
+def blocks_that_may(role: str, blocks: list[BlockRole]) -> list[int]:
+    return [each.block for each in blocks if role in each.possible]

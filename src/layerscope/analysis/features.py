@@ -42,6 +42,8 @@ class WordView:
     # The ISO 639 code by whose rules the answer is scored.
     language: str = "en"
     annotations: Annotations = field(default_factory=Annotations)
+    # The run's seed, for analyses that draw at random.
+    seed: int = 0
 
     @cached_property
     def texts(self) -> list[str]:

@@ -1,6 +1,5 @@
 """The report's section on the checks."""
 
-import pkgutil
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,12 +18,12 @@ from layerscope.analysis.results.wording import count, layer_list, listed
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Section, Witness
 from layerscope.checks.check import MIN_CHECKED_PASSAGES, Check
-from layerscope.config.checking import CHECKS
+from layerscope.checks.registry import CHECKS
 from layerscope.data.sampling import passage_key
 
 
 def check_named(name: str) -> type[Check]:
-    return pkgutil.resolve_name(f"{__package__}.{CHECKS[name]}")
+    return CHECKS[name]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.features import Features, WordView, divergence_features, word_features
 from layerscope.analysis.results.charts import Chart
 from layerscope.analysis.results.tables import Table
 from layerscope.analysis.sample import Sample, read_sample
@@ -74,9 +74,11 @@ def analyse(
     """Every analysis, from one pass over the run. `visit` sees each example on the way."""
     kinds: list[type[Section]] = [pkgutil.resolve_name(f"layerscope.{name}") for name in SECTIONS]
 
-    def features(view: WordView) -> Features:
-        visit(view)
-        return {name: value for kind in kinds for name, value in kind.features(view).items()}
+    def features(view: WordView, source: str = "main") -> Features:
+        if source == "main":
+            visit(view)
+        own = word_features(view) | divergence_features(view, manifest.sampling.seed)
+        return own | {name: value for kind in kinds for name, value in kind.features(view).items()}
 
     def possible(sample: Sample) -> list[type[Section]]:
         return [kind for kind in kinds if sample.attributed or not kind.needs_attributions]

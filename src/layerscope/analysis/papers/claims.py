@@ -48,6 +48,10 @@ class Claim(Judged):
     learned: str
     twin: AgainstTwin | None
 
+    @property
+    def qualified_verdict(self) -> str:
+        return self.verdict
+
 
 @dataclass(frozen=True)
 class Claims(Section):

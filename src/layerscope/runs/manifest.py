@@ -1,6 +1,6 @@
 """manifest.json: what a run is, and what must match for it to be carried on."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,10 @@ from layerscope.runs.files import holds_keys, read_json, write_json
 
 # Readers ignore keys that they do not know, so a new key that defines results needs a new format.
 FORMAT_VERSION = 2
-# These settings of a recipe integrate as release 0.1.0 did, before they existed.
-FIRST_RELEASE_RULE: dict[str, Any] = {"short_window": 0, "node_weights": "plain"}
 # A run keeps its format, so that the release that wrote it can still open it.
 _SINCE_FORMAT_2 = {
     "model": ("fingerprint_2", "tokenizer", "revision"),
     "data": ("language",),
-    "recipe": tuple(FIRST_RELEASE_RULE),
     "answering": ("max_answer_tokens", "segment_ids", "control_tokens"),
 }
 NEWER_SETTINGS = frozenset(name for names in _SINCE_FORMAT_2.values() for name in names) - {
@@ -149,9 +146,7 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = msgspec.convert(stored, Manifest)
     except (msgspec.ValidationError, LayerscopeError) as error:
         raise LayerscopeError(f"{path} is damaged ({first_line(error)}).") from None
-    # For the other keys that an older run lacks, the defaults are right.
-    lacking = {k: v for k, v in FIRST_RELEASE_RULE.items() if k not in stored["recipe"]}
-    return replace(manifest, recipe=replace(manifest.recipe, **lacking))
+    return manifest
 
 
 def library_versions() -> dict[str, str]:

@@ -16,7 +16,7 @@ from layerscope.readers.span.segments import segment_ids_of_first_release
 from layerscope.readers.span.window_words import window_words
 from layerscope.readers.span.windows import Windower, covering_tokens
 from layerscope.runs.folder import RunFolder
-from layerscope.runs.manifest import FIRST_RELEASE_RULE, Manifest
+from layerscope.runs.manifest import Manifest
 from layerscope.runs.records import Measurement
 
 log = logging.getLogger(__name__)
@@ -26,11 +26,10 @@ def as_first_release_ran(
     manifest: Manifest, reader: Reader, options: Mapping[str, Any] = {}
 ) -> Manifest:
     """With what 0.1.0 did in place of each newer setting that is not among the user's `options`."""
-    unnamed = {k: v for k, v in FIRST_RELEASE_RULE.items() if options.get(k) is None}
-    answering, recipe = manifest.answering, replace(manifest.recipe, **unnamed)
+    answering = manifest.answering
     if options.get("segment_ids") is None:
         answering = replace(answering, segment_ids=segment_ids_of_first_release(reader.checkpoint))
-    return replace(manifest, answering=answering, recipe=recipe, format_version=1)
+    return replace(manifest, answering=answering, format_version=1)
 
 
 def misplaced_pads(reader: Reader) -> bool:

@@ -75,9 +75,6 @@ def join_earlier_run(
         earlier = replace(earlier, data=replace(earlier.data, language=wanted.data.language))
     if wanted.precision == "auto":
         wanted = replace(wanted, precision=earlier.precision)
-    if options.get("node_weights") is None:
-        recipe = replace(wanted.recipe, node_weights=earlier.recipe.node_weights)
-        wanted = replace(wanted, recipe=recipe)
     remedy = "choose a new --out"
     if earlier.format_version == 1 and earlier.data.fingerprint != wanted.data.fingerprint:
         remedy += ". If the file is the same, then release 0.1.0 misplaced an answer in it"

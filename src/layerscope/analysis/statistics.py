@@ -9,8 +9,8 @@ Values are arrays whose first axis is the question. NaN marks a value that a que
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -25,6 +25,8 @@ MIN_INTERVAL_PASSAGES = 5
 MIN_TEST_PASSAGES = 10
 # A standard error below this means that all the clusters agree, apart from rounding.
 _NO_SPREAD = 1e-9
+# Rounding alone leaves differences of this size between two runs of one model.
+_NEGLIGIBLE = 1e-4
 
 
 class Scale(NamedTuple):
@@ -63,13 +65,37 @@ class Mean:
     degrees_of_freedom: Array
     questions: Array
     clusters: Array
+    scale: Scale
 
-    def estimate(self, scale: Scale = UNBOUNDED) -> Estimate:
+    def estimate(self) -> Estimate:
         freedom = np.where(self.clusters >= MIN_INTERVAL_PASSAGES, self.degrees_of_freedom, np.nan)
         margin = special.stdtrit(freedom, 1 - ERROR_RATE / 2) * np.sqrt(self.variance)
-        low = np.minimum(np.maximum(self.centre - margin, scale.low), self.value)
-        high = np.maximum(np.minimum(self.centre + margin, scale.high), self.value)
+        low = np.minimum(np.maximum(self.centre - margin, self.scale.low), self.value)
+        high = np.maximum(np.minimum(self.centre + margin, self.scale.high), self.value)
         return Estimate(np.asarray(self.value)[()], low, high)
+
+    def p_value(self) -> Array:
+        """The two-sided t test of a true mean of 0. It is NaN where too few clusters allow none."""
+        t = np.abs(self.centre) / np.maximum(np.sqrt(self.variance), _NO_SPREAD)
+        p = 2 * special.stdtr(self.degrees_of_freedom, -t)
+        p = np.where(np.abs(self.value) < _NEGLIGIBLE, 1, p)
+        return np.where(self.clusters >= MIN_TEST_PASSAGES, p, np.nan)
+
+
+@dataclass(frozen=True)
+class Difference(Estimate):
+    """A difference with its own 95% interval, and its test among all those of its family."""
+
+    # If the two sides have different questions, these are the counts of the smaller side.
+    questions: Any
+    passages: Any
+    # The p-value after Holm's correction, or NaN if the difference could not be tested.
+    p: Any
+    clear: Any
+
+    def cell(self, index: int) -> "Difference":
+        """One of the differences that a `Difference` of arrays holds."""
+        return Difference(**{name: values[index].item() for name, values in vars(self).items()})
 
 
 class Clusters:
@@ -87,21 +113,24 @@ class Clusters:
         self, values: Array, where: Array | None = None, scale: Scale = UNBOUNDED
     ) -> Estimate:
         """The mean over the questions in `where`, or over all, with its 95% interval."""
-        return self.mean(values, where, scale).estimate(scale)
+        return self.mean(values, where, scale).estimate()
 
     def mean(self, values: Array, where: Array | None = None, scale: Scale = UNBOUNDED) -> Mean:
         totals, sizes = self._totals(values, where)
-        value, variance, clusters = _mean_and_variance(totals, sizes)
-        centre, counted = value, clusters
+        questions, clusters = sizes.sum(axis=0).astype(int), (sizes > 0).sum(axis=0)
+        value, variance = _mean_and_variance(totals, sizes)
+        centre = value
         if math.isfinite(scale.high - scale.low):
             # A made-up cluster holds as many questions as the average real one.
-            size = _ratio(sizes.sum(axis=0), clusters)
-            size = np.where(scale.piles_up | (variance < _NO_SPREAD**2), size, 0)
-            centre, variance, counted = _mean_and_variance(
-                np.concatenate([totals, [scale.low * size, scale.high * size]]),
-                np.concatenate([sizes, [size, size]]),
-            )
-        return Mean(value, centre, variance, counted - 1, sizes.sum(axis=0).astype(int), clusters)
+            needed = scale.piles_up | (variance < _NO_SPREAD**2)
+            size = np.where(needed, _ratio(questions, clusters), 0)
+            totals = np.concatenate([totals, [scale.low * size, scale.high * size]])
+            sizes = np.concatenate([sizes, [size, size]])
+            centre, variance = _mean_and_variance(totals, sizes)
+        # Clusters of unequal size are worth fewer of equal size (Kish's effective sample size).
+        effective = _ratio(sizes.sum(axis=0) ** 2, (sizes**2).sum(axis=0))
+        freedom = np.maximum(effective - 1, 1)
+        return Mean(value, centre, variance, freedom, questions, clusters, scale)
 
     def jackknife(self, values: Array, where: Array | None = None) -> Array:
         """Row 0 is the mean, and each further row is the mean without one of the clusters.
@@ -114,22 +143,14 @@ class Clusters:
         """The mean of [question, seed] values. Several seeds add the variance of training."""
         mean, seeds = self.mean(values.mean(axis=1), None, scale), values.shape[1]
         if seeds == 1:
-            return mean.estimate(scale)
+            return mean.estimate()
         of_training = values.mean(axis=0).var(ddof=1) / seeds
         variance, freedom = _welch(mean.variance, mean.degrees_of_freedom, of_training, seeds - 1)
-        both = Mean(mean.value, mean.centre, variance, freedom, mean.questions, mean.clusters)
-        return both.estimate(scale)
+        return replace(mean, variance=variance, degrees_of_freedom=freedom).estimate()
 
     def _totals(self, values: Array, where: Array | None) -> tuple[Array, Array]:
-        """For each cluster, the sum of its known values and their number."""
         rows = np.arange(len(values)) if where is None else np.flatnonzero(where)
-        flat = values[rows].reshape(len(rows), math.prod(values.shape[1:]))
-        members = sparse.csr_array(
-            (np.ones(len(rows)), (self._cluster[rows], np.arange(len(rows)))),
-            shape=(self._count, len(rows)),
-        )
-        known, shape = np.isfinite(flat), (self._count, *values.shape[1:])
-        return (members @ np.where(known, flat, 0)).reshape(shape), (members @ known).reshape(shape)
+        return _totals(values[rows], self._cluster[rows], self._count)
 
 
 def interval(jackknifed: Array, passages: int, scale: Scale = UNBOUNDED) -> Estimate:
@@ -140,7 +161,93 @@ def interval(jackknifed: Array, passages: int, scale: Scale = UNBOUNDED) -> Esti
     """
     value, count = jackknifed[0], np.asarray(passages)
     variance = _jackknife_variance(jackknifed, count)
-    return Mean(value, value, variance, count - 1, count, count).estimate(scale)
+    return Mean(value, value, variance, count - 1, count, count, scale).estimate()
+
+
+class Side(NamedTuple):
+    """The questions on one side of a difference: their values, and the cluster of each."""
+
+    values: Array
+    clusters: Array
+
+
+def unpaired_difference(first: Side, second: Side, scale: Scale = UNBOUNDED) -> Mean:
+    """The second side's mean minus the first's, with Welch's degrees of freedom.
+
+    A small side whose values happen to agree would seem to have no variance. So a side's variance
+    is at least what the spread of both sides would give it, over questions and over clusters.
+    """
+    sides = (first, second)
+    a, b = means = [Clusters(side.clusters).mean(side.values, None, scale) for side in sides]
+    squares = sum(
+        np.nansum((side.values - mean.value) ** 2, axis=0)
+        for side, mean in zip(sides, means, strict=True)
+    )
+    of_question = _ratio(squares, a.questions + b.questions - 2)
+    of_cluster = _ratio(
+        sum(mean.variance * mean.clusters * (mean.clusters - 1) for mean in means),
+        a.clusters + b.clusters - 2,
+    )
+
+    def variance_of(mean: Mean) -> Array:
+        floor = np.maximum(_ratio(of_question, mean.questions), _ratio(of_cluster, mean.clusters))
+        return np.maximum(mean.variance, floor)
+
+    return Mean(
+        b.value - a.value,
+        b.centre - a.centre,
+        *_welch(variance_of(a), a.degrees_of_freedom, variance_of(b), b.degrees_of_freedom),
+        questions=np.minimum(a.questions, b.questions),
+        clusters=np.minimum(a.clusters, b.clusters),
+        scale=scale.of_differences,
+    )
+
+
+def difference_within_keys(
+    first: Side, second: Side, keys: tuple[Array, Array], scale: Scale = UNBOUNDED
+) -> Mean:
+    """The second side's mean minus the first's within each key, averaged over the keys.
+
+    `keys` gives the key of each question of either side, and a key lies within one cluster.
+    One question against the mean of several gives skewed differences, whose spread a small sample
+    underrates. So the variance is at least what the spread among a key's own questions implies.
+    """
+    names, numbers = np.unique(np.concatenate(keys), return_inverse=True)
+    clusters = np.empty(len(names), object)
+    clusters[numbers] = np.concatenate([first.clusters, second.clusters])
+    means, sizes, squares, freedom = [], [], 0, 0
+    for side, key in zip((first, second), np.split(numbers, [len(keys[0])]), strict=True):
+        total, size = _totals(side.values, key, len(names))
+        means.append(_ratio(total, size))
+        sizes.append(size)
+        squares += np.nansum((side.values - means[-1][key]) ** 2, axis=0)
+        freedom += np.maximum(size - 1, 0).sum(axis=0)
+    mean = Clusters(clusters).mean(means[1] - means[0], None, scale.of_differences)
+    weights = np.nansum(_ratio(sizes[0] + sizes[1], sizes[0] * sizes[1]), axis=0)
+    floor = _ratio(squares * weights, freedom * mean.questions**2)
+    return replace(mean, variance=np.fmax(mean.variance, floor))
+
+
+def judge_family(family: Sequence[Mean]) -> list[Difference]:
+    """Tests every cell of these differences, with Holm's correction over all of them.
+
+    A difference is clear if its corrected p-value is at most 5%. So if no true difference exists,
+    at most one family in twenty has a clear one. Nothing else in layerscope is called clear.
+    """
+    raw = [each.p_value() for each in family]
+    corrected = _holm(np.concatenate([np.zeros(0), *map(np.ravel, raw)]))
+    parts = np.split(corrected, np.cumsum([each.size for each in raw], dtype=int))
+    return [
+        Difference.around(
+            mean.estimate(),
+            questions=mean.questions,
+            passages=mean.clusters,
+            p=p,
+            clear=p <= ERROR_RATE,
+        )
+        for mean, part in zip(family, parts[:-1], strict=True)
+        for p in [part.reshape(np.shape(mean.value))[()]]
+    ]
 
 
 def known_range(values: Array) -> tuple[float, float] | None:
@@ -149,10 +256,26 @@ def known_range(values: Array) -> tuple[float, float] | None:
     return (known.min(), known.max()) if known.size else None
 
 
-def _mean_and_variance(totals: Array, sizes: Array) -> tuple[Array, Array, Array]:
-    """The mean, its variance, and the number of clusters that have a value."""
-    jackknifed, clusters = _jackknife(totals, sizes), (sizes > 0).sum(axis=0)
-    return jackknifed[0], _jackknife_variance(jackknifed, clusters), clusters
+def _holm(p_values: Array) -> Array:
+    """Holm's corrected p-values. Those that are NaN stay so, and do not count in the family."""
+    tested = np.argsort(p_values)[: np.isfinite(p_values).sum()]
+    corrected = np.full_like(p_values, np.nan)
+    corrected[tested] = np.maximum.accumulate(p_values[tested] * np.arange(len(tested), 0, -1))
+    return np.minimum(corrected, 1)
+
+
+def _totals(values: Array, owners: Array, count: int) -> tuple[Array, Array]:
+    """For each of `count` owners, the sum of its questions' known values and their number."""
+    size, shape = len(values), (count, *values.shape[1:])
+    flat = values.reshape(size, math.prod(values.shape[1:]))
+    members = sparse.csc_array((np.ones(size), owners, np.arange(size + 1)), shape=(count, size))
+    known = np.isfinite(flat)
+    return (members @ np.where(known, flat, 0)).reshape(shape), (members @ known).reshape(shape)
+
+
+def _mean_and_variance(totals: Array, sizes: Array) -> tuple[Array, Array]:
+    jackknifed = _jackknife(totals, sizes)
+    return jackknifed[0], _jackknife_variance(jackknifed, (sizes > 0).sum(axis=0))
 
 
 def _jackknife(totals: Array, sizes: Array) -> Array:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 # Control characters, and the marks that reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_ADDED_DIGITS = 3
 
 _LABELS = {
     "query_answer": "query to answer",
@@ -65,10 +66,18 @@ def number(value: float, digits: int, sign: str = "") -> str:
 
 
 def with_interval(estimate: "Estimate", digits: int, sign: str = "") -> str:
-    text = number(estimate.mean, digits, sign)
-    if not math.isfinite(estimate.mean + estimate.low):
-        return text
-    return f"{text} [{number(estimate.low, digits)}, {number(estimate.high, digits)}]"
+    """Such as "3.1 [2.0, 4.2]", or the value alone if it has no interval or one without width.
+
+    More decimals are shown where rounding would close the interval, or move it onto 0.
+    """
+    mean, low, high = estimate.mean, estimate.low, estimate.high
+    if math.isfinite(mean + low + high):
+        for shown in range(digits, digits + _MOST_ADDED_DIGITS + 1):
+            ends = [number(end, shown) for end in (low, high)]
+            moved_onto_zero = low * high > 0 and 0 in map(float, ends)
+            if ends[0] != ends[1] and (not moved_onto_zero or shown == digits + _MOST_ADDED_DIGITS):
+                return f"{number(mean, shown, sign)} [{ends[0]}, {ends[1]}]"
+    return number(mean, digits, sign)
 
 
 def effect(estimate: "Estimate", unit: str) -> str:

@@ -80,7 +80,7 @@ def main() -> None:
     given = parser.parse_args()
     reader = load_reader(given.model)
     model = reader.checkpoint.model.eval().requires_grad_(False)
-    engine = reader.engine(Answering(), Execution("fp32", "cpu"))
+    engine = reader.engine(Answering(), Execution(precision="fp32", device="cpu"))
     nodes = nodes_needed(model, engine, given) if given.nodes is None else given.nodes
     examples, median = typical_questions(given.data, given.model, given.n)
     targets = [Target(w[0], a.start_token, a.end_token) for w, _, a in engine.read(examples)]

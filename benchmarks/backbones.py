@@ -35,7 +35,7 @@ def main() -> None:
     print(f"{arguments.model}, about {median} tokens, on {machine()}.", end="\n\n")
     print_row("Precision", "Fast, s", "Generic, s", "Ratio", "Largest distance", heading=True)
     for precision in arguments.precisions:
-        fast = reader.engine(Answering(), Execution(precision, "cpu"))
+        fast = reader.engine(Answering(), Execution(precision=precision, device="cpu"))
         targets = [
             Target(windows[answer.window], answer.start_token, answer.end_token)
             for windows, _, answer in fast.read(examples)

@@ -120,7 +120,7 @@ def main() -> None:
     parser.add_argument("--words", type=int, nargs=2, default=[40, 100], help="in a passage")
     given = parser.parse_args()
     reader = load_reader(given.model)
-    engine = reader.engine(Answering(), Execution("fp32", "cpu"))
+    engine = reader.engine(Answering(), Execution(precision="fp32", device="cpu"))
     examples = [Example(**each) for each in questions_of_length(given.data, given.n, *given.words)]
     parts[given.part](reader.checkpoint.model.eval().requires_grad_(False), engine, examples)
 

@@ -117,7 +117,7 @@ def timed(device: torch.device, work: Callable[[], Any]) -> tuple[float, Any]:
 
 def agrees_with_cpu(reader: Reader, device: torch.device, examples: Sequence[Example]) -> bool:
     def results(precision: str, place: str) -> list[list[Array]]:
-        engine = reader.engine(Answering(), Execution(precision, place))
+        engine = reader.engine(Answering(), Execution(precision=precision, device=place))
         # Adaptive rules may choose other nodes after any rounding, so these are fixed.
         found = [
             attributed(engine, examples, name, rule="riemann", nodes=5)

@@ -36,7 +36,9 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     arguments = parser.parse_args()
     examples, _ = typical_questions(arguments.data, arguments.model, 1)
-    engine = load_reader(arguments.model).engine(Answering(), Execution("fp32", "cpu"))
+    engine = load_reader(arguments.model).engine(
+        Answering(), Execution(precision="fp32", device="cpu")
+    )
     [([window], _, answer)] = engine.read(examples)
     targets = [Target(window, answer.start_token, answer.end_token)]
     # So that laying out the weights is not counted.

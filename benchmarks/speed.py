@@ -150,7 +150,9 @@ def references(name: str, examples: list[Example], count: int) -> dict[str, Any]
             checkpoint = load_checkpoint(name)
             model = checkpoint.model.eval().requires_grad_(False)
             [(_, _, answer)] = (
-                Reader(checkpoint).engine(Answering(), Execution("fp32", "cpu")).read([example])
+                Reader(checkpoint)
+                .engine(Answering(), Execution(precision="fp32", device="cpu"))
+                .read([example])
             )
             span = answer.start_token, answer.end_token
             inputs = checkpoint.tokenizer(example.question, example.context, return_tensors="pt")

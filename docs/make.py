@@ -12,6 +12,7 @@ from typing import Any
 
 import layerscope
 from layerscope.analysis.results.glossary import GLOSSARY
+from layerscope.config.calls import own_fields
 
 DOCS = Path(__file__).parent
 _ENTRY = re.compile(r"^    (\w+(?:, \w+)*): ", re.MULTILINE)
@@ -26,8 +27,12 @@ def _prose(thing: Any) -> str:
 
 def _call(name: str, function: Any) -> str:
     """Without annotations, and with the settings as one `**options`."""
-    own = inspect.signature(inspect.unwrap(function)).parameters.values()
-    bare = [each.replace(annotation=each.empty) for each in own if each.name != "self"]
+    listed = inspect.signature(function).parameters.values()
+    bare = [each.replace(annotation=each.empty) for each in listed if each.name != "self"]
+    if call := getattr(function, "call", None):
+        own = {spec.name for spec in own_fields(call)}
+        rest = [inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)]
+        bare = [each for each in bare if each.name in own] + rest * (len(own) < len(bare))
     return f"    {name}{inspect.Signature(bare)}"
 
 
@@ -54,7 +59,8 @@ def reference() -> str:
         parts.append(f"## {name}")
         if name == "Explainer" or not inspect.isclass(thing):
             parts.append(_call(name, thing.__init__ if inspect.isclass(thing) else thing))
-        parts += [_prose(thing), *(_members(thing) if inspect.isclass(thing) else ())]
+        prose = _prose(thing) + (_prose(thing.__init__) if name == "Explainer" else "")
+        parts += [prose, *(_members(thing) if inspect.isclass(thing) else ())]
     return "\n\n".join(parts) + "\n"
 
 

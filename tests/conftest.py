@@ -14,7 +14,7 @@ from hypothesis import settings
 
 import layerscope
 import tiny
-from layerscope.cli import _OBJECTS_BETWEEN_COLLECTIONS, main
+from layerscope.cli import main
 from layerscope.report import figure_files
 from layerscope.report.output import Output
 
@@ -23,8 +23,8 @@ settings.load_profile("seeded")
 # Tiny models only lose by threads.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
-# As on the command line, where fewer collections of garbage save time.
-gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+# Importing torch and transformers makes many lasting objects, which need no collecting.
+gc.set_threshold(50_000)
 # UMAP takes minutes to compile, and seconds to run uncompiled on the tests' few points.
 os.environ["NUMBA_DISABLE_JIT"] = "1"
 

@@ -63,7 +63,7 @@ def store(path, measurements, controls=(), *, name="planted", n=None, **recipe):
         DataInfo(name, "0" * 64, "flat", len(measurements), True, unanswerable),
         "default",
         Recipe(**recipe),
-        Answering(384, 128, unanswerable),
+        Answering(window=384, overlap=128, abstain=unanswerable),
         "fp32",
         Sampling(n=n or sum(not each.supplementary for each in measurements)),
         len(measurements),

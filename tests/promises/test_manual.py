@@ -9,7 +9,6 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import typer
 
 import tiny
 from layerscope.cli import app
@@ -67,7 +66,7 @@ def test_the_citation_is_of_this_version():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_commands_parse_and_its_links_lead_somewhere(page):
-    known = typer.main.get_command(app).commands
+    known = app.commands
     for name, *arguments in commands(page):
         assert known[name].make_context(name, arguments).params
     for target in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text()):

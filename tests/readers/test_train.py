@@ -51,7 +51,9 @@ def test_labels_cover_the_answer_or_point_at_the_classifier_token(family):
     examples = [
         Example(str(i), "Who?", context, ("",), (Span(i, i + 7),)) for i in range(0, 310, 4)
     ]
-    assert_labels_are_right(examples, Windower(tiny.tokenizer(family), Answering(30, 6), 512))
+    assert_labels_are_right(
+        examples, Windower(tiny.tokenizer(family), Answering(window=30, overlap=6), 512)
+    )
 
 
 def test_labels_on_the_real_training_file(real_data):

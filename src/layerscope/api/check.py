@@ -2,11 +2,10 @@
 
 import itertools
 import logging
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import Any, cast
 
 from layerscope.analysis.features import WordView
 from layerscope.analysis.papers.claims import Claims
@@ -17,9 +16,10 @@ from layerscope.checks.section import Checks, check_named
 from layerscope.checks.twin import Dealt, twin_questions
 from layerscope.checks.work import Asked, CheckJob
 from layerscope.config.analysis import Analysis
+from layerscope.config.calls import takes
 from layerscope.config.checking import CHECKS, TWIN, Checking
+from layerscope.config.commands import CheckCall
 from layerscope.config.execution import Execution, Spreading
-from layerscope.config.keywords import CheckKeywords, shows_keywords
 from layerscope.config.recipe import Recipe
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.progress import announce, announce_device, showing_progress, track
@@ -57,38 +57,23 @@ class CheckResults:
     _report: Report = field(repr=False)
 
 
-@shows_keywords
-def check(
-    run: Run | str | os.PathLike[str],
-    model: Any = None,
-    *,
-    tokenizer: Any = None,
-    revision: str | None = None,
-    max_answer_tokens: int | None = None,
-    progress: bool = True,
-    **options: Unpack[CheckKeywords],
-) -> CheckResults:
+@takes(CheckCall)
+def check(call: CheckCall) -> CheckResults:
     """Test how far a run's attributions can be believed, and add that to its report.
 
     The same call carries on checks that were stopped, and a larger `n` extends them.
-
-    Args:
-        run: A run, or its folder.
-        model, tokenizer, revision: The run's model, if it is no longer where the run says.
-        max_answer_tokens: If given, it must be the run's.
-        options: The other flags of `layerscope check`.
     """
-    checking, execution = Checking.pick(options), Execution.pick(options)
-    spreading = Spreading.pick(options)
-    path = run.path if isinstance(run, Run) else Path(run)
+    checking, execution = Checking.pick(call.given), Execution.pick(call.given)
+    spreading = Spreading.pick(call.given)
+    path = call.run.path if isinstance(call.run, Run) else Path(call.run)
     manifest, folder = read_manifest(path), RunFolder(path)
     if execution.precision not in ("auto", manifest.precision):
         raise LayerscopeError(f"{path} was measured in {manifest.precision}, and is checked in it.")
-    if max_answer_tokens not in (None, longest := manifest.answering.max_answer_tokens):
+    if call.max_answer_tokens not in (None, longest := manifest.answering.max_answer_tokens):
         raise LayerscopeError(
             f"{path} has --max-answer-tokens {longest}, and is checked with that."
         )
-    with locked(path), showing_progress(progress):
+    with locked(path), showing_progress(call.progress):
         done = {
             (each.rank, each.check): each
             for each in folder.checks(set_aside)
@@ -100,11 +85,13 @@ def check(
         todo = [(each, name) for each, name in wanted if (each.rank, name) not in done]
         dealt = twin_questions(folder, manifest, sample) if TWIN in names else {}
         if todo or dealt:
-            reader = model_of_run(manifest, model, tokenizer, revision)
+            reader = model_of_run(manifest, call.model, call.tokenizer, call.revision)
             if any(name == "baseline" for _, name in todo):
                 todo += _with_wrong_pads(folder, reader, done.values())
                 _warn_of_missing_baselines(reader, manifest.recipe)
-            with start_workers(reader, _job(folder, manifest, reader, options), spreading) as pool:
+            with start_workers(
+                reader, _job(folder, manifest, reader, call.given), spreading
+            ) as pool:
                 announce_device(pool.capacity.device, pool.capacity.precision)
                 _measure(folder, pool, todo, dealt, max(0, len(wanted) - len(todo)))
         announce("Writing the report")

@@ -1,15 +1,14 @@
 """Any data that layerscope reads, written as SQuAD JSON."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
 
 from layerscope.api.outputs import output_file
-from layerscope.config.keywords import ReadingKeywords, shows_keywords
+from layerscope.config.calls import takes
+from layerscope.config.commands import ConvertCall
 from layerscope.config.reading import Reading
-from layerscope.data.dataset import Source, read_dataset
+from layerscope.data.dataset import read_dataset
 from layerscope.data.squad_writer import squad_document
 from layerscope.runs.files import write_file
 
@@ -36,13 +35,11 @@ class Conversion:
     duorc_cases: dict[str, int]
 
 
-@shows_keywords
-def convert(
-    data: Source, out: str | os.PathLike[str], **options: Unpack[ReadingKeywords]
-) -> Conversion:
-    """Write `data`, which is as for `study`, to the file `out` as SQuAD JSON."""
-    path = output_file(out, "--out", data=data)
-    dataset = read_dataset(data, Reading.pick(options))
+@takes(ConvertCall)
+def convert(call: ConvertCall) -> Conversion:
+    """Write any data that layerscope reads as SQuAD JSON."""
+    path = output_file(call.out, "--out", data=call.data)
+    dataset = read_dataset(call.data, Reading.pick(call.given))
     write_file(path, json.dumps(squad_document(dataset.examples), ensure_ascii=False) + "\n")
     return Conversion(
         path=path,

@@ -1,7 +1,7 @@
 """One question: its answer, and its attribution layer by layer."""
 
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any
 
 from layerscope.analysis.features import WordView
 from layerscope.api.ablate import heads_of
@@ -10,11 +10,9 @@ from layerscope.api.explanation import Explanation
 from layerscope.api.preflight import warn_of_long_answers
 from layerscope.config.analysis import Analysis
 from layerscope.config.answering import Answering
-from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.calls import takes
+from layerscope.config.commands import ExplainCall
 from layerscope.config.execution import Execution
-from layerscope.config.keywords import ExplainKeywords, shows_keywords
-from layerscope.config.options import check_counts
-from layerscope.config.reading import Language, Reading
 from layerscope.config.recipe import Recipe, named_recipe, with_rival
 from layerscope.data.records import Example, Span
 from layerscope.data.spans import SpanName, named_span
@@ -27,74 +25,43 @@ from layerscope.readers.records import Answer
 from layerscope.runs.records import Skipped
 
 
-@shows_keywords
-def explain(
-    question: str,
-    context: str,
-    model: Any = DEFAULT_MODEL,
-    *,
-    tokenizer: Any = None,
-    revision: str | None = None,
-    recipe: str = "default",
-    span: SpanName | None = None,
-    versus: SpanName | None = None,
-    heads: bool = False,
-    answer: str | None = None,
-    answer_start: int | None = None,
-    show_window: int | None = None,
-    language: Language = "auto",
-    **options: Unpack[ExplainKeywords],
-) -> Explanation:
+@takes(ExplainCall)
+def explain(call: ExplainCall) -> Explanation:
     """Answer a question from a passage, and attribute the answer at every layer.
 
     This loads the model for the one call. An `Explainer` keeps it for many.
-
-    Args:
-        model: A name on the hub, a folder, or a loaded model, which is left unchanged.
-        tokenizer: Needed only if it cannot be loaded from where the model came.
-        revision: The model's branch, tag or commit on the hub.
-        recipe: default, flow, preview, report, draft or gold-logit.
-        span: Explain this span of the passage, not the answer. It is its text, its characters as
-            (start, end), or a candidate.
-        versus: Explain why the model prefers the span to this rival: another span, "runner-up" or
-            "gold". Text after "text:" is always taken as the passage's own.
-        heads: Also measure what each attention head does for the span.
-        answer: The gold answer, for versus="gold" and the gold-logit recipe.
-        answer_start: Its character offset, if it occurs more than once.
-        language: The text's language, if it is not to be guessed.
-        show_window: Explain the best span of this window, counted from 1, not the answer's.
-        options: The other flags of `layerscope explain`, such as `precision="fp32"`.
     """
-    check_counts(1, show_window=show_window)
-    check_counts(0, answer_start=answer_start)
-    language = Reading.pick({"language": language}).language
-    answering, execution = Answering.pick(options), Execution.pick(options)
-    asked, versus = with_rival(options, versus)
-    if named_recipe(recipe, asked).positions == "gold" and answer is None and span is None:
+    answering, execution = Answering.pick(call.given), Execution.pick(call.given)
+    asked, versus = with_rival(call.given, call.versus)
+    if (
+        named_recipe(call.recipe, asked).positions == "gold"
+        and call.answer is None
+        and call.span is None
+    ):
         raise LayerscopeError("This recipe explains a gold answer. Give one with --answer.")
     with nothing_to("explain"):
-        example = example_of(question, context, answer, answer_start)
-        wanted = _question(example, span, versus, show_window)
+        example = example_of(call.question, call.context, call.answer, call.answer_start)
+        wanted = _question(example, call.span, versus, call.show_window)
         named = wanted.span
-        reader = load_reader(model, tokenizer, revision)
-        engine, chosen = reader.engine(answering, execution), reader.recipe(recipe, asked)
+        reader = load_reader(call.model, call.tokenizer, call.revision)
+        engine, chosen = reader.engine(answering, execution), reader.recipe(call.recipe, asked)
         settings = settings_of(reader, engine) | {
-            "recipe": reader.recipe_name(recipe, chosen),
+            "recipe": reader.recipe_name(call.recipe, chosen),
             "versus": _rival_name(versus, wanted.versus),
         }
-        if heads:
+        if call.heads:
             # A model without heads that we can find is refused before the wait.
             engine.backbone.count_heads()
         if named:
             chosen = _for_named_span(chosen)
-        warn_of_long_answers([example], engine.windower, answering.max_answer_tokens)
-        code = language_of([excerpt(example.question, example.context)], language)
+        warn_of_long_answers([example], engine.windower, answering.longest_answer)
+        code = language_of([excerpt(example.question, example.context)], call.language)
         [result] = Measurer(engine, chosen, code).measure([wanted])
         if isinstance(result, Skipped):
             raise RecordError(result.reason)
         own = named or (example.gold_spans[0] if chosen.positions == "gold" else None)
         watched = replace(wanted, span=own, versus=None)
-        effects = heads_of(reader, engine, watched) if heads else None
+        effects = heads_of(reader, engine, watched) if call.heads else None
     return Explanation(WordView(result, chosen, Analysis(), code), settings, effects)
 
 

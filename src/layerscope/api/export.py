@@ -2,37 +2,34 @@
 
 import itertools
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from layerscope.api.outputs import output_file
 from layerscope.api.run import Run, views_of
+from layerscope.config.calls import takes
+from layerscope.config.commands import ExportCall
 from layerscope.errors import LayerscopeError
-from layerscope.report.frames import TableName, tables_of
+from layerscope.report.frames import tables_of
 from layerscope.report.table_formats import BYTE_ORDER_MARK, csv_lines
 from layerscope.runs.files import writing
 
 _ROWS_AT_ONCE = 4096
 
 
-def export(
-    run: Run | str | os.PathLike[str], out: str | os.PathLike[str], *, table: TableName = "examples"
-) -> Path:
-    """Write what `run.to_frame(table)` gives, a few examples at a time, and return the file's path.
-
-    Args:
-        run: A run, or its folder.
-        out: The file. Its ending chooses the format: .parquet, .csv or .jsonl.
-        table: "examples", "words" or "tokens".
-    """
-    path, opened = output_file(out, "--out"), run if isinstance(run, Run) else Run(run)
+@takes(ExportCall)
+def export(call: ExportCall) -> Path:
+    """Write what `run.to_frame(table)` gives, and return the file's path."""
+    path, opened = (
+        output_file(call.out, "--out"),
+        call.run if isinstance(call.run, Run) else Run(call.run),
+    )
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise LayerscopeError(f"--out {path} must end in .parquet, .csv or .jsonl.")
     if path.exists() and path.resolve().parent == (opened.path / "tables").resolve():
         raise LayerscopeError(f"--out {path} is one of the run's own tables. Choose another name.")
-    tables = tables_of(lambda: views_of(opened), table)
+    tables = tables_of(lambda: views_of(opened), call.table)
     if (first := next(tables, None)) is None:
         raise LayerscopeError(f"{opened.path} holds no attributed question.")
     with writing(path) as file:

@@ -1,20 +1,18 @@
 """Answers for a data set, and their official scores."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar
 
 from layerscope.api.outputs import output_file
 from layerscope.api.preflight import answering_for, usable_sample, warn_of_long_answers
 from layerscope.config.answering import Answering
-from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.config.calls import takes
+from layerscope.config.commands import PredictCall
 from layerscope.config.execution import Execution
-from layerscope.config.keywords import PredictKeywords, shows_keywords
-from layerscope.config.options import check_counts
 from layerscope.config.reading import Reading
-from layerscope.data.dataset import Dataset, Source, read_dataset
+from layerscope.data.dataset import Dataset, read_dataset
 from layerscope.data.records import Example
 from layerscope.data.scoring import (
     adversarial_scores,
@@ -58,46 +56,28 @@ class Predictions:
         return self.scores.get("f1")
 
 
-@shows_keywords
-def predict(
-    data: Source,
-    model: Any = DEFAULT_MODEL,
-    *,
-    out: str | os.PathLike[str] | None = None,
-    tokenizer: Any = None,
-    revision: str | None = None,
-    n: int | None = None,
-    seed: int = 0,
-    progress: bool = True,
-    **options: Unpack[PredictKeywords],
-) -> Predictions:
-    """Answer the questions of a data set, and score the answers.
-
-    Args:
-        data, model, tokenizer, revision, progress: As for `study`.
-        out: A JSON file to write the answers to, as {id: text}.
-        n, seed: Answer only a seeded sample of so many questions.
-        options: The other flags of `layerscope predict`.
-    """
-    check_counts(1, n=n)
-    check_counts(0, seed=seed)
+@takes(PredictCall)
+def predict(call: PredictCall) -> Predictions:
+    """Answer the questions of a data set, and score the answers."""
     reading, answering, execution = (
-        Reading.pick(options),
-        Answering.pick(options),
-        Execution.pick(options),
+        Reading.pick(call.given),
+        Answering.pick(call.given),
+        Execution.pick(call.given),
     )
     path = (
         None
-        if out is None
-        else output_file(out, "--out", data=data, model=model, tokenizer=tokenizer)
+        if call.out is None
+        else output_file(
+            call.out, "--out", data=call.data, model=call.model, tokenizer=call.tokenizer
+        )
     )
-    dataset = read_dataset(data, reading)
-    engine = load_reader(model, tokenizer, revision).engine(
+    dataset = read_dataset(call.data, reading)
+    engine = load_reader(call.model, call.tokenizer, call.revision).engine(
         answering_for(dataset, answering), execution
     )
-    with showing_progress(progress):
+    with showing_progress(call.progress):
         found, scores = answer_and_score(
-            engine, usable_sample(dataset, reading, engine.windower, n, seed)
+            engine, usable_sample(dataset, reading, engine.windower, call.n, call.seed)
         )
     answers = {each.id: found[each.id] for each in dataset.examples if each.id in found}
     if path:

@@ -1,9 +1,8 @@
 """Measuring what each block is worth, and joining that to a run."""
 
-import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from layerscope.analysis.block_worth import BlockWorth, Variant, block_worth
 from layerscope.analysis.papers.layer_roles import Roles, WithRoles
@@ -19,10 +18,9 @@ from layerscope.api.preflight import (
 from layerscope.api.run import Run
 from layerscope.config.analysis import Analysis
 from layerscope.config.answering import Answering
-from layerscope.config.commands import DEFAULT_BASE_MODEL, DEFAULT_MODEL, DEFAULT_PRUNING
+from layerscope.config.calls import takes
+from layerscope.config.commands import DEFAULT_BASE_MODEL, DEFAULT_MODEL, PruneCall
 from layerscope.config.execution import Execution
-from layerscope.config.keywords import PruneKeywords, shows_keywords
-from layerscope.config.options import given
 from layerscope.config.reading import Reading
 from layerscope.config.training import Pruning, Training
 from layerscope.data.dataset import Dataset, Source
@@ -73,62 +71,49 @@ class PruningResults:
     _worth: BlockWorth = field(repr=False)
 
 
-@shows_keywords
-def prune(
-    data: Source,
-    model: Any = None,
-    *,
-    run: Run | str | os.PathLike[str] | None = None,
-    out: str | os.PathLike[str] = DEFAULT_PRUNING,
-    tokenizer: Any = None,
-    revision: str | None = None,
-    progress: bool = True,
-    **options: Unpack[PruneKeywords],
-) -> PruningResults:
-    """Measure what each block is worth in F1 on `data`. The same call resumes.
-
-    Args:
-        data, tokenizer, revision, progress: As for `study`.
-        model: The fine-tuned model, by default the run's. For retraining, the pre-trained one.
-        run: A run, or its folder, whose report gets the result and the layers' roles.
-        out: The folder to write, if there is no run.
-        options: The other flags of `layerscope prune`.
-    """
-    paths = {name: os.fspath(v) for name, v in options.items() if isinstance(v, os.PathLike)}
-    chosen = given(options) | paths
+@takes(PruneCall)
+def prune(call: PruneCall) -> PruningResults:
+    """Measure what each block is worth in F1 on `data`. The same call resumes."""
+    chosen = call.given
     pruning, training, execution = (
         Pruning.pick(chosen),
         Training.pick(chosen),
         Execution.pick(chosen),
     )
-    run_path = None if run is None else run.path if isinstance(run, Run) else Path(run)
+    run_path = (
+        None if call.run is None else call.run.path if isinstance(call.run, Run) else Path(call.run)
+    )
     manifest = read_manifest(run_path) if run_path else None
-    folder = (run_path / PRUNING_FOLDER if run_path else Path(out)) / pruning.kind
+    folder = (run_path / PRUNING_FOLDER if run_path else Path(call.out)) / pruning.kind
     refuse_foreign_folder(
-        folder, SETTINGS_NAME, ["kind", "scored fingerprint"], "--run" if run else "--out"
+        folder, SETTINGS_NAME, ["kind", "scored fingerprint"], "--run" if call.run else "--out"
     )
     if pruning.save_to:
-        source = manifest.model.name if manifest and model is None else model
-        refuse_overwriting(Path(pruning.save_to), "--save-to", model=source, tokenizer=tokenizer)
+        source = manifest.model.name if manifest and call.model is None else call.model
+        refuse_overwriting(
+            Path(pruning.save_to), "--save-to", model=source, tokenizer=call.tokenizer
+        )
         refuse_foreign_folder(
             Path(pruning.save_to), SAVED_RECORD, ["kind", "speed_up"], "--save-to"
         )
-    reader = _load(model, tokenizer, revision, pruning, manifest)
+    reader = _load(call.model, call.tokenizer, call.revision, pruning, manifest)
     if manifest and manifest.format_version == 1:
         manifest = as_first_release_ran(manifest, reader)
     answering = Answering.pick(
         (asdict(manifest.answering) if manifest else {}) | {"abstain": None} | chosen
     )
-    scored, fitted = _questions(data, pruning, Reading.pick(chosen), reader.windower(answering))
+    scored, fitted = _questions(
+        call.data, pruning, Reading.pick(chosen), reader.windower(answering)
+    )
     answering = reader.settled(answering_for(scored, answering))
     warn_of_long_answers(scored.examples, reader.windower(answering), answering.max_answer_tokens)
-    source = reader.name if model is None else model
+    source = reader.name if call.model is None else call.model
     job = PruningJob(
         reader, source, scored, fitted, pruning, training, answering, execution, folder
     )
 
-    with locked(run_path or folder), showing_progress(progress):
-        _join_earlier_pruning(job, f"move {folder} away" if run else "choose a new --out")
+    with locked(run_path or folder), showing_progress(call.progress):
+        _join_earlier_pruning(job, f"move {folder} away" if call.run else "choose a new --out")
         measure_variants(job)
         worth: BlockWorth
         if run_path and manifest:

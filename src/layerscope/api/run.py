@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from layerscope.analysis.annotations import Annotations
 from layerscope.analysis.features import WordView
@@ -17,7 +17,8 @@ from layerscope.analysis.sample import (
 )
 from layerscope.api.explanation import Explanation, Explanations
 from layerscope.config.analysis import Analysis
-from layerscope.config.keywords import AnalysisKeywords, shows_keywords
+from layerscope.config.calls import method_takes
+from layerscope.config.commands import ReportCall
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.report.build import PAGE_NAME, SUMMARY_NAME, build_report, present_analysis
 from layerscope.report.cache import CACHE_NAME, Cache
@@ -120,10 +121,10 @@ class Run:
             raise LayerscopeError(f"This run has no figure {name!r}. It has {', '.join(charts)}.")
         return figure_of(charts[name])
 
-    @shows_keywords
-    def report(self, **options: Unpack[AnalysisKeywords]) -> Path:
+    @method_takes(ReportCall)
+    def report(self, call: ReportCall) -> Path:
         """Rebuild all that is derived, and return the page. Options as in `layerscope report`."""
-        self._rebuild(*asked_of_report(options))
+        self._rebuild(*asked_of_report(call.given))
         return self.path / PAGE_NAME
 
     def _repr_html_(self) -> str:

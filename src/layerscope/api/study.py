@@ -1,11 +1,10 @@
 """The main job: from a model and a data set to a stored run and its report."""
 
-import os
 import time
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Unpack, get_args, overload
+from typing import Any
 
 from layerscope.analysis.annotations import ALWAYS_THERE, Annotations, group_names
 from layerscope.analysis.projection import chosen_methods
@@ -13,13 +12,13 @@ from layerscope.api.preflight import answering_for, unfit_examples, warn_of_long
 from layerscope.api.run import Run
 from layerscope.config.analysis import Analysis
 from layerscope.config.answering import Answering
-from layerscope.config.commands import DEFAULT_MODEL, DEFAULT_RUN
+from layerscope.config.calls import takes
+from layerscope.config.commands import StudyCall
 from layerscope.config.execution import Execution, Spreading
-from layerscope.config.keywords import StudyKeywords, shows_keywords
 from layerscope.config.reading import Reading
-from layerscope.config.recipe import Recipe, Versus, named_recipe, with_rival
+from layerscope.config.recipe import Recipe, named_recipe, with_rival
 from layerscope.config.sampling import BUNDLED_PAIRS, BUNDLED_QUESTIONS, Sampling
-from layerscope.data.dataset import Dataset, Source, read_dataset
+from layerscope.data.dataset import Dataset, read_dataset
 from layerscope.data.text.tagging import tag_words
 from layerscope.errors import LayerscopeError
 from layerscope.progress import announce, showing_progress
@@ -33,7 +32,7 @@ from layerscope.runs.folder import RunFolder
 from layerscope.runs.manifest import Manifest, library_versions, read_manifest, write_manifest
 from layerscope.runs.records import ReportInputs
 from layerscope.runs.study.collecting import collect
-from layerscope.runs.study.forecast import Forecast, Work, forecast
+from layerscope.runs.study.forecast import Work, forecast
 from layerscope.runs.study.opening import identify, keep_columns, own_folder, working
 from layerscope.runs.study.plan import Plan, make_plan
 from layerscope.runs.study.resuming import join_earlier_run
@@ -41,92 +40,38 @@ from layerscope.runs.study.selection import Selection
 from layerscope.runs.study.tracing import Tracing, default_pairs, partnered
 
 
-@overload
-def study(
-    data: Source | None = ...,
-    model: Any = ...,
-    *,
-    out: str | os.PathLike[str] = ...,
-    tokenizer: Any = ...,
-    revision: str | None = ...,
-    recipe: str = ...,
-    versus: Versus | None = ...,
-    estimate: Literal[False] = ...,
-    progress: bool = ...,
-    **options: Unpack[StudyKeywords],
-) -> Run: ...
-@overload
-def study(
-    data: Source | None = ...,
-    model: Any = ...,
-    *,
-    out: str | os.PathLike[str] = ...,
-    tokenizer: Any = ...,
-    revision: str | None = ...,
-    recipe: str = ...,
-    versus: Versus | None = ...,
-    estimate: Literal[True],
-    progress: bool = ...,
-    **options: Unpack[StudyKeywords],
-) -> Forecast: ...
-@shows_keywords
-def study(
-    data: Source | None = None,
-    model: Any = DEFAULT_MODEL,
-    *,
-    out: str | os.PathLike[str] = DEFAULT_RUN,
-    tokenizer: Any = None,
-    revision: str | None = None,
-    recipe: str = "default",
-    versus: Versus | None = None,
-    estimate: bool = False,
-    progress: bool = True,
-    **options: Unpack[StudyKeywords],
-) -> Run | Forecast:
+@takes(StudyCall)
+def study(call: StudyCall) -> Run | Any:
     """Attribute a sample at every layer, trace pairs, store the run in `out` and write its report.
 
     The same call carries on a run that was stopped, and a larger `n` extends one.
-
-    Args:
-        data: A file, "squad", "squad_v2", "duorc", or any iterable of records such as a data
-            frame. None takes the small bundled sample.
-        model: A name on the hub, a folder, or a loaded model, which is left unchanged.
-        tokenizer: Needed only if it cannot be loaded from where the model came.
-        revision: The model's branch, tag or commit on the hub.
-        recipe: default, flow, preview, report, draft or gold-logit.
-        versus: Explain each answer against a rival. "gold" sets a wrong answer against the right
-            one, and a right answer against the runner-up; "runner-up" does the latter for all.
-        estimate: Only time a few questions, and return a `Forecast` of what the rest would take
-            in place of the `Run`. Nothing is stored.
-        progress: Show progress on standard error.
-        options: The other flags of `layerscope study`, such as `n=50, seed=1, precision="fp32"`.
     """
-    started, reading = time.perf_counter(), Reading.pick(options)
-    analysis, inputs = asked_of_report(options)
-    sampling, spreading = Sampling.pick(options), Spreading.pick(options)
-    execution, answering = Execution.pick(options), Answering.pick(options)
+    started, reading = time.perf_counter(), Reading.pick(call.given)
+    analysis, inputs = asked_of_report(call.given)
+    sampling, spreading = Sampling.pick(call.given), Spreading.pick(call.given)
+    execution, answering = Execution.pick(call.given), Answering.pick(call.given)
     # The recipe, and what the report will need, are checked now and not after hours of work.
-    asked, versus = with_rival(options, versus)
-    _refuse_bad_rival(versus, named_recipe(recipe, asked))
+    asked, versus = with_rival(call.given, call.versus)
+    _refuse_bad_rival(versus, named_recipe(call.recipe, asked))
     chosen_methods(analysis.projection)
     tag_words(["ready"], analysis.tagger)
-    folder = own_folder(Path(out))
+    folder = own_folder(Path(call.out))
 
-    dataset = read_dataset(data, reading)
-    if data is None and options.get("n") is None and _has_pairs(dataset):
+    dataset = read_dataset(call.data, reading)
+    if call.data is None and call.given.get("n") is None and _has_pairs(dataset):
         pairs = BUNDLED_PAIRS if sampling.traces is None else sampling.traces
         sampling = replace(sampling, n=BUNDLED_QUESTIONS, traces=pairs)
     if versus == "gold":
         require_gold(dataset.name, dataset.examples)
     selection = Selection(dataset, sampling)
-    reader = load_reader(model, tokenizer, revision)
+    reader = load_reader(call.model, call.tokenizer, call.revision)
     answering, chosen = (
         reader.settled(answering_for(dataset, answering)),
-        reader.recipe(recipe, asked),
+        reader.recipe(call.recipe, asked),
     )
     manifest = Manifest(
         *identify(reader, dataset),
-        recipe_name=reader.recipe_name(recipe, chosen),
+        recipe_name=reader.recipe_name(call.recipe, chosen),
         recipe=chosen,
         answering=answering,
         precision=execution.precision,
@@ -137,8 +82,8 @@ def study(
         order_fingerprint=selection.fingerprint,
     )
 
-    with nullcontext() if estimate else locked(folder.path), showing_progress(progress):
-        manifest, stored = join_earlier_run(folder, manifest, reader, selection, options)
+    with nullcontext() if call.estimate else locked(folder.path), showing_progress(call.progress):
+        manifest, stored = join_earlier_run(folder, manifest, reader, selection, call.given)
         plan = make_plan(selection, manifest, stored)
         manifest, todo = replace(manifest, planned=len(plan.main)), plan.without(stored)
         tracing = _tracing(folder, manifest, selection)
@@ -148,7 +93,7 @@ def study(
         windower = reader.windower(manifest.answering)
         unfit = unfit_examples(dataset.name, examples, windower, reading)
         warn_of_long_answers(examples, windower, manifest.answering.max_answer_tokens)
-        if estimate:
+        if call.estimate:
             work = Work(todo, tracing.outstanding(), len(plan.main), unfit)
             return forecast(work, manifest, reader, execution, spreading, analysis, started)
         if todo.is_empty() and not tracing.outstanding():
@@ -189,8 +134,6 @@ def _refuse_bad_report(
 
 
 def _refuse_bad_rival(versus: Any, recipe: Recipe) -> None:
-    if versus not in (None, *get_args(Versus)):
-        raise LayerscopeError(f"A study's --versus must be gold or runner-up, not {versus!r}.")
     if versus == "gold" and recipe.positions == "gold":
         raise LayerscopeError(
             "This recipe explains the gold answer, so it cannot be the rival too."

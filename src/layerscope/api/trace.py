@@ -1,22 +1,19 @@
 """The trace alone: of a data set, with no attribution, or of one pair of questions."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
 
 from layerscope.api.asking import example_of, nothing_to, settings_of
 from layerscope.api.interventions import Trace
 from layerscope.api.preflight import answering_for
 from layerscope.api.run import Run
 from layerscope.config.answering import Answering
-from layerscope.config.commands import DEFAULT_MODEL, DEFAULT_PAIRS, DEFAULT_RUN
+from layerscope.config.calls import takes
+from layerscope.config.commands import TraceCall
 from layerscope.config.execution import Execution, Spreading
-from layerscope.config.keywords import TraceKeywords, shows_keywords
-from layerscope.config.options import check_counts
 from layerscope.config.reading import Reading
 from layerscope.config.sampling import Sampling
-from layerscope.data.dataset import Source, read_dataset
+from layerscope.data.dataset import read_dataset
 from layerscope.errors import RecordError
 from layerscope.methods.pairing import Partnered, Tracer
 from layerscope.methods.trace import LEAK, leaks
@@ -39,36 +36,18 @@ from layerscope.runs.study.selection import Selection
 from layerscope.runs.study.tracing import Tracing, partnered
 
 
-@shows_keywords
-def trace(
-    data: Source | None = None,
-    model: Any = DEFAULT_MODEL,
-    *,
-    out: str | os.PathLike[str] = DEFAULT_RUN,
-    n: int = DEFAULT_PAIRS,
-    seed: int | None = None,
-    tokenizer: Any = None,
-    revision: str | None = None,
-    progress: bool = True,
-    **options: Unpack[TraceKeywords],
-) -> Run:
+@takes(TraceCall)
+def trace(call: TraceCall) -> Run:
     """Make the layer map from pairs of questions on one passage. Nothing is attributed.
 
     The same call carries on a run that was stopped, and a larger `n` extends one. If `out` holds a
     study of the same model and data, the pairs are added to it.
-
-    Args:
-        data, model, tokenizer, revision: As for `study`.
-        n: How many pairs to trace.
-        seed: Seed of the sample. Default: the run's, or 0 for a new run.
-        options: The other flags of `layerscope trace`.
     """
-    check_counts(1, n=n)
-    sampling, spreading = Sampling.pick({"seed": seed}), Spreading.pick(options)
-    execution, answering = Execution.pick(options), Answering.pick(options)
-    folder = own_folder(Path(out))
-    dataset = read_dataset(data, Reading.pick(options))
-    reader = load_reader(model, tokenizer, revision)
+    sampling, spreading = Sampling.pick({"seed": call.seed}), Spreading.pick(call.given)
+    execution, answering = Execution.pick(call.given), Answering.pick(call.given)
+    folder = own_folder(Path(call.out))
+    dataset = read_dataset(call.data, Reading.pick(call.given))
+    reader = load_reader(call.model, call.tokenizer, call.revision)
     wanted = Manifest(
         *identify(reader, dataset),
         recipe_name="default",
@@ -79,15 +58,17 @@ def trace(
         planned=0,
         versions=library_versions(),
     )
-    with locked(folder.path), showing_progress(progress):
+    with locked(folder.path), showing_progress(call.progress):
         if has_manifest(folder.path) or has_shards(folder):
             earlier = read_manifest(folder.path)
-            kept = earlier.sampling if seed is None else replace(earlier.sampling, seed=seed)
+            kept = (
+                earlier.sampling if call.seed is None else replace(earlier.sampling, seed=call.seed)
+            )
             wanted = replace(with_recipe_of(wanted, earlier), sampling=kept)
         selection = Selection(dataset, wanted.sampling)
         wanted = replace(wanted, order_fingerprint=selection.fingerprint)
-        manifest, _ = join_earlier_run(folder, wanted, reader, selection, options)
-        tracing = Tracing(folder, partnered(selection, None), n)
+        manifest, _ = join_earlier_run(folder, wanted, reader, selection, call.given)
+        tracing = Tracing(folder, partnered(selection, None), call.n)
         if tracing.outstanding():
             with working(folder, manifest, reader, execution, spreading) as workers:
                 keep_columns(folder, selection, tracing.ids)

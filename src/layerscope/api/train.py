@@ -1,12 +1,11 @@
 """Fine-tuning an encoder into an ordinary Hugging Face folder."""
 
-import os
 import shutil
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from safetensors import SafetensorError
 from transformers import set_seed
@@ -15,13 +14,12 @@ from layerscope.api.outputs import refuse_overwriting
 from layerscope.api.predict import answer_and_score
 from layerscope.api.preflight import answering_for, assumed_of_older_folders, labelled_sample
 from layerscope.config.answering import Answering
-from layerscope.config.commands import DEFAULT_BASE_MODEL
+from layerscope.config.calls import takes
+from layerscope.config.commands import TrainCall
 from layerscope.config.execution import Execution
-from layerscope.config.keywords import TrainKeywords, shows_keywords
-from layerscope.config.options import check_counts
 from layerscope.config.reading import Reading
 from layerscope.config.training import Training
-from layerscope.data.dataset import Dataset, Source
+from layerscope.data.dataset import Dataset
 from layerscope.errors import LayerscopeError, first_line
 from layerscope.progress import announce_device, showing_progress, track
 from layerscope.readers.anatomy import keep_blocks
@@ -68,51 +66,33 @@ class TrainedModel:
     scores: dict[str, Any] | None
 
 
-@shows_keywords
-def train(
-    data: Source,
-    model: Any = DEFAULT_BASE_MODEL,
-    *,
-    out: str | os.PathLike[str],
-    tokenizer: Any = None,
-    revision: str | None = None,
-    dev: Source | None = None,
-    n: int | None = None,
-    dev_n: int | None = None,
-    seed: int = 0,
-    keep_layers: int | None = None,
-    progress: bool = True,
-    **options: Unpack[TrainKeywords],
-) -> TrainedModel | None:
+@takes(TrainCall)
+def train(call: TrainCall) -> TrainedModel | None:
     """Fine-tune a model for question answering into the folder `out`. The same call resumes.
 
     Under a launcher of several processes, all but the first return None.
-
-    Args:
-        data, model, tokenizer, revision, progress: As for `study`. No span head is needed yet.
-        dev: Data to score the result on.
-        n, dev_n: Train on, and score on, only a sample of so many questions.
-        seed: The seed of the new head, the order and dropout.
-        keep_layers: First drop all blocks above these.
-        options: The other flags of `layerscope train`.
     """
-    check_counts(1, n=n, dev_n=dev_n, keep_layers=keep_layers)
-    check_counts(0, seed=seed)
-    reading, answering = Reading.pick(options), Answering.pick(options)
-    training, execution, folder = Training.pick(options), Execution.pick(options), Path(out)
-    refuse_overwriting(folder, "--out", model=model, tokenizer=tokenizer)
+    reading, answering = Reading.pick(call.given), Answering.pick(call.given)
+    training, execution, folder = (
+        Training.pick(call.given),
+        Execution.pick(call.given),
+        Path(call.out),
+    )
+    refuse_overwriting(folder, "--out", model=call.model, tokenizer=call.tokenizer)
     refuse_foreign_folder(folder, RECORD_NAME, ["settings", "windows", "finished"], "--out")
-    reader = starting_point(model, tokenizer, revision, seed, keep_layers)
+    reader = starting_point(call.model, call.tokenizer, call.revision, call.seed, call.keep_layers)
     windower = reader.windower(answering)
-    dataset = labelled_sample(data, replace(reading, split=reading.split or "train"), windower, n)
+    dataset = labelled_sample(
+        call.data, replace(reading, split=reading.split or "train"), windower, call.n
+    )
     # It is read now, so that a faulty file cannot cost the training.
     held_out = (
         None
-        if dev is None
-        else labelled_sample(dev, replace(reading, split="dev"), windower, dev_n)
+        if call.dev is None
+        else labelled_sample(call.dev, replace(reading, split="dev"), windower, call.dev_n)
     )
-    with showing_progress(progress and is_first_process()):
-        train_into(folder, reader, TrainingJob(dataset, training, answering, execution, seed))
+    with showing_progress(call.progress and is_first_process()):
+        train_into(folder, reader, TrainingJob(dataset, training, answering, execution, call.seed))
         if not is_first_process():
             return None
         record, scores = read_json(folder / RECORD_NAME), None

@@ -1,85 +1,93 @@
-"""Command-line flags made from the groups of settings, so that each is declared once."""
+"""A command's flags and its help, made from the fields of its `Call`."""
 
-import inspect
 from collections.abc import Callable
-from dataclasses import Field
-from typing import Annotated, Any, Literal, TypeVar, get_origin
+from dataclasses import MISSING, Field, fields
+from typing import Any, Literal, get_args, get_origin
 
-import typer
-from typer.core import TyperCommand
+import click
 
-from layerscope.config.keywords import settings_of
-from layerscope.config.options import Options, flag, is_repeatable, value_type
-from layerscope.config.recipe import RECIPES, Recipe
-
-Command = TypeVar("Command", bound=Callable[..., None])
-
-Data = Annotated[
-    str,
-    typer.Argument(
-        metavar="DATA",
-        help="A JSON, CSV, TSV, Excel, Parquet or Arrow file, or squad, squad_v2 or duorc.",
-    ),
-]
-Model = Annotated[str, typer.Option(help="A name on the Hugging Face hub, or a folder.")]
-RecipeName = Annotated[str, typer.Option("--recipe", help=f"One of {', '.join(RECIPES)}.")]
-Tokenizer = Annotated[
-    str | None, typer.Option(help="A name or folder with the tokenizer, if it is not the model's.")
-]
-Revision = Annotated[
-    str | None, typer.Option(help="The model's branch, tag or commit on the hub. Default: main.")
-]
-Seed = Annotated[int, typer.Option(min=0, help="Seed of the sample.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+from layerscope.config.calls import Call, group_of
+from layerscope.config.options import flag, is_repeatable, value_type
+from layerscope.config.recipe import Recipe
 
 
-class GroupedHelp(TyperCommand):
-    """Plain help, with a section for each group of settings."""
+class Command(click.Command):
+    """`run` is called with only the settings that the user gave, as keywords."""
 
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
-        for parameter in self.get_params(ctx):
-            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
-            title = getattr(parameter, "rich_help_panel", None) or usual
-            if record := parameter.get_help_record(ctx):
-                sections.setdefault(title, []).append(record)
-        for title, records in sections.items():
-            with formatter.section(title):
-                formatter.write_dl(records)
+    def __init__(self, call: type[Call], run: Callable[..., None]) -> None:
+        self._call, self._run = call, run
+        specs = [each for each in fields(call) if each.metadata["given_as"] != "keyword only"]
+        common = call.common.split()
+        # The common settings come first, in the order in which the call names them.
+        specs.sort(key=lambda spec: common.index(spec.name) if spec.name in common else len(common))
+        self._specs = specs
+        parameters = [_parameter(call, spec) for spec in specs]
+        parameters.append(
+            click.Option(
+                ["--help-all"],
+                is_flag=True,
+                is_eager=True,
+                expose_value=False,
+                callback=_print_all_help,
+            )
+        )
+        super().__init__(run.__name__, params=parameters, help=run.__doc__, short_help=run.__doc__)
+
+    def invoke(self, ctx: click.Context) -> None:
+        typed = click.core.ParameterSource.COMMANDLINE
+        self._run(**{k: v for k, v in ctx.params.items() if ctx.get_parameter_source(k) is typed})
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if self._call.examples:
+            with formatter.section("Examples"):
+                for example in self._call.examples:
+                    formatter.write(f"  layerscope {example}\n")
+        common = [] if ctx.meta.get("all_help") else self._call.common.split()
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for spec, parameter in zip(self._specs, self.params, strict=False):
+            if isinstance(parameter, click.Argument):
+                sections["Arguments"].append((spec.name.upper(), spec.metadata["help"]))
+            elif (spec.name in common or not common) and (record := parameter.get_help_record(ctx)):
+                heading = "Options" if common else str(group_of(self._call, spec.name).__doc__)
+                sections.setdefault(heading, []).append(record)
+        if common:
+            sections["Options"].append(("--help-all", "Show every option."))
+        for heading, records in sections.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
 
 
-def with_flags(keywords: Any) -> Callable[[Command], Command]:
-    """Give a command that takes **options a flag for each keyword, which is None if not given."""
-
-    def decorate(command: Command) -> Command:
-        signature = inspect.signature(command)
-        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        added = [_parameter(group, spec) for group, spec in settings_of(keywords)]
-        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
-        command.__annotations__ = {p.name: p.annotation for p in own + added}
-        return command
-
-    return decorate
+def _print_all_help(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        ctx.meta["all_help"] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
 
 
-def _parameter(group: type[Options], spec: Field[Any]) -> inspect.Parameter:
-    kind, name, default = value_type(spec), flag(spec.name), spec.default
-    if is_repeatable(spec):
-        kind = list[str if get_origin(kind) is Literal else kind]  # type: ignore[misc]
-        default = " ".join(map(str, default))  # type: ignore[arg-type]
-    elif kind is bool and default is not False:
-        name = f"{name}/--no-{name[2:]}"
-    help = spec.metadata["help"]
-    if group is not Recipe and kind is not bool and default not in (None, ""):
-        help += f" Default: {default}."
-    if (most := spec.metadata["most"]) is not None:
-        help += f" At most {most:,}."
-    option = typer.Option(name, help=help, show_default=False, rich_help_panel=group.__doc__)
-    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
-    return inspect.Parameter(
-        spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+def _parameter(call: type[Call], spec: Field[Any]) -> click.Parameter:
+    kind, name, required = value_type(spec), flag(spec.name), spec.default is MISSING
+    if spec.metadata["given_as"] == "argument":
+        return click.Argument(
+            [spec.name], required=required, nargs=-1 if is_repeatable(spec) else 1
+        )
+    if kind is bool:
+        switch = name if spec.default is False else f"{name}/--no-{name[2:]}"
+        return click.Option([switch, spec.name], is_flag=True, help=spec.metadata["help"])
+    return click.Option(
+        [name, spec.name],
+        type=click.Choice(get_args(kind)) if get_origin(kind) is Literal else kind,
+        multiple=is_repeatable(spec),
+        required=required,
+        help=_help(spec, shows_default=group_of(call, spec.name) is not Recipe),
     )
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value not in (None, [], ())}
+def _help(spec: Field[Any], *, shows_default: bool) -> str:
+    sentences: list[str] = [spec.metadata["help"]]
+    if shows_default and spec.default not in (None, (), MISSING):
+        values: Any = spec.default if is_repeatable(spec) else [spec.default]
+        sentences.append(f"Default: {' '.join(map(str, values))}.")
+    if (most := spec.metadata["most"]) is not None:
+        sentences.append(f"At most {most:,}.")
+    return " ".join(sentences)

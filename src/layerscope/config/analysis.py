@@ -1,19 +1,19 @@
 """The settings of a report."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from layerscope.config.options import Options, option
+from layerscope.config.options import Options, Several, option
 
 
-@dataclass(frozen=True)
-class Analysis(Options):
-    """Analysis (layerscope report can change these later)"""
+@dataclass(frozen=True, kw_only=True)
+class Counting(Options):
+    """How the analyses count"""
 
     top_words: int = option(
         5, "How many passage words count as a layer's top words.", least=1, most=10**4
     )
-    top_k: tuple[int, ...] = option(
+    top_k: Several[int] = option(
         (2, 5, 10),
         "Also compare layers with only, and without, their top K tokens. K = 2 is always made. "
         "Repeatable.",
@@ -37,31 +37,7 @@ class Analysis(Options):
     resamples: int = option(
         1000, "How many resamples make each 95% interval.", least=100, most=10**5
     )
-    projection: tuple[Literal["pca", "tsne", "umap", "none"], ...] = option(
-        ("tsne", "pca"),
-        "How to picture hidden states: pca, tsne, umap (an extra) or none. Repeatable.",
-    )
-    published: Literal["squad", "duorc", "none"] | None = option(
-        None, "Whose published figures to offer beside ours. Default: by the data's layout."
-    )
     figures: bool = option(True, "Draw the PNG and PDF figures. The page needs none.")
-    explorer_examples: int = option(1000, "The most examples that the page holds.", least=0)
-    by: tuple[str, ...] = option(
-        (),
-        "Make every analysis for each value of this column, and compare the groups. It is one of "
-        "yours, or correct, error or question_type. Repeatable.",
-    )
-    labels: str | None = option(
-        None, "A file with more columns, which are joined by its id column."
-    )
-    classes: tuple[str, ...] = option(
-        (),
-        "Add a class of words, as NAME=REGEX, or as NAME=@COLUMN for a column of texts or spans. "
-        "Repeatable.",
-    )
-    title: str | None = option(None, "The report's title. Default: the model's name.")
-    note: str | None = option(None, "A text file whose paragraphs open the report.")
-    pin: tuple[str, ...] = option((), "Show the example with this id first. Repeatable.")
     plateau_share: float = option(
         0.5,
         "The top layers form a plateau while they differ by at most this share of the "
@@ -73,3 +49,33 @@ class Analysis(Options):
         "A layer of the plateau is said only to verify if pruning it costs less F1 than this.",
         least=0,
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis(Counting):
+    """What the report shows (layerscope report can change these later)"""
+
+    projection: Several[Literal["pca", "tsne", "umap", "none"]] = option(
+        ("tsne", "pca"),
+        "How to picture hidden states: pca, tsne, umap (an extra) or none. Repeatable.",
+    )
+    published: Literal["squad", "duorc", "none"] | None = option(
+        None, "Whose published figures to offer beside ours. Default: by the data's layout."
+    )
+    explorer_examples: int = option(1000, "The most examples that the page holds.", least=0)
+    by: Several[str] = option(
+        (),
+        "Make every analysis for each value of this column, and compare the groups. It is one of "
+        "yours, or correct, error or question_type. Repeatable.",
+    )
+    labels: str | Any | None = option(
+        None, "A file with more columns, which are joined by its id column."
+    )
+    classes: Several[str] = option(
+        (),
+        "Add a class of words, as NAME=REGEX, or as NAME=@COLUMN for a column of texts or spans. "
+        "Repeatable.",
+    )
+    title: str | None = option(None, "The report's title. Default: the model's name.")
+    note: str | Any | None = option(None, "A text file whose paragraphs open the report.")
+    pin: Several[str] = option((), "Show the example with this id first. Repeatable.")

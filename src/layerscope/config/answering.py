@@ -7,9 +7,10 @@ from layerscope.config.options import Options, option
 
 WINDOW = 384
 OVERLAP = 128
+MAX_ANSWER_TOKENS = 30
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Answering(Options):
     """Windows and answers"""
 
@@ -42,3 +43,7 @@ class Answering(Options):
     control_tokens: Literal["text", "tokens"] = option(
         "text", "Whether a [SEP], [MASK] or the like in your text is plain text, or that token."
     )
+
+    @property
+    def longest_answer(self) -> int:
+        return self.max_answer_tokens or MAX_ANSWER_TOKENS

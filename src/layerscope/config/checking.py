@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from layerscope.config.options import Options, option
+from layerscope.config.options import Options, Several, option
 
 # Each check's module and class in `checks/`.
 CHECKS = {
@@ -15,12 +15,12 @@ CHECKS = {
 TWIN = "twin"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Checking(Options):
     """Checks"""
 
     n: int = option(20, "Questions to check. A larger number extends the checks.", least=1)
-    only: tuple[str, ...] = option(
+    only: Several[str] = option(
         (),
         f"Run only this check: {', '.join(CHECKS)}, or the untrained {TWIN}. Repeatable.",
         among=[*CHECKS, TWIN],

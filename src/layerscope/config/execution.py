@@ -6,7 +6,7 @@ from typing import Literal
 from layerscope.config.options import Options, option
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Execution(Options):
     """Execution"""
 
@@ -22,7 +22,7 @@ class Execution(Options):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Spreading(Options):
     """Execution"""
 

@@ -8,7 +8,7 @@ from layerscope.config.options import Options, option
 Language = Literal["auto", "english", "other", "ar", "de", "es", "hi", "ko", "vi", "zh"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Reading(Options):
     """Reading data"""
 

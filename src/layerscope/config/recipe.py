@@ -38,7 +38,7 @@ Versus = Literal["gold", "runner-up"]
 BASELINES = ("zero", "mask", "pad", "unknown")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe(Options):
     """Recipe settings (each overrides the recipe's)"""
 

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from layerscope.config.options import Options, option
+from layerscope.config.options import Options, Several, option
 
 # These take about three minutes on two cores. The questions lie on the 20 passages of a verdict.
 BUNDLED_QUESTIONS, BUNDLED_PAIRS = 20, 24
 MOST_SEED = 2**64 - 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sampling(Options):
     """Sample"""
 
@@ -26,7 +26,7 @@ class Sampling(Options):
         least=0,
     )
     seed: int = option(0, "Seed of the sample.", least=0, most=MOST_SEED)
-    where: tuple[str, ...] = option(
+    where: Several[str] = option(
         (),
         "Sample only questions with COLUMN=VALUE. Repeatable: any of one column's values, and all "
         "of the columns.",
@@ -54,4 +54,4 @@ class Sampling(Options):
         least=0,
     )
     project: int = option(2, "Examples whose hidden states are kept for projections.", least=0)
-    project_id: tuple[str, ...] = option((), "Keep this example's hidden states too. Repeatable.")
+    project_id: Several[str] = option((), "Keep this example's hidden states too. Repeatable.")

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from layerscope.config.options import Options, option
+from layerscope.config.options import Options, Several, option
 from layerscope.config.sampling import MOST_SEED
 from layerscope.errors import LayerscopeError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Training(Options):
     """Training"""
 
@@ -30,7 +30,7 @@ class Training(Options):
             raise LayerscopeError(f"--warmup is a share below 1, not {self.warmup:g}.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Pruning(Options):
     """Pruning"""
 
@@ -45,7 +45,7 @@ class Pruning(Options):
         None, "Questions to fit on. Default: 1000 for head, all for retrain.", least=1
     )
     most_cut: int = option(6, "The most blocks that retrain cuts.", least=1)
-    seed: tuple[int, ...] = option((0,), "A seed for retrain. Repeatable.", least=0, most=MOST_SEED)
+    seed: Several[int] = option((0,), "A seed for retrain. Repeatable.", least=0, most=MOST_SEED)
     save_to: str | None = option(None, "Save the smallest model within --max-loss here.")
     max_loss: float = option(1.0, "The F1 that the saved model may lose.", least=0)
 

@@ -71,7 +71,7 @@ def _read(engine: Engine, examples: Sequence[Example]) -> list[LayeredReading]:
     for example, (windows, logits) in zip(examples, found, strict=True):
         own = [each[:, -1] for each in logits]
         answer = decode(example.context, windows, own, engine.answering)
-        scored = ScoredWindows(example.context, windows, own, engine.answering.max_answer_tokens)
+        scored = ScoredWindows(example.context, windows, own, engine.answering.longest_answer)
         readings.append(LayeredReading(example, answer, scored, logits))
     return readings
 

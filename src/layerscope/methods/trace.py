@@ -79,7 +79,7 @@ def trace(
     traced = partial(Traced, rank, example, answers[0], other.id, other.question, answers[1])
     layers, logits = backbone.layers(pair, backbone.embed(pair))
     spans = [
-        best_span(window, each, engine.answering.max_answer_tokens)[1:]
+        best_span(window, each, engine.answering.longest_answer)[1:]
         for window, each in zip(pair, logits.cpu().numpy(), strict=True)
     ]
     target = Target(pair[0], *spans[0], rival=spans[1])

@@ -93,7 +93,7 @@ class Engine:
         ]
 
     def miss(self, example: Example, answer: Answer, windows: Sequence[Window]) -> Miss | None:
-        too_long = self.windower.answer_tokens(example) > self.answering.max_answer_tokens
+        too_long = self.windower.answer_tokens(example) > self.answering.longest_answer
         return miss_of(example, answer, windows[answer.window], too_long)
 
     @running(gradients=False)

@@ -2,13 +2,12 @@
 
 import errno
 import logging
-import os
 import socket
 import threading
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import uvicorn
 
@@ -16,9 +15,9 @@ from layerscope.api.explainer import Explainer
 from layerscope.api.preflight import model_of_run
 from layerscope.api.run import Run, views_of
 from layerscope.config.answering import Answering
-from layerscope.config.commands import DEFAULT_MODEL, DEFAULT_PORT
+from layerscope.config.calls import takes
+from layerscope.config.commands import DEFAULT_MODEL, DEFAULT_PORT, ServeCall
 from layerscope.config.execution import Execution
-from layerscope.config.keywords import AnswerKeywords, shows_keywords
 from layerscope.config.options import given
 from layerscope.config.reading import Reading
 from layerscope.data.dataset import read_dataset
@@ -39,30 +38,14 @@ _LINK_TO_LIVE_VIEW = b"to-live-view"
 _MOST_CONNECTIONS = 128
 
 
-@shows_keywords
-def serve(
-    run: Run | str | os.PathLike[str] | None = None,
-    model: Any = None,
-    *,
-    port: int | None = None,
-    tokenizer: Any = None,
-    revision: str | None = None,
-    **options: Unpack[AnswerKeywords],
-) -> None:
-    """Load a model once, and serve a live page on it until Ctrl-C. Its address is printed first.
-
-    Args:
-        run: A run whose examples and report the page offers. Default: the bundled sample.
-        model, tokenizer, revision: As for `study`. Default: the run's model, or else the usual one.
-        port: On the loopback address; 0 takes any free one. Default: the usual one if it is free.
-        options: The other flags of `layerscope serve`. Default: the run's.
-    """
-    # Bad settings are refused before the wait for the model.
-    for group in (Answering, Execution):
-        group.pick(options)
-    opened = run if run is None or isinstance(run, Run) else Run(run)
-    with _listening(port) as listener:
-        site = _site(opened, model, tokenizer, revision, given(options))
+@takes(ServeCall)
+def serve(call: ServeCall) -> None:
+    """Load a model once, and serve a live page on it until Ctrl-C. Its address is printed first."""
+    names = {spec.name for group in (Answering, Execution) for spec in fields(group)}
+    options = {name: value for name, value in call.given.items() if name in names}
+    opened = call.run if call.run is None or isinstance(call.run, Run) else Run(call.run)
+    with _listening(call.port) as listener:
+        site = _site(opened, call.model, call.tokenizer, call.revision, options)
         quiet: Any = {"log_level": "critical", "lifespan": "off", "ws": "none"}
         server = uvicorn.Server(
             uvicorn.Config(site.app(), limit_concurrency=_MOST_CONNECTIONS, **quiet)

@@ -23,7 +23,7 @@ def decode(
     if not all(np.isfinite(each).all() for each in logits):
         raise RecordError("the model's logits are not finite")
     spans = [
-        best_span(window, each, answering.max_answer_tokens)
+        best_span(window, each, answering.longest_answer)
         for window, each in zip(windows, logits, strict=True)
     ]
     best = max(range(len(spans)), key=lambda index: spans[index][0])

@@ -6,8 +6,10 @@ python benchmarks/accuracy.py dev-v1.1.json.gz --model deepset/roberta-base-squa
 import argparse
 import json
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from common import print_row
@@ -18,6 +20,7 @@ from layerscope.config.answering import Answering
 from layerscope.config.execution import Execution
 from layerscope.config.recipe import Recipe, named_recipe
 from layerscope.data.records import Array, Example
+from layerscope.methods import integral
 from layerscope.methods.attribution import attribute
 from layerscope.readers.engine import Engine
 from layerscope.readers.reader import Reader, load_reader
@@ -25,7 +28,8 @@ from layerscope.readers.span.objective import Target
 
 ROWS = {
     "default": ("fp32", Recipe()),
-    "gap alone": ("fp32", Recipe(short_window=0)),
+    # The references' windows are short. This row gives them the rule that longer windows get.
+    "gap alone": ("fp32", Recipe()),
     "uniform": ("fp32", Recipe(rule="riemann")),
     "preview": ("fp32", named_recipe("preview", {})),
     # Slow where it is emulated.
@@ -37,10 +41,11 @@ def same_top(importance: Array, reference: Array, count: int) -> Array:
     return (top_mask(importance, count) == top_mask(reference, count)).all(axis=1)
 
 
-def judge(engine: Engine, recipe: Recipe, example: Example, reference: dict[str, Any]) -> Array:
+def judge(engine: Engine, row: str, example: Example, reference: dict[str, Any]) -> Array:
     """[measure, layer], in the order of the table's columns."""
     [window] = engine.windower.windows(example)
-    [(found, _)] = attribute(engine, [Target(window, *reference["span"])], recipe)
+    with patch.object(integral, "SHORT_WINDOW", 0) if row == "gap alone" else nullcontext():
+        [(found, _)] = attribute(engine, [Target(window, *reference["span"])], ROWS[row][1])
     pair = normalised(found.norms), np.array(reference["importance"])
     agreement = [same_top(*pair, 2), same_top(*pair, 5), np.abs(found.gap) <= 0.05]
     return np.array([total_variation(*pair), *agreement, found.nodes])
@@ -52,11 +57,11 @@ def judge_short(reader: Reader, data: Path, rows: list[str]) -> None:
     columns = ["Questions", "Unflagged layers", "Within 0.06", "Mean distance", "Largest", "Nodes"]
     print_row("Recipe", *columns, "Core-seconds each", heading=True)
     for name in rows:
-        precision, recipe = ROWS[name]
+        precision, _ = ROWS[name]
         engine = reader.engine(Answering(), Execution.pick({"precision": precision}))
-        judge(engine, recipe, examples[0], references[examples[0].id])
+        judge(engine, name, examples[0], references[examples[0].id])
         start = time.process_time()
-        judged = [judge(engine, recipe, each, references[each.id]) for each in examples]
+        judged = [judge(engine, name, each, references[each.id]) for each in examples]
         seconds = (time.process_time() - start) / len(examples)
         distance, _, _, unflagged, nodes = np.concatenate(judged, axis=1)
         distance = distance[unflagged > 0]
@@ -88,9 +93,9 @@ def main() -> None:
     agreements = ["Same top 2", "Same top 5", "Within 5% gap"]
     print_row("Recipe", "Questions", "Mean distance", "Largest", *agreements, "Nodes", heading=True)
     for name in arguments.rows:
-        precision, recipe = ROWS[name]
+        precision, _ = ROWS[name]
         engine = reader.engine(Answering(), Execution.pick({"precision": precision}))
-        judged = [judge(engine, recipe, each, references[each.id]) for each in examples]
+        judged = [judge(engine, name, each, references[each.id]) for each in examples]
         groups = {"first": judged[:SEEN_QUESTIONS]}
         if fresh := judged[SEEN_QUESTIONS:]:
             groups |= {"last": fresh, "all": judged}

@@ -1,11 +1,12 @@
 """How near flow comes to a dense reference, and how faithful it is beside the default.
 
-python benchmarks/flow.py accuracy dev-v1.1.json.gz -n 8
+python benchmarks/flow.py accuracy dev-v1.1.json.gz -n 8 --words 30 45
 python benchmarks/flow.py faithfulness dev-v1.1.json.gz -n 20
 """
 
 import argparse
 import math
+import time
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,12 @@ from layerscope.runs.records import Measurement
 
 DENSE_NODES = 129
 REMOVED_SHARES = (0.05, 0.2)
-RECIPES = {
-    "default": Recipe(),
+FLOW_RECIPES = {
     "flow": named_recipe("flow", {}),
+    "flow, 13 nodes": named_recipe("flow", {"nodes": 13}),
     "flow, 5 nodes": named_recipe("flow", {"nodes": 5}),
 }
+RECIPES = {"default": Recipe(), **FLOW_RECIPES}
 
 
 def measured(engine: Engine, name: str, example: Example) -> Measurement:
@@ -50,32 +52,50 @@ def dense_evidence(model: Any, engine: Engine, found: Measurement) -> Array:
         for block in in_captum.blocks_of(model)
     ]
     total, before = 0, None
-    for alpha in np.linspace(0, 1, DENSE_NODES).tolist():
-        layers[:] = [(blank + alpha * (own - blank)).requires_grad_()]
-        value = in_captum.log_odds(in_captum.logits_from(model, 0, layers[0]), found.positions)
-        node = torch.cat(layers).detach(), torch.cat(torch.autograd.grad(value, layers))
-        if before:
-            total += ((node[0] - before[0]) * (node[1] + before[1]) / 2).sum(dim=-1)
-        before = node
+    for alphas in torch.linspace(0, 1, DENSE_NODES).split(in_captum.CPU_BATCH):
+        layers[:] = [torch.lerp(blank, own, alphas[:, None, None]).requires_grad_()]
+        values = in_captum.log_odds(in_captum.logits_from(model, 0, layers[0]), found.positions)
+        gradients = torch.stack(torch.autograd.grad(values.sum(), layers), dim=1)
+        for node in zip(torch.stack(layers, dim=1).detach(), gradients, strict=True):
+            if before:
+                total += ((node[0] - before[0]) * (node[1] + before[1]) / 2).sum(dim=-1)
+            before = node
     for hook in hooks:
         hook.remove()
     return np.asarray(total)
 
 
+def judged(model: Any, engine: Engine, example: Example) -> dict[str, list[float]]:
+    """For each flow recipe: its error, gap, nodes, share of flagged layers and CPU seconds."""
+    rows, dense = {}, None
+    for name in FLOW_RECIPES:
+        start = time.process_time()
+        found = measured(engine, name, example)
+        seconds = time.process_time() - start
+        if dense is None:
+            dense = dense_evidence(model, engine, found)
+        signed, gaps = found.attribution.signed, abs(found.attribution.gap)
+        errors = abs(signed - dense).sum(axis=1) / (2 * abs(dense).sum(axis=1))
+        flagged = gaps > RECIPES["flow"].tolerance
+        by_layer = errors, gaps, found.attribution.nodes, flagged
+        rows[name] = [*(float(each.mean()) for each in by_layer), seconds]
+    return rows
+
+
+def print_accuracy(questions: list[dict[str, list[float]]]) -> None:
+    columns = "Mean error", "Worst question's", "Mean gap", "Nodes", "Flagged layers", "CPU seconds"
+    print_row(f"{len(questions)} questions", *columns, heading=True)
+    for name in FLOW_RECIPES:
+        table = np.array([each[name] for each in questions])
+        error, gap, nodes, flagged, seconds = table.mean(axis=0)
+        errors = f"{error:.3f}", f"{table[:, 0].max():.3f}"
+        print_row(name, *errors, f"{gap:.1%}", f"{nodes:.1f}", f"{flagged:.0%}", f"{seconds:.1f}")
+
+
 def accuracy(model: Any, engine: Engine, examples: list[Example]) -> None:
-    rows: dict[str, list[Array]] = {"flow": [], "flow, 5 nodes": []}
-    for example in examples:
-        found = {name: measured(engine, name, example) for name in rows}
-        dense = dense_evidence(model, engine, found["flow"])
-        for name, each in found.items():
-            errors = abs(each.attribution.signed - dense).sum(axis=1) / (2 * abs(dense).sum(axis=1))
-            rows[name].append(np.array([errors.mean(), abs(each.attribution.gap).mean()]))
-    print_row(
-        f"{len(examples)} questions", "Mean error", "Worst question's", "Mean gap", heading=True
-    )
-    for name, each in rows.items():
-        errors, gaps = np.transpose(each)
-        print_row(name, f"{errors.mean():.3f}", f"{errors.max():.3f}", f"{gaps.mean():.1%}")
+    # The first gradient also lays the weights out, which must not be timed.
+    measured(engine, "flow, 5 nodes", examples[0])
+    print_accuracy([judged(model, engine, each) for each in examples])
 
 
 def falls(trial: ModelTrial, scores: Array) -> float:

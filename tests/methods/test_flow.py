@@ -1,4 +1,6 @@
+import copy
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -62,7 +64,7 @@ def test_flow_equals_hooks_on_its_own_nodes(kind, walks):
     expected = hooked_flow(
         made.model, target.window, made.tokenizer.mask_token_id, objective, nodes
     )
-    assert (found.nodes == 13).all() and {0, 0.25, 0.5, 0.75, 1} < {*nodes}
+    assert (found.nodes == len(nodes)).all() and {0, 0.25, 0.5, 0.75, 1} < {*nodes}
     np.testing.assert_allclose(found.signed, expected.sum(dim=-1), atol=2e-4)
     np.testing.assert_allclose(found.norms, expected.norm(dim=-1), atol=2e-4)
     np.testing.assert_allclose(found.rise, found.rise[0])
@@ -95,7 +97,7 @@ def test_it_nears_a_dense_reference_and_captums_conductance():
 
 
 def test_the_interval_whose_layers_miss_their_rise_most_is_halved():
-    walk = flow.Walk(0, recipe())
+    walk = flow.Walk(0, recipe(), most_kept=13)
     walk.values = {alpha: np.full(2, alpha) for alpha in (0, 0.25, 0.5, 0.75, 1.0)}
     gains = [0.25, 0.25], [0.45, 0.05], [0.55, 0.25], [0.25, 0.25]
     for left, gain in zip((0, 0.25, 0.5, 0.75), gains, strict=True):
@@ -103,10 +105,11 @@ def test_the_interval_whose_layers_miss_their_rise_most_is_halved():
     assert walk.next_cut() == (0.25, 0.375, 0.5)
 
 
-def test_few_nodes_are_held_however_many_are_taken(monkeypatch, walks):
+def test_nodes_that_do_not_fit_in_memory_are_dropped_and_measured_again(monkeypatch, walks):
     engine, many = tiny.engine(tiny.checkpoint()), recipe(nodes=40)
-    [(bounded, _)] = attribute(engine, [target_in(engine)], many)
-    monkeypatch.setattr(flow, "KEPT_NODES", 1000)
+    with monkeypatch.context() as patch:
+        patch.setattr(engine.batcher, "budget", 1)
+        [(bounded, _)] = attribute(engine, [target_in(engine)], many)
     [(expected, _)] = attribute(engine, [target_in(engine)], many)
     assert [len(walk.kept) for walk in walks] == [13, 40]
     np.testing.assert_allclose(bounded.signed, expected.signed, atol=1e-5)
@@ -124,23 +127,56 @@ def test_questions_packed_together_equal_questions_alone(device, options):
         np.testing.assert_allclose(found.signed, expected.signed, atol=2e-4)
 
 
-def test_a_gap_is_a_failure_only_where_a_tolerance_was_asked_for(model):
-    def explained(**options):
-        return layerscope.explain(SHORT.question, SHORT.context, model, recipe="flow", **options)
+@pytest.fixture(scope="module")
+def explained():
+    """Explains by flow with a model whose path is too rugged for 13 nodes."""
+    made = tiny.checkpoint()
+    model = copy.deepcopy(made.model)
+    with torch.no_grad():
+        for block in model.bert.encoder.layer:
+            block.attention.self.query.weight *= 5
+    explainer = layerscope.Explainer(model, tokenizer=made.tokenizer, precision="fp32")
+    return partial(explainer.explain, SHORT.question, SHORT.context, recipe="flow")
 
-    rough, asked, cut_short = (
-        explained(nodes=2),
-        explained(tolerance=1e-3),
-        explained(tolerance=1e-6, max_nodes=13),
-    )
-    assert abs(rough.gap).max() > 0.05 and rough.flagged == []
-    assert abs(asked.gap).max() <= 1e-3 and asked.nodes[0] > 13
-    assert cut_short.flagged and cut_short.nodes[0] == 13
-    assert [explained().settings[k] for k in ("recipe", "target", "baseline")] == [
-        "flow",
-        "log-odds",
-        "mask",
-    ]
+
+def outside(found, tolerance):
+    return np.flatnonzero(abs(found.gap) > tolerance).tolist()
+
+
+def test_flow_runs_on_until_every_layer_is_within_a_tenth_and_no_further(explained):
+    found = explained()
+    assert 13 < found.nodes[0] < 65
+    assert found.flagged == outside(found, 0.1) == []
+    assert outside(explained(nodes=int(found.nodes[0]) - 1), 0.1)
+    settings = [found.settings[name] for name in ("recipe", "target", "baseline", "tolerance")]
+    assert settings == ["flow", "log-odds", "mask", 0.1]
+
+
+@pytest.mark.parametrize(
+    ("options", "nodes", "tolerance"),
+    [
+        ({"tolerance": 1e-6}, 65, 1e-6),
+        ({"nodes": 13}, 13, 0.1),
+        ({"nodes": 13, "tolerance": 0.01}, 13, 0.01),
+        ({"rule": "riemann", "nodes": 9}, 9, 0.1),
+        # The live page's first picture is asked for like this, whatever the server's --nodes.
+        ({"max_nodes": 5}, 5, 0.1),
+        ({"max_nodes": 5, "nodes": 20}, 5, 0.1),
+    ],
+)
+def test_wherever_flow_stops_the_layers_outside_its_tolerance_are_flagged(
+    explained, options, nodes, tolerance
+):
+    found = explained(**options)
+    assert (found.nodes == nodes).all()
+    assert found.flagged == outside(found, tolerance) != []
+
+
+def test_only_settings_that_have_an_effect_are_in_use():
+    counts = {"nodes", "min_nodes", "max_nodes", "tolerance"}
+    assert recipe().in_use.keys() & counts == {"min_nodes", "max_nodes", "tolerance"}
+    assert named_recipe("report", {}).in_use.keys() & counts == {"nodes", "tolerance"}
+    assert not named_recipe("default", {"method": "gradient-x-input"}).in_use.keys() & counts
 
 
 def test_a_contrast_flows_as_the_difference_of_logits(model, walks):
@@ -206,17 +242,15 @@ def test_a_study_by_flow_finds_a_planted_mechanism_and_is_checked_as_flow(study,
     assert [each[0] for each in verdicts.values()][:3] == ["passed"] * 3
     checks = run.summary["checks"]
     assert list(checks["baseline"]["variants"]) == ["pad", "wrong_span"]
-    assert checks["convergence"]["denser_nodes"]["mean"] == [52] * 3
+    assert min(checks["convergence"]["denser_nodes"]["mean"]) >= 2 * 13
     assert run.summary["convergence"]["flagged"] == 0
     page = re.sub("<.*?>", "", (run.path / "report.html").read_text()).replace("&#39;", "'")
     assert "flow, which is not the papers' quantity" in page
     assert "by flow, not the papers' quantity" in (run.path / "tables/claims.csv").read_text()
 
 
-def test_the_report_gives_the_median_questions_gap_beside_the_mean(study):
-    run = study(recipe="flow", nodes=5, n=5, traces=0)
-    gaps = [abs(each.gap).mean() for each in run]
-    median, mean = f"{np.median(gaps):.0%}", f"{np.mean(gaps):.0%}"
-    assert median != mean
-    page = (run.path / "report.html").read_text()
-    assert f"by {median} for the median question, and by {mean} on average" in page
+def test_a_study_counts_its_flagged_layers(study):
+    run = study(recipe="flow", nodes=2, n=5, traces=0)
+    flagged = [each.flagged for each in run]
+    assert flagged == [outside(each, 0.1) for each in run]
+    assert run.summary["convergence"]["flagged"] == sum(map(len, flagged)) > 0

@@ -69,7 +69,9 @@ def test_fitted_weights_need_fewer_nodes_for_steep_climbs_and_keep_the_tolerance
 
         expected = quad(one_tokens, 0, 1, points=[centre], epsabs=1e-6)[0]
         for name in nodes:
-            rule = settled(AdaptiveRule(Recipe(node_weights=name)), value, slope)
+            # A target that is no probability gets plain weights.
+            target = "probability" if name == "fitted" else "logit"
+            rule = settled(AdaptiveRule(Recipe(target=target)), value, slope)
             nodes[name] += len(rule.values)
             errors[name] += abs(integral(rule, one_tokens) - expected) / rule.rise
     assert nodes["fitted"] < 0.9 * nodes["plain"]
@@ -92,11 +94,8 @@ def test_fitted_weights_find_a_narrow_climb_of_a_probability_wherever_it_is(cent
 
 @pytest.mark.parametrize("target", ["logit", "log-odds", "contrast"])
 def test_only_a_probability_gets_fitted_weights(target):
-    found = [
-        settled(AdaptiveRule(Recipe(target=target, node_weights=name)), np.sin, np.cos).weights()
-        for name in ("fitted", "plain")
-    ]
-    assert found[0] == found[1]
+    found = settled(AdaptiveRule(Recipe(target=target)), np.sin, np.cos).weights()
+    np.testing.assert_allclose([*found.values()], plain_weights((*found,)).mean(axis=0).sum(axis=0))
 
 
 def test_rounding_noise_at_one_node_is_not_chased():

@@ -23,19 +23,24 @@ class Execution(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spreading(Options):
+class Parallelism(Options):
     """Execution"""
 
     batch_questions: int | None = option(
         None,
-        "Questions attributed together. Default: one on a CPU, many on a GPU.",
+        "How many questions are attributed together and stored in one file. The default is one on "
+        "a CPU, and as many as fit on a GPU.",
         least=1,
         most=10**6,
     )
     workers: int | None = option(
         None,
-        "Worker processes. Default: one a GPU, or one that may take two questions at a time.",
+        "How many worker processes share the work. The default is one for each GPU, or else one "
+        "for each machine.",
         least=1,
         most=4096,
     )
     ray: str | None = option(None, "Spread the work with Ray: local, or a cluster's address.")
+
+
+Spreading = Parallelism

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from layerscope.config.options import Options, flag, given, option
@@ -12,8 +12,10 @@ from layerscope.errors import LayerscopeError
 log = logging.getLogger(__name__)
 # The adaptive rule's own work grows with the cube of its nodes.
 MOST_MIN_NODES = 1024
-# Flow starts from so many even nodes, and usually stops at so many.
-FIRST_FLOW_NODES, FLOW_NODES = 5, 13
+# Flow starts from 5 even nodes. It takes at least 13, since errors can cancel in the gap of fewer,
+# and then goes on until every layer's gap is within 10%, or to 65 nodes.
+FIRST_FLOW_NODES, FLOW_NODES, MOST_FLOW_NODES = 5, 13, 65
+FLOW_TOLERANCE = 0.1
 
 
 class MethodEntry(NamedTuple):
@@ -29,10 +31,11 @@ class MethodEntry(NamedTuple):
 
 
 _ONE_GRADIENT = {"rule": "riemann", "nodes": 1, "baseline": "zero"}
+_FLOW_DEFAULTS = {"target": "log-odds", "baseline": "mask", "tolerance": FLOW_TOLERANCE}
 METHODS = {
     "integrated-gradients": MethodEntry("integrated_gradients", "Integrated Gradients", True),
     "gradient-x-input": MethodEntry("gradient_x_input", "gradient × input", fixed=_ONE_GRADIENT),
-    "flow": MethodEntry("flow", "flow", True, defaults={"target": "log-odds", "baseline": "mask"}),
+    "flow": MethodEntry("flow", "flow", True, defaults=_FLOW_DEFAULTS),
 }
 Versus = Literal["gold", "runner-up"]
 BASELINES = ("zero", "mask", "pad", "unknown")
@@ -64,14 +67,14 @@ class Recipe(Options):
     )
     nodes: int = option(
         25,
-        f"How many nodes --rule riemann takes, or flow in place of {FLOW_NODES}.",
+        "How many nodes --rule riemann takes. If it is given, flow also stops at so many.",
         least=1,
         most=10**5,
     )
     tolerance: float = option(
         0.05,
         "The share by which a layer's scores may miss the change that they explain (the gap). "
-        "Flow adds nodes to meet it only if it is given.",
+        f"A layer that misses by more is flagged. For flow the default is {FLOW_TOLERANCE}.",
         least=1e-6,
     )
     gap_floor: float = option(
@@ -80,22 +83,16 @@ class Recipe(Options):
         least=1e-9,
     )
     min_nodes: int = option(
-        2, "The fewest nodes at which the adaptive rule stops.", least=2, most=MOST_MIN_NODES
+        2,
+        f"The fewest nodes at which the adaptive rule stops. For flow the default is {FLOW_NODES}.",
+        least=2,
+        most=MOST_MIN_NODES,
     )
     max_nodes: int = option(
-        128, "After so many nodes the adaptive rule gives up, and flags the layer.", least=2
-    )
-    short_window: int = option(
-        64,
-        "In a window of up to so many tokens, the adaptive rule also adds nodes until every "
-        "token's share has settled. With 0 it does what release 0.1.0 did.",
-        least=0,
-        most=10**6,
-    )
-    node_weights: Literal["fitted", "plain"] = option(
-        "fitted",
-        "Fitted weights follow the curve of a probability between the adaptive rule's nodes, so "
-        "fewer nodes do. Plain is what release 0.1.0 did.",
+        128,
+        "After so many nodes the adaptive rule gives up, and flags the layer. For flow the default "
+        f"is {MOST_FLOW_NODES}.",
+        least=2,
     )
     baseline: str = option(
         "zero",
@@ -112,7 +109,7 @@ class Recipe(Options):
         return max(getattr(self, name) / 10, self.__dataclass_fields__[name].metadata["least"])
 
     def for_improbable_span(self) -> "Recipe":
-        """Such a span's probability stays near zero, so any nodes would pass the usual floor."""
+        """Lowers the gap's floor: a probability that stays near zero would always be within it."""
         return replace(self, gap_floor=self.tenth_of("gap_floor"))
 
     @property
@@ -125,13 +122,27 @@ class Recipe(Options):
 
     @property
     def promises_tolerance(self) -> bool:
-        """Flow does so only when it is asked to. Its ranking is good long before its sum is."""
-        runs_on = self.rule == "adaptive" and self.min_nodes < self.max_nodes
-        return runs_on if self.is_flow else self.integrates
+        return self.integrates
+
+    @property
+    def short_window(self) -> int:
+        return 64
 
     @property
     def flagged_above(self) -> float:
-        return self.tolerance if self.promises_tolerance else math.inf
+        """A layer is flagged if the size of its gap exceeds this."""
+        return self.tolerance if self.integrates else math.inf
+
+    @property
+    def in_use(self) -> dict[str, Any]:
+        """The settings that have an effect under this method and rule."""
+        if not self.integrates:
+            idle = {"rule", "nodes", "min_nodes", "max_nodes", "tolerance"}
+        elif self.rule == "riemann":
+            idle = {"min_nodes", "max_nodes"}
+        else:
+            idle = {"nodes"}
+        return {name: value for name, value in asdict(self).items() if name not in idle}
 
     @property
     def in_words(self) -> str:
@@ -171,7 +182,7 @@ def named_recipe(name: str, options: Mapping[str, Any]) -> Recipe:
 
 
 def _as_flow(recipe: Recipe, named: Collection[str]) -> Recipe:
-    """Flow takes a set number of nodes, unless a tolerance is among the `named` settings."""
+    """Fills in flow's own limits on nodes, unless they are among the `named` settings."""
     if recipe.baseline == "zero":
         raise LayerscopeError(
             "Flow starts from a blank text, so its --baseline must be mask, pad or unknown."
@@ -180,18 +191,14 @@ def _as_flow(recipe: Recipe, named: Collection[str]) -> Recipe:
         raise LayerscopeError("Flow needs both ends of its path, so --nodes must be at least 2.")
     if recipe.rule == "riemann":
         return recipe
-    counts = [
-        getattr(recipe, each) for each in ("nodes", "max_nodes", "min_nodes") if each in named
-    ]
-    if "tolerance" not in named:
-        count = counts[0] if counts else FLOW_NODES
+    if "nodes" in named:
+        count = min(recipe.nodes, recipe.max_nodes) if "max_nodes" in named else recipe.nodes
         if count > MOST_MIN_NODES:
             raise LayerscopeError(f"Flow takes at most {MOST_MIN_NODES:,} nodes, not {count:,}.")
         return replace(recipe, min_nodes=count, max_nodes=count)
-    if "min_nodes" in named:
-        return recipe
-    least = recipe.nodes if "nodes" in named else FLOW_NODES
-    return replace(recipe, min_nodes=max(2, min(least, recipe.max_nodes - 1)))
+    most = recipe.max_nodes if "max_nodes" in named else max(MOST_FLOW_NODES, recipe.min_nodes)
+    least = recipe.min_nodes if "min_nodes" in named else min(FLOW_NODES, most)
+    return replace(recipe, min_nodes=least, max_nodes=most)
 
 
 def with_rival(options: Mapping[str, Any], versus: Any) -> tuple[dict[str, Any], Any]:

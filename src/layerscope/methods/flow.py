@@ -1,7 +1,8 @@
 """Flow, or layer conductance: one path through the embeddings, along which every layer is read.
 
 Between two nodes, a layer gains the change of its states times the mean of its two gradients.
-Halving an interval takes that gain back, and adds those of the two halves.
+Halving an interval takes that gain back, and adds those of the two halves. Intervals are halved
+until every layer's scores add up to the objective's rise, within the recipe's tolerance.
 """
 
 from collections.abc import Sequence
@@ -11,39 +12,41 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from layerscope.config.recipe import FLOW_NODES, Recipe
+from layerscope.config.recipe import Recipe
 from layerscope.data.records import Array
 from layerscope.methods.paths import Paths, Scores, Slopes
 from layerscope.methods.quadrature import NARROWEST
 from layerscope.readers.devices import uploaded
 
-# Past this many, the nodes least likely to be needed are dropped, and taken again if they are.
-KEPT_NODES = FLOW_NODES
+# A walk keeps the nodes that fit in the memory of one batch, and never fewer than this many.
+# It drops those that it is least likely to need, and measures one again if it does need it.
+LEAST_KEPT_NODES = 13
 _FIRST_CUTS = (1 / 2, 1 / 4, 3 / 4)
 
 Interval = tuple[float, float]
 
 
 class Node(NamedTuple):
-    """Both are [layer, token, unit], or [layer, walk, token, unit] for several walks at once."""
+    """Both tensors are [layer, token, unit], or [layer, walk, token, unit] for several walks."""
 
     states: Tensor
     gradients: Tensor
 
 
 class Walk:
-    """One target's nodes so far, and by how much each interval's layers miss its rise."""
+    """One target's way along the path: the nodes so far, and the errors between them."""
 
-    def __init__(self, index: int, recipe: Recipe) -> None:
-        self.index, self._recipe = index, recipe
+    def __init__(self, index: int, recipe: Recipe, most_kept: int) -> None:
+        self.index, self._recipe, self._most_kept = index, recipe, most_kept
         self.kept: dict[float, Node] = {}
-        self.forgets = (recipe.nodes if recipe.rule == "riemann" else recipe.max_nodes) > KEPT_NODES
-        # Both hold a number for each layer.
+        self.forgets = (recipe.nodes if recipe.rule == "riemann" else recipe.max_nodes) > most_kept
+        # The objective at each node, once for each layer.
         self.values: dict[float, Array] = {}
+        # For each interval, every layer's gain less the objective's rise over that interval.
         self.misses: dict[Interval, Array] = {}
 
     def next_cut(self) -> tuple[float, float, float] | None:
-        """An interval's left end, the new node in it, and its right end."""
+        """The next interval to cut, as (left end, new node, right end). None ends the walk."""
         recipe, count = self._recipe, len(self.misses) + 1
         if recipe.rule == "riemann":
             left, _ = max(self.misses)
@@ -62,7 +65,7 @@ class Walk:
         self.misses[interval] = gain - (self.values[interval[1]] - self.values[interval[0]])
 
     def forget_some(self) -> None:
-        while len(self.kept) > KEPT_NODES:
+        while len(self.kept) > self._most_kept:
             worth = dict.fromkeys(self.values, 0.0)
             for interval in self.misses:
                 for end in interval:
@@ -81,7 +84,9 @@ def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
     assert paths.baselines is not None
     layers = paths.rows[-1].layer + 1
     shape = layers, len(paths) // layers
-    walks = [Walk(index, recipe) for index in range(shape[1])]
+    # A node holds the states and the gradients of every layer.
+    most_kept = max(LEAST_KEPT_NODES, slopes.batcher.budget // (2 * paths.hidden.nbytes))
+    walks = [Walk(index, recipe, most_kept) for index in range(shape[1])]
 
     def take(points: Sequence[tuple[Walk, float]]) -> None:
         targets = [paths.rows[walk.index].target for walk, _ in points]
@@ -95,7 +100,7 @@ def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
     total = _gain(*(_gathered(walks, [alpha] * len(walks)) for alpha in ends))
     _observe(walks, [(0.0, 1.0)] * len(walks), total)
     if recipe.rule == "adaptive" and (first := _FIRST_CUTS[: recipe.max_nodes - 2]):
-        # These are known beforehand, and a larger batch runs at a higher rate.
+        # The first nodes are known beforehand, so they share one batch, which is faster.
         take([(walk, alpha) for walk in walks for alpha in first])
     while cuts := {walk: cut for walk in walks if (cut := walk.next_cut())}:
         if missing := [(each, a) for each, cut in cuts.items() for a in cut if a not in each.kept]:

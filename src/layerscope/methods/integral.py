@@ -14,6 +14,7 @@ from layerscope.methods.quadrature import (
     MOST_NODES_FOR_LEAD,
     MOST_NODES_FOR_SHARES,
     NARROWEST,
+    SHORT_WINDOW,
     AdaptiveRule,
     RightRiemann,
 )
@@ -28,9 +29,12 @@ class Integrals:
     def __init__(
         self, recipe: Recipe, differences: Tensor, tokens: Sequence[int], *, rounded: bool = False
     ) -> None:
-        """`differences` are the hidden states less the baselines. Only `tokens` are no padding."""
+        """`differences` are the hidden states less the baselines, as [path, token, unit].
+
+        `tokens` gives each path's number of tokens without padding.
+        """
         self._differences, self._device = differences, differences.device
-        shorts = [count <= recipe.short_window for count in tokens]
+        shorts = [count <= SHORT_WINDOW for count in tokens]
         self.rules = [
             AdaptiveRule(recipe, short=short, rounded=rounded)
             if recipe.rule == "adaptive"
@@ -39,26 +43,32 @@ class Integrals:
         ]
         # A short window's gradients are small, and its rule needs more of them.
         self._most_kept = [MOST_NODES_FOR_SHARES if short else KEPT_GRADIENTS for short in shorts]
-        # Shelf k holds every path's k-th kept gradient, times its difference.
-        # `_kept` names those nodes, by path.
+        # Shelf k is a tensor that holds every path's k-th kept gradient, times its difference.
         self._shelves: list[Tensor] = []
+        # For each path, the nodes whose gradients are on the shelves, in the shelves' order.
         self._kept: list[list[float]] = [[] for _ in tokens]
         self._sums = torch.zeros_like(differences)
         # For the paths whose rule has settled: the weights of the nodes that are yet to be taken.
-        self._owed: dict[int, dict[float, float]] = {}
+        self._remaining_weights: dict[int, dict[float, float]] = {}
 
     def wanted(self, index: int) -> list[float]:
         """A path's nodes to evaluate next; none when its integral is complete."""
-        if index not in self._owed:
+        if index not in self._remaining_weights:
             if proposed := self.rules[index].propose():
                 return proposed
             weights = self.rules[index].weights()
-            self._owed[index] = {a: w for a, w in weights.items() if a not in self._kept[index]}
-        return list(self._owed[index])
+            self._remaining_weights[index] = {
+                a: w for a, w in weights.items() if a not in self._kept[index]
+            }
+        return list(self._remaining_weights[index])
 
     def unsettled_after(self, index: int, nodes: float) -> bool:
         rule = self.rules[index]
-        return index not in self._owed and len(rule.values) >= nodes and bool(rule.propose())
+        return (
+            index not in self._remaining_weights
+            and len(rule.values) >= nodes
+            and bool(rule.propose())
+        )
 
     def take(self, points: Sequence[Point], gradients: Tensor) -> Tensor:
         """Use the gradients at some nodes, and return the slope of F at each."""
@@ -72,8 +82,8 @@ class Integrals:
             products = torch.where(usable[:, None, None], products, 0)
         weights, by_shelf = np.zeros(len(points)), dict[int, list[int]]()
         for row, (index, alpha) in enumerate(points):
-            if index in self._owed:
-                weights[row] = self._owed[index].pop(alpha)
+            if index in self._remaining_weights:
+                weights[row] = self._remaining_weights[index].pop(alpha)
             elif len(self._kept[index]) < self._most_kept[index]:
                 by_shelf.setdefault(len(self._kept[index]), []).append(row)
                 self._kept[index].append(alpha)

@@ -15,7 +15,7 @@ from scipy.special import expit, logit, roots_sh_legendre
 from layerscope.data.records import Array
 
 _POWERS = np.arange(4)[:, None]
-# Points within an interval, from 0 to 1, and the share of it that each stands for.
+# Gauss-Legendre points within an interval, from 0 to 1, and their weights.
 _WITHIN, _SHARES = roots_sh_legendre(24)
 # Float32 cannot tell a probability beyond these from 0 or 1.
 _LEAST_PROBABILITY, _MOST_PROBABILITY = 1e-30, 1 - 1e-7
@@ -30,7 +30,7 @@ def plain_weights(nodes: tuple[float, ...]) -> Array:
 def fitted_weights(
     nodes: tuple[float, ...], probabilities: Sequence[float], slopes: Sequence[float], floor: float
 ) -> Array:
-    """For the gradient of a probability p, whose values and slopes at the nodes are given.
+    """The weights for the gradient of a probability p, given p and its slope at the nodes.
 
     That gradient is p(1 - p) times the gradient of the log-odds. The first factor makes much of its
     peak, and can be worked out between the nodes, so only the second is interpolated. `floor` is
@@ -52,7 +52,7 @@ def _cubic_between(nodes: Array, values: Array, slopes: Array) -> Array:
 
 
 def _weights(nodes: tuple[float, ...], factor: Array) -> Array:
-    """Of the interpolated values times a known `factor` [interval, point]."""
+    """The weights that integrate the interpolated values times `factor` [interval, point]."""
     moments = (_WITHIN**_POWERS * _SHARES) @ factor.T * np.diff(nodes) ** (_POWERS + 1)
     return np.einsum("kpin,pi->kin", _polynomials(nodes), moments)
 

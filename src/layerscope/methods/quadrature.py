@@ -1,4 +1,7 @@
-"""Where to put the nodes and how to weigh them. Rules see a few numbers, never gradients."""
+"""Where to put the nodes (the steps of an integral) on a path, and how to weigh them.
+
+F is the objective. A rule sees F and its slope at each node, and never a whole gradient.
+"""
 
 import math
 
@@ -13,19 +16,24 @@ from layerscope.methods.node_weights import fitted_weights, plain_weights
 _FIRST_NODES = (1 / 2, 1 / 4, 3 / 4, 1 / 8, 3 / 8)
 # Float32 can hardly tell closer nodes apart.
 NARROWEST = 2.0**-20
-# Nodes that differ by a smaller share of their place differ by little but bfloat16's rounding.
+# In bfloat16, do not split an interval narrower than 1/64 of its right end: its two gradients
+# would differ only by rounding.
 _ROUNDED_GRAIN = 2.0**-6
-# Neighbouring intervals' errors mostly cancel, so each may be larger than their sum.
+# The errors of neighbouring intervals mostly cancel, so one interval may miss by twice the
+# tolerance.
 _INTERVAL_SLACK = 2
+# The second token's lead over the third is settled once it is twice its estimated error.
 _LEAD_SAFETY = 2
-# A true tie would be chased for ever.
+# If those two tokens truly tie, their order never settles, so the rule stops trying at 24 nodes.
 MOST_NODES_FOR_LEAD = 24
+# In a window of up to so many tokens, the rule also goes on until every token's share has settled.
+SHORT_WINDOW = 64
 # Among few tokens, F has a bump near zero that rises and falls between the usual first nodes.
 _NODE_FOR_SHORT_WINDOWS = 1 / 16
-# The most importance that may be in doubt, in total variation.
+# The shares have settled once more nodes could move at most 5% of the importance between tokens.
 _MOST_DOUBT = 0.05
 MOST_NODES_FOR_SHARES = 64
-# As a share of the rise: a probability that is closer to 0 or 1 is as good as flat.
+# A probability counts as flat where its distance from 0 or 1 is under 0.2% of the rise.
 _FLAT_WITHIN = 0.002
 
 
@@ -53,7 +61,7 @@ class Rule:
 
     @property
     def scale(self) -> float:
-        """The gap's denominator."""
+        """The gap (the completeness error) is measured as a share of this."""
         return max(abs(self.rise), self.recipe.gap_floor)
 
     def propose(self) -> list[float]:
@@ -124,7 +132,7 @@ class AdaptiveRule(Rule):
         self.leads = parts[:, second] - parts[:, third]
         whole = max(norms.sum(), 1e-30)
         changes = np.diff(parts, axis=0) * np.diff([*weights])[:, None] / whole
-        # What changes all tokens in proportion changes no share.
+        # A change that scales all tokens alike moves no share, so it is subtracted.
         self.doubts = (
             abs(changes - changes.sum(axis=1, keepdims=True) * norms / whole).sum(axis=1) / 2
         )
@@ -138,8 +146,8 @@ class AdaptiveRule(Rule):
         if self._by_interval is not None:
             return self._by_interval
         nodes = tuple(sorted(self.values))
-        if self.recipe.node_weights == "fitted" and self.recipe.target == "probability":
-            # F adds two probabilities, and their mean is taken for one.
+        if self.recipe.target == "probability":
+            # F is the start's probability plus the end's. Half of it is treated as one probability.
             values, slopes = ([each[n] / 2 for n in nodes] for each in (self.values, self.slopes))
             self._by_interval = fitted_weights(nodes, values, slopes, _FLAT_WITHIN * self.scale / 2)
         else:
@@ -150,7 +158,7 @@ class AdaptiveRule(Rule):
         slopes = [self.slopes[node] for node in nodes]
         estimates = self._interval_weights().mean(axis=0) @ slopes
         errors = (estimates - np.diff([self.values[node] for node in nodes])) / self.scale
-        # What cannot be halved is not chased; it stays in the gap.
+        # An interval that is too narrow to halve asks for no nodes. Its error stays in the gap.
         errors[np.diff(nodes) <= NARROWEST] = 0
         # A node's rounding noise enters the intervals on its two sides, and cancels in the total.
         total, halvable = errors.sum(), self._halvable(nodes)

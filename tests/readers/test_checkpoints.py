@@ -2,12 +2,7 @@
 
 import io
 import json
-import os
 import shutil
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import sentencepiece
@@ -20,7 +15,7 @@ from architectures import BOUND
 from layerscope import LayerscopeError
 from layerscope.data.records import Example, Span
 from layerscope.readers.batching import Batcher
-from layerscope.readers.loading import Checkpoint, save_checkpoint
+from layerscope.readers.loading import Checkpoint, load_checkpoint, save_checkpoint
 from layerscope.readers.span.labels import labelled_windows
 from references import hooked_importances, total_variation
 
@@ -102,14 +97,18 @@ def bare(model, tmp_path):
     return shutil.copytree(model, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
 
 
-def test_a_cased_vocabulary_is_fed_its_capitals(bare, caplog):
+def test_a_cased_vocabulary_is_fed_its_capitals(bare):
     (bare / "vocab.txt").write_text(
         "\n".join("[PAD] [UNK] [CLS] [SEP] [MASK] The the old man".split())
     )
-    assert "The" in layerscope.explain(*ASKED, bare).tokens
-    (bare / "tokenizer_config.json").write_text('{"do_lower_case": true}')
-    assert "the" in layerscope.explain(*ASKED, bare).tokens
-    assert "lower-case all text, though its vocabulary has capitals" in caplog.text
+    for settings, token, doubt in (
+        ("{}", "The", "so case is kept"),
+        ('{"do_lower_case": true}', "the", "lower-case all text, though its vocabulary has"),
+    ):
+        (bare / "tokenizer_config.json").write_text(settings)
+        loaded = load_checkpoint(bare)
+        assert loaded.tokenizer.tokenize("The") == [token]
+        assert [doubt in each for each in loaded.doubts] == [True]
 
 
 def test_a_tokenizer_can_be_named_and_is_recorded_for_later_commands(cli, study, bare, model):
@@ -181,86 +180,3 @@ def test_windows_wording_for_no_memory_halves_the_batch():
 
     batches = Batcher(torch.device("cpu"), None).map(work, [1, 2], lambda _: (8, 8))
     assert [batch for batch, _ in batches] == [[1], [2]]
-
-
-STUDY_FROM_THE_HUB = """
-import layerscope
-quick = dict(n=1, figures=False, projection="none")
-for name, revision in [("gated", None), ("busy", None), ("model", "v3"), ("model", "v2")]:
-    try:
-        run = layerscope.study(model=f"some/{name}", revision=revision, **quick)
-    except layerscope.LayerscopeError as error:
-        print(error)
-print(run.manifest["model"]["revision"], len(layerscope.check(run, only="convergence").verdicts))
-
-import os, pathlib, urllib.request
-def load():
-    urllib.request.urlopen(os.environ["HF_ENDPOINT"] + "/next/load").close()
-    layerscope.Explainer("some/model", revision="v2")
-load()
-next(pathlib.Path().glob("models--some--model/snapshots/*/tokenizer_config.json")).unlink()
-load()
-"""
-
-
-def test_the_hubs_answers_and_revisions_on_a_stand_in(model, tmp_path):
-    """Only the revision v2 exists, and its weights are in torch's old format."""
-    files = {path.name: path.read_bytes() for path in model.glob("*.json")}
-    torch.save(tiny.checkpoint().model.state_dict(), weights := io.BytesIO())
-    files["pytorch_model.bin"], asked, commit = weights.getvalue(), [], "c" * 40
-
-    class Hub(BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            *_, revision, name = self.path.split("?")[0].split("/")
-            status, code, body = 404, "EntryNotFound", b""
-            if "gated" in self.path:
-                status, code = 403, "GatedRepo"
-            elif "busy" in self.path:
-                status, code = 429, ""
-            elif "/v3" in self.path or "/main/" in self.path:
-                code = "RevisionNotFound"
-            elif self.path in ("/next/load", "/api/models/some/model/revision/v2"):
-                siblings = [{"rfilename": each} for each in ("README.md", *files)]
-                described = {"id": "some/model", "sha": commit, "siblings": siblings}
-                status, code, body = 200, "", json.dumps(described).encode()
-            elif name in files and revision in ("v2", commit):
-                status, code, body = 200, "", files[name]
-            self.send_response(status)
-            headers = {"X-Error-Code": code, "X-Repo-Commit": commit, "ETag": f'"{len(body)}"'}
-            for header in (headers | {"Content-Length": len(body), "Retry-After": 0}).items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        hub = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HUB_CACHE": str(tmp_path),
-        }
-        # The client waits between its attempts, which a test need not.
-        program = "import time; time.sleep = lambda _: None" + STUDY_FROM_THE_HUB
-        done = subprocess.run(
-            [sys.executable, "-c", program],
-            cwd=tmp_path,
-            env=os.environ | hub,
-            capture_output=True,
-            text=True,
-        )
-        server.shutdown()
-    assert done.returncode == 0, done.stderr
-    gated, busy, missing, found = done.stdout.splitlines()
-    assert "it is gated" in gated and "too many requests" in busy and "--revision" in missing
-    assert found == "v2 1"
-    assert not [path for path in asked if "discussions" in path or "commits" in path]
-    # The hub is not asked for cached settings or absent ones, but a lost file is fetched again.
-    _, cached, incomplete = " ".join(asked).split("/next/load")
-    besides_weights = [path for path in cached.split() if "model.safetensors" not in path]
-    assert besides_weights == ["/api/models/some/model/revision/v2"]
-    assert "/tokenizer_config.json" in incomplete

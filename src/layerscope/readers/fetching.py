@@ -1,20 +1,36 @@
-"""Calling transformers' loaders quietly, and saying in one message why one failed."""
+"""Getting a model's files from the hub or its cache, and saying in one message why that failed."""
 
-import os
-import sys
+import json
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import huggingface_hub
 import huggingface_hub.utils
 import transformers
-from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 
 from layerscope.errors import LayerscopeError, first_line
 
-_HUB_SECONDS = 5
-# Weights and descriptions. Any other file might belong to the tokenizer.
+log = logging.getLogger(__name__)
+
+# How long to wait for the hub's first answer, with a cached copy to fall back on and without one.
+_SECONDS_IF_CACHED, _SECONDS_OTHERWISE = 3, 30
+# A model's weights are in the first of these files that it has. An index lists further files.
+_WEIGHT_FILES = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
+# Files with these endings hold weights or descriptions. Any other might belong to the tokenizer.
 _NOT_SETTINGS = (
     *(".safetensors", ".bin", ".h5", ".msgpack", ".ot", ".onnx", ".tflite"),
     *(".md", ".gitattributes"),
@@ -22,42 +38,36 @@ _NOT_SETTINGS = (
 
 
 @contextmanager
-def environment(name: str, value: str) -> Iterator[None]:
-    before = os.environ.get(name)
-    os.environ[name] = value
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[name]
-        else:
-            os.environ[name] = before
-
-
-@contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Its load reports and bars repeat what we check and say ourselves."""
-    settings = transformers.utils.logging
-    verbosity, bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
-    settings.set_verbosity_error()
-    settings.disable_progress_bar()
-    # That also hides the hub's download bars, which a first-time user needs.
-    if bars and sys.stderr.isatty():
-        huggingface_hub.utils.enable_progress_bars()
-    try:
+    """Hide transformers' load reports and bars, which repeat what we check and say ourselves.
+
+    Only what this call changes is put back, so calls from several threads leave nothing behind.
+    """
+    logger, own, hub = (
+        logging.getLogger("transformers"),
+        transformers.logging,
+        huggingface_hub.utils,
+    )
+    with ExitStack() as restore:
+        if logger.level < logging.ERROR:
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        if own.is_progress_bar_enabled():
+            # transformers switches the hub's download bars along with its own, so that is undone.
+            hidden = hub.are_progress_bars_disabled()
+            keep_hubs_bars = hub.disable_progress_bars if hidden else hub.enable_progress_bars
+            restore.callback(keep_hubs_bars)
+            restore.callback(own.enable_progress_bar)
+            own.disable_progress_bar()
+            keep_hubs_bars()
         yield
-    finally:
-        settings.set_verbosity(verbosity)
-        if bars:
-            settings.enable_progress_bar()
 
 
 @contextmanager
 def fetching(what: str, name: str) -> Iterator[None]:
-    """`what` is "model" or "tokenizer"."""
+    """Turn any failure to load into one message. `what` is "model" or "tokenizer"."""
     try:
-        # Without this, a thread has the hub convert old weights, and downloads them again.
-        with quiet_transformers(), environment("DISABLE_SAFETENSORS_CONVERSION", "1"):
+        with quiet_transformers():
             yield
     except LayerscopeError as error:
         raise LayerscopeError(f"{name}: {error}") from None
@@ -71,38 +81,96 @@ def fetching(what: str, name: str) -> Iterator[None]:
 
 
 class Pinned(NamedTuple):
-    """Keywords for transformers' loaders of a model's small files."""
+    """Where a model's files are taken from."""
 
     revision: str | None = None
-    local_files_only: bool = False
+    # Whether the configuration and the tokenizer, and whether the weights, come from the cache.
+    settings_from_cache: bool = False
+    weights_from_cache: bool = False
+
+    def keywords(self) -> dict[str, str | bool | None]:
+        """The keywords for transformers' loaders of a configuration or a tokenizer."""
+        return {"revision": self.revision, "local_files_only": self.settings_from_cache}
 
 
 def pinned(name: str, revision: str | None) -> Pinned:
-    """The revision, tied to its commit. The hub is then asked once, and not for every file."""
-    if Path(name).is_dir():
+    """Ask the hub once for the revision's commit, so that it is not asked again for every file.
+
+    If the hub gives no answer, the cache serves alone. The loaders would retry for minutes.
+    """
+    if Path(name).is_dir() or huggingface_hub.is_offline_mode():
         return Pinned(revision)
-    # If the hub cannot tell, the loaders will say why, or make do with the cache.
-    with suppress(Exception):
-        info = huggingface_hub.model_info(name, revision=revision, timeout=_HUB_SECONDS)
-        names = [each.rfilename for each in info.siblings or ()]
-        small = [each for each in names if "/" not in each and not each.endswith(_NOT_SETTINGS)]
-        cached = (huggingface_hub.try_to_load_from_cache(name, n, None, info.sha) for n in small)
-        if small and all(isinstance(each, str) for each in cached):
-            return Pinned(info.sha, local_files_only=True)
-    # Older releases of transformers cannot do this.
+    cached = any(_is_cached(name, each, revision) for each in ("config.json", "tokenizer.json"))
+    seconds = _SECONDS_IF_CACHED if cached else _SECONDS_OTHERWISE
+    try:
+        info = huggingface_hub.model_info(name, revision=revision, timeout=seconds)
+    # Which errors a failed connection raises depends on the release of the hub's client.
+    except Exception as error:
+        if isinstance(error, HfHubHTTPError) and not _is_outage(error.response.status_code):
+            # A mirror may serve files and nothing else. If it refuses those too, a loader says why.
+            return Pinned(revision)
+        if not cached:
+            raise
+        log.warning("The hub does not answer, so the cached copy of %s is used.", name)
+        return Pinned(revision, settings_from_cache=True, weights_from_cache=True)
+    names = [each.rfilename for each in info.siblings or ()]
+    small = [each for each in names if "/" not in each and not each.endswith(_NOT_SETTINGS)]
+    if small and all(_is_cached(name, each, info.sha) for each in small):
+        return Pinned(info.sha, settings_from_cache=True)
+    # This also notes the commit in the cache. Older releases of transformers cannot do it.
     resolve = getattr(transformers.utils.hub, "resolve_revision", None)
     return Pinned(resolve(name, revision) if resolve else revision)
+
+
+def weights_folder(name: str, where: Pinned) -> Path:
+    """The folder that holds a model's weights, once they are downloaded.
+
+    Given a name, transformers would have the hub convert old weights, and download them again.
+    """
+    if Path(name).is_dir():
+        return Path(name)
+
+    def download(file: str) -> Path:
+        return Path(
+            huggingface_hub.hf_hub_download(
+                name, file, revision=where.revision, local_files_only=where.weights_from_cache
+            )
+        )
+
+    for file in _WEIGHT_FILES:
+        with suppress(EntryNotFoundError):
+            path = download(file)
+            if file.endswith(".json"):
+                for shard in sorted(set(json.loads(path.read_bytes())["weight_map"].values())):
+                    download(shard)
+            return path.parent
+    raise OSError("neither the hub nor the cache gives its weights for PyTorch")
+
+
+def _is_cached(name: str, file: str, revision: str | None) -> bool:
+    return isinstance(huggingface_hub.try_to_load_from_cache(name, file, None, revision), str)
+
+
+def _is_outage(status: int) -> bool:
+    return status == 429 or status >= 500
 
 
 def _cause(error: BaseException, name: str) -> str:
     """transformers words most of the hub's answers as a wrong name, so the answer is looked up."""
     cause: BaseException | None = error
     while cause is not None:
+        status = getattr(getattr(cause, "response", None), "status_code", 0)
         if isinstance(cause, GatedRepoError):
             return "it is gated. Accept its terms on the hub, and log in with `hf auth login`."
         if isinstance(cause, RevisionNotFoundError):
             return "the hub has no such --revision of it."
-        status = getattr(getattr(cause, "response", None), "status_code", 0)
+        if isinstance(cause, HFValidationError):
+            return "there is no such folder, and that is not a name on the hub."
+        if isinstance(cause, RepositoryNotFoundError) or status == 401:
+            return (
+                "there is no such folder, and the hub shows no such model. Check its name. "
+                "If it is private, log in with `hf auth login`."
+            )
         if status == 429:
             return (
                 "the hub has had too many requests. Wait a while, or log in with `hf auth login`."
@@ -110,5 +178,5 @@ def _cause(error: BaseException, name: str) -> str:
         if status >= 500:
             return f"the hub is out of order (status {status}). Wait a while, or give a folder."
         cause = cause.__cause__ or cause.__context__
-    hint = "" if Path(name).is_dir() else " Check its name and the network, or give a folder."
+    hint = "" if Path(name).is_dir() else " Check the network and its name, or give a folder."
     return f"{first_line(error).rstrip('.')}.{hint}"

@@ -1,6 +1,6 @@
 """Digests that tell whether two checkpoints are the same model.
 
-Stored runs hold these values, so a version is never edited. To cover more, add a version.
+Stored runs hold these values, so a plain model's must never change. To cover more, add a version.
 """
 
 import hashlib
@@ -9,6 +9,8 @@ import re
 from typing import Any, NamedTuple
 
 import torch
+
+from layerscope.readers.wrappers import adapter_state
 
 _NORMALISER_PROBE = "The Café’s  1,200 ÉTÉ 北京"
 _SETTINGS_1 = (
@@ -22,9 +24,9 @@ _SETTINGS_2 = (
 
 
 class Fingerprints(NamedTuple):
-    # The weights in any order, the vocabulary, and the settings that shape the computation.
+    # This covers the weights in any order, the vocabulary, and the main settings.
     version_1: str
-    # Also the block in which each weight stands, and the settings of more architectures.
+    # This also covers each weight's block, more settings, and which adapters are at work.
     version_2: str
 
     def as_settings(self) -> dict[str, str]:
@@ -45,7 +47,7 @@ def fingerprints(model: Any, tokenizer: Any, *, with_head: bool = True) -> Finge
     )
     first = _digest([described, sorted(digest for _, digest in placed)])
     settings = [getattr(config, name, None) for name in _SETTINGS_2]
-    return Fingerprints(first, _digest([first, settings, placed]))
+    return Fingerprints(first, _digest([first, settings, placed, *adapter_state(model)]))
 
 
 def _weight_digest(weight: torch.Tensor) -> str:

@@ -1,36 +1,42 @@
 """Loading a model's tokenizer, and refusing one that would feed it something else."""
 
-import logging
 from typing import Any
 
 from transformers import AutoTokenizer
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from layerscope.errors import LayerscopeError
-from layerscope.readers.fetching import Pinned, fetching
-
-log = logging.getLogger(__name__)
+from layerscope.readers.fetching import Pinned, fetching, pinned
 
 # An uncased vocabulary has capitals only in a few tokens such as [CLS].
 _LEAST_SHARE_WITH_CAPITALS = 0.02
+_CASE_IS_KEPT = (
+    "The tokenizer's vocabulary has capitals, and its settings do not say whether to lower-case "
+    "text, so case is kept. If the model was trained on lower-cased text, set do_lower_case to "
+    "true in its tokenizer_config.json."
+)
+_CASE_IS_LOST = (
+    "The tokenizer is set to lower-case all text, though its vocabulary has capitals. If the model "
+    "was trained on cased text, set do_lower_case to false in its tokenizer_config.json."
+)
 
 
-def load_tokenizer(source: str, commit: Pinned) -> Any:
-    where = commit._asdict()
+def load_tokenizer(source: str, where: Pinned | None = None) -> tuple[Any, list[str]]:
+    """The tokenizer, and the doubts about what had to be guessed of it."""
     with fetching("tokenizer", source):
-        tokenizer = AutoTokenizer.from_pretrained(source, **where)
+        keywords = (where or pinned(source, None)).keywords()
+        tokenizer = AutoTokenizer.from_pretrained(source, **keywords)
         # transformers lower-cases for BERT's kin unless a tokenizer_config.json says not to.
         if _wastes_capitals(tokenizer) and "do_lower_case" not in get_tokenizer_config(
-            source, **where
+            source, **keywords
         ):
-            log.warning(
-                "%s has a cased vocabulary and no setting for case, so case is kept.", source
-            )
-            return AutoTokenizer.from_pretrained(source, do_lower_case=False, **where)
-    return tokenizer
+            cased = AutoTokenizer.from_pretrained(source, do_lower_case=False, **keywords)
+            return cased, [] if _wastes_capitals(cased) else [_CASE_IS_KEPT]
+    return tokenizer, []
 
 
-def check_tokenizer(name: str, tokenizer: Any, model: Any) -> None:
+def check_tokenizer(name: str, tokenizer: Any, model: Any) -> list[str]:
+    """Refuse a tokenizer that cannot serve the model, and return the doubts about one that can."""
     if not getattr(tokenizer, "is_fast", False):
         raise LayerscopeError(
             f"{name}: its {type(tokenizer).__name__} gives no character offsets, and layerscope "
@@ -47,15 +53,11 @@ def check_tokenizer(name: str, tokenizer: Any, model: Any) -> None:
             f"{name}: the tokenizer has {len(tokenizer):,} tokens, "
             f"and the model only {model.config.vocab_size:,}. --tokenizer names another."
         )
-    if _wastes_capitals(tokenizer):
-        log.warning(
-            "%s: the tokenizer is set to lower-case all text, though its vocabulary has capitals. "
-            "If the model was trained on cased text, set do_lower_case to false.",
-            name,
-        )
+    return [_CASE_IS_LOST] if _wastes_capitals(tokenizer) else []
 
 
 def _wastes_capitals(tokenizer: Any) -> bool:
+    """Whether the tokenizer lower-cases text, though its vocabulary was made from cased text."""
     normaliser = getattr(getattr(tokenizer, "backend_tokenizer", None), "normalizer", None)
     if normaliser is None or "A" in normaliser.normalize_str("A"):
         return False

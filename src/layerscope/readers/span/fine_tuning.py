@@ -2,16 +2,18 @@
 
 import math
 import os
+import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments, set_seed
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from layerscope.config.training import Training
@@ -19,18 +21,18 @@ from layerscope.data.sampling import stable_hash
 from layerscope.errors import LayerscopeError
 from layerscope.readers.anatomy import takes_segment_ids
 from layerscope.readers.fast.architectures import is_plain_encoder
-from layerscope.readers.fetching import environment, quiet_transformers
+from layerscope.readers.fetching import quiet_transformers
 from layerscope.readers.kernels import Kernel
 from layerscope.readers.loading import Checkpoint, save_checkpoint
 from layerscope.readers.span.labels import Labelled
 
 _ADAM_EPSILON = 1e-6
 _LEAST_RESUME_POINTS = 10
-# Written last: a resume point without it was cut short.
+# A file of this name is written last, so a resume point without it was cut short.
 _WHOLE = "whole"
 AFTER_DIVERGING = "Train again with a lower --learning-rate, into a new --out."
 
-# Given the steps in all and the steps done, gives a function to call after each step.
+# A tracker takes the steps in all and the steps done, and gives a function to call after each step.
 Tracker = Callable[[int, int], AbstractContextManager[Callable[[int], None]]]
 
 
@@ -48,6 +50,21 @@ def process_count() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators, which transformers draws from, and then put the caller's back."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    # Asking a GPU for its state would claim memory on it, so only this process's own is kept.
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            set_seed(seed % 2**32)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
 def fine_tune(
     checkpoint: Checkpoint,
     windows: Sequence[Labelled],
@@ -58,25 +75,11 @@ def fine_tune(
     tracker: Tracker,
 ) -> list[dict[str, float]]:
     """Train the model in place, from the last resume point if there is one. Returns the losses."""
-    # Trainer lets this variable win over its own arguments.
-    with environment("ACCELERATE_MIXED_PRECISION", "bf16" if kernel.precision == "bf16" else "no"):
-        return _fine_tune(checkpoint, windows, training, kernel, seed, folders, tracker)
-
-
-def _fine_tune(
-    checkpoint: Checkpoint,
-    windows: Sequence[Labelled],
-    training: Training,
-    kernel: Kernel,
-    seed: int,
-    folders: Folders,
-    tracker: Tracker,
-) -> list[dict[str, float]]:
     if kernel.device.index is not None:
         raise LayerscopeError("To train on certain GPUs, set CUDA_VISIBLE_DEVICES, not --device.")
     steps_an_epoch = math.ceil(math.ceil(len(windows) / training.batch_size) / process_count())
     steps = math.ceil(training.epochs * steps_an_epoch)
-    on_cpu = kernel.device.type == "cpu"
+    on_cpu, callers_group = kernel.device.type == "cpu", _in_process_group()
     arguments = TrainingArguments(
         output_dir=str(folders.resume),
         max_steps=steps,
@@ -102,11 +105,13 @@ def _fine_tune(
         disable_tqdm=True,
         report_to="none",
     )
+    # In float32, Trainer would otherwise take its precision from the launcher's environment.
+    arguments.mixed_precision = "bf16" if kernel.precision == "bf16" else "no"
     if arguments.n_gpu > 1:
         # Trainer would copy the model to each GPU in one process, and multiply the batch size.
         arguments._n_gpu = 1
     snapshot_steps = {round(i * steps / training.snapshots) for i in range(training.snapshots)}
-    with quiet_transformers(), ExitStack() as stack:
+    with seeded(seed), quiet_transformers(), ExitStack() as stack:
         trainer = Trainer(
             checkpoint.model,
             arguments,
@@ -129,8 +134,8 @@ def _fine_tune(
                 type(checkpoint.model).from_pretrained(last).state_dict()
             )
         trainer.train(resume_from_checkpoint=str(last) if last else None)
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        _wait_for_all()
+    _wait_for_all()
+    if _in_process_group() and not callers_group:
         torch.distributed.destroy_process_group()
     trainer.accelerator.unwrap_model(checkpoint.model, keep_fp32_wrapper=False)
     # Under mixed precision that leaves a `forward` which is bound to the model twice.
@@ -141,7 +146,7 @@ def _fine_tune(
 
 
 def collate(batch: Sequence[Labelled], checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
-    """Padded to the batch's longest window."""
+    """The model's inputs and labels, padded on the right to the batch's longest window."""
 
     def padded(rows: list[Any], value: int = 0) -> torch.Tensor:
         return pad_sequence([torch.tensor(row).long() for row in rows], True, value)
@@ -215,7 +220,7 @@ class _Keeper(TrainerCallback):
 
 def _refuse_disagreement(resume_point: str | None, folder: Path) -> None:
     """Only the first process writes resume points, so on another disk the others find none."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    if not _in_process_group():
         return
     found: list[str | None] = [None] * process_count()
     torch.distributed.all_gather_object(found, resume_point)
@@ -226,6 +231,10 @@ def _refuse_disagreement(resume_point: str | None, folder: Path) -> None:
         )
 
 
+def _in_process_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
 def _wait_for_all() -> None:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if _in_process_group():
         torch.distributed.barrier()

@@ -1,0 +1,86 @@
+"""Finding the transformers model inside the wrappers of torch and peft."""
+
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from layerscope.errors import LayerscopeError, first_line
+from layerscope.readers.anatomy import frozen_copy, has_segments, same_logits
+
+
+def without_torch_wrappers(model: Any) -> Any:
+    """What `torch.compile`, `DataParallel` and `DistributedDataParallel` were given."""
+    if isinstance(model, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
+        inner = model.module
+    else:
+        inner = getattr(model, "_modules", {}).get("_orig_mod")
+    if inner is None:
+        return model
+    if model._forward_hooks or model._forward_pre_hooks:
+        raise LayerscopeError(
+            f"This {type(model).__name__} has hooks of its own, which would be lost when it is "
+            "unwrapped. Put them on the model inside it."
+        )
+    return without_torch_wrappers(inner)
+
+
+def transformers_model(model: Any) -> Any:
+    """The model itself, or the one inside a peft model, in which the adapters stay at work."""
+    if isinstance(model, transformers.PreTrainedModel):
+        return model
+    if not hasattr(model, "get_base_model"):
+        raise LayerscopeError(
+            f"Give a name, a folder or a transformers model. This is a {type(model).__name__}."
+        )
+    if model.active_peft_config.is_prompt_learning:
+        raise LayerscopeError(
+            "This peft model is not supported: its adapter adds virtual tokens, which are neither "
+            "the question's nor the passage's. Adapters that change weights, such as LoRA, work."
+        )
+    return transformers_model(without_torch_wrappers(model.get_base_model()))
+
+
+def passes_segment_ids(wrapper: Any, inner: Any, tokenizer: Any) -> bool:
+    """Whether a peft model hands segment ids on. Its class for question answering drops them.
+
+    A wrapper that changes the inner model's logits in any other way is refused.
+    """
+    segments = has_segments(inner) is not False
+    try:
+        wrapped = sample_logits(wrapper, tokenizer, segments)
+        if same_logits(sample_logits(inner, tokenizer, segments), wrapped):
+            return True
+        if same_logits(sample_logits(inner, tokenizer, False), wrapped):
+            return False
+        cause = "its wrapper changes the logits of the model inside it"
+    # The wrapper's own code can fail in any way.
+    except Exception as error:
+        cause = f"running it on a question and a passage alone fails ({first_line(error)})"
+    raise LayerscopeError(f"This peft model is not supported: {cause}.")
+
+
+def sample_logits(model: Any, tokenizer: Any, segments: bool) -> Tensor:
+    """The start and end logits on one short passage. A copy runs, so the model is left alone."""
+    inputs = tokenizer(
+        "Who came?", "Ada came.", return_token_type_ids=segments, return_tensors="pt"
+    )
+    passage = [token for token, text in enumerate(inputs.sequence_ids()) if text == 1]
+    with torch.no_grad():
+        output = frozen_copy(model, torch.device("cpu"))(**inputs, return_dict=True)
+    return torch.stack([output.start_logits[0, passage], output.end_logits[0, passage]])
+
+
+def adapter_state(model: Any) -> list[tuple[list[str], list[str], str]]:
+    """For each of peft's layers: the adapters at work, those that are merged, and their scales."""
+    return [
+        (
+            [] if layer.disable_adapters else list(layer.active_adapters),
+            list(getattr(layer, "merged_adapters", ())),
+            str(getattr(layer, "scaling", None)),
+        )
+        for layer in model.modules()
+        # On peft's layers this is a property, and on a whole model it is a method.
+        if isinstance(getattr(layer, "disable_adapters", None), bool)
+    ]

@@ -13,7 +13,9 @@ from layerscope.analysis.papers.published import all_published
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.readers.loading import save_checkpoint
 from layerscope.readers.span.pruning.refitting import skipping_each_block
-from layerscope.runs.pruning import WHOLE, PruningResult
+from layerscope.readers.span.pruning.saving import smallest_within
+from layerscope.runs.container import write_container
+from layerscope.runs.pruning import WHOLE, PruningResult, read_pruning, scores_path
 from references import model_inputs
 
 
@@ -94,6 +96,8 @@ def test_the_refitted_head_finds_what_a_layer_holds_and_the_smallest_model_is_sa
     assert summary["questions"] + summary["training_questions"] == 120
     assert summary["whole"]["mean"] < 70 < summary["blocks"][0]["f1"]["mean"]
     assert "Saved 1 block to small." in done.out
+    saved = json.loads((tmp_path / "small" / "pruning.json").read_text())
+    assert saved["questions"] == pytest.approx(summary["questions"] / 2, abs=3)
     # The saved model, whole, scores what its depth scored.
     assert cli("prune", data, "--model", "small", "--out", "again").code == 0
     again = json.loads((tmp_path / "again" / "head" / "summary.json").read_text())
@@ -121,15 +125,36 @@ def test_roles_join_a_run(cli, study, data, tmp_path):
     )
 
 
-def test_a_setting_that_an_older_pruning_lacks_is_read_as_its_default(cli, data, model, tmp_path):
-    flags = ["prune", data, "--model", model, "--kind", "skip", "-n", 5]
-    assert cli(*flags).code == 0
-    path = tmp_path / "pruning" / "skip" / "settings.json"
-    settings = json.loads(path.read_text())
-    del settings["null_score"], settings["model fingerprint 2"]
-    path.write_text(json.dumps(settings))
-    assert cli(*flags).code == 0
-    assert "null_score: min there, max now" in cli(*flags, "--null-score", "max").err
+def test_the_saved_models_loss_is_measured_on_questions_that_did_not_choose_it():
+    """Every depth truly loses 3 F1, so one that seems to lose at most 1 was only lucky."""
+    rng, passages, reported = np.random.default_rng(0), [f"{i:02d}" for i in range(60)], []
+    for _ in range(400):
+        f1 = {WHOLE: {0: np.full(60, 50.0)}} | {b: {0: rng.normal(47, 12, 60)} for b in range(12)}
+        if chosen := smallest_within(PruningResult({}, passages, f1), 1.0, 12):
+            reported.append(chosen.loss)
+            assert chosen.questions == 30
+    assert len(reported) > 300
+    assert np.mean([loss.mean for loss in reported]) == pytest.approx(3, abs=0.35)
+    assert np.mean([loss.low <= 3 <= loss.high for loss in reported]) >= 0.93
+
+
+def test_a_file_that_does_not_belong_is_left_out_and_measured_again(data, model, tmp_path, caplog):
+    def prune(out, model):
+        return layerscope.prune(data, model, out=tmp_path / out, kind="skip", n=6, progress=False)
+
+    ours, other = prune("ours", model), prune("other", tiny.save(tmp_path / "model", seed=1))
+    path = scores_path(ours.path, 0)
+    right = path.read_bytes()
+    write_container(tmp_path / "shard", {"kind": "main"}, {})
+    for stranger in (tmp_path / "shard", scores_path(other.path, 0)):
+        path.write_bytes(stranger.read_bytes())
+        left_out = []
+        assert read_pruning(ours.path, left_out.append) is None
+        assert [error.path for error in left_out] == [path]
+    scores_path(ours.path, 1).write_bytes(right)
+    assert prune("ours", model).whole == ours.whole
+    assert path.read_bytes() == right
+    assert "seed-1.safetensors belongs to another pruning, seed or depth" in caplog.text
 
 
 def test_retraining_covers_each_depth_and_seed_and_resumes(cli, data, tmp_path):

@@ -1,11 +1,17 @@
 import json
+import logging
+import os
+import random
 import subprocess
 import sys
 
+import huggingface_hub.utils
+import numpy as np
 import pytest
 import torch
 import transformers
 
+import layerscope
 import tiny
 from layerscope.config.answering import Answering
 from layerscope.config.reading import Reading
@@ -126,13 +132,45 @@ def test_a_stopped_training_resumes_to_the_same_weights(cli, data, encoder, tmp_
     with monkeypatch.context() as patch:
         patch.setattr(training._Keeper, "on_save", stopped_while_saving)
         assert cli(*flags, "--out", "parts").code != 0
-    # An older release may have stored fewer settings.
-    path = tmp_path / "parts" / "training.json"
-    record = json.loads(path.read_text())
-    del record["settings"]["warmup"], record["settings"]["model fingerprint 2"]
-    path.write_text(json.dumps(record))
     assert "Training: 9/30" in cli(*flags, "--out", "parts").err
     torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"))
+
+
+def state_of_the_process():
+    return (
+        (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()),
+        (dict(os.environ), torch.get_num_threads(), logging.getLogger("transformers").level),
+        transformers.logging.is_progress_bar_enabled(),
+        huggingface_hub.utils.are_progress_bars_disabled(),
+    )
+
+
+def test_training_depends_on_its_seed_alone_and_leaves_the_process_as_it_was(
+    data, encoder, tmp_path, monkeypatch
+):
+    quick = {"epochs": 1, "precision": "fp32", "progress": False}
+    layerscope.train(data, encoder, out=tmp_path / "first", **quick)
+    transformers.set_seed(7)
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    with huggingface_hub.utils.disable_progress_bars():
+        before = state_of_the_process()
+        layerscope.train(data, encoder, out=tmp_path / "second", **quick)
+        layerscope.prune(data, encoder, out=tmp_path, kind="retrain", most_cut=1, **quick)
+        assert state_of_the_process() == before
+    first, second = (weights(tmp_path / name) for name in ("first", "second"))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def test_a_model_that_its_folder_could_not_hold_is_refused_before_the_work(data, tmp_path):
+    made = tiny.checkpoint()
+    made.model.bert.encoder.layer[1].output.register_forward_hook(lambda *call: -call[2])
+    given = {"tokenizer": made.tokenizer, "out": tmp_path / "out"}
+    with pytest.raises(layerscope.LayerscopeError, match="a folder keeps no hooks"):
+        layerscope.train(data, made.model, **given)
+    with pytest.raises(layerscope.LayerscopeError, match="a folder keeps no hooks"):
+        layerscope.prune(data, made.model, save_to=tmp_path / "small", **given)
+    assert not (tmp_path / "out").exists()
+    assert made.model.config.architectures is None
 
 
 def test_two_processes_train_one_model(data, encoder, tmp_path):

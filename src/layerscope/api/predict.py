@@ -1,19 +1,17 @@
 """Answers for a data set, and their official scores."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from layerscope.api.outputs import output_file
-from layerscope.api.preflight import answering_for, usable_sample, warn_of_long_answers
-from layerscope.config.answering import Answering
+from layerscope.api.preflight import settled_for, usable_sample, warn_of_long_answers
+from layerscope.config.answering import MAX_ANSWER_TOKENS, Answering
 from layerscope.config.calls import takes
 from layerscope.config.commands import PredictCall
 from layerscope.config.execution import Execution
 from layerscope.config.reading import Reading
 from layerscope.data.dataset import Dataset, read_dataset
-from layerscope.data.records import Example
 from layerscope.data.scoring import (
     adversarial_scores,
     changed_by_null_rule,
@@ -21,17 +19,14 @@ from layerscope.data.scoring import (
     official_scores,
     rule_name,
 )
-from layerscope.progress import announce_device, showing_progress, track
+from layerscope.progress import announce_device, showing_progress
 from layerscope.readers.engine import Engine
+from layerscope.readers.grouping import CHARACTERS_AT_ONCE, by_length, tracked_batches  # noqa: F401
 from layerscope.readers.reader import load_reader
 from layerscope.readers.records import Answer
 from layerscope.runs.files import write_json
 
 log = logging.getLogger(__name__)
-
-Item = TypeVar("Item")
-# This is a few seconds of work on a CPU: little to lose, and enough to fill its batches.
-CHARACTERS_AT_ONCE = 12_000
 
 
 @dataclass(frozen=True)
@@ -59,22 +54,14 @@ class Predictions:
 @takes(PredictCall)
 def predict(call: PredictCall) -> Predictions:
     """Answer the questions of a data set, and score the answers."""
-    reading, answering, execution = (
-        Reading.pick(call.given),
-        Answering.pick(call.given),
-        Execution.pick(call.given),
-    )
-    path = (
-        None
-        if call.out is None
-        else output_file(
-            call.out, "--out", data=call.data, model=call.model, tokenizer=call.tokenizer
-        )
-    )
+    reading, path = Reading.pick(call.given), None
+    if call.out is not None:
+        inputs = {"data": call.data, "model": call.model, "tokenizer": call.tokenizer}
+        path = output_file(call.out, "--out", **inputs)
     dataset = read_dataset(call.data, reading)
-    engine = load_reader(call.model, call.tokenizer, call.revision).engine(
-        answering_for(dataset, answering), execution
-    )
+    reader = load_reader(call.model, call.tokenizer, call.revision)
+    answering = settled_for(reader, dataset, Answering.pick(call.given))
+    engine = reader.engine(answering, Execution.pick(call.given))
     with showing_progress(call.progress):
         found, scores = answer_and_score(
             engine, usable_sample(dataset, reading, engine.windower, call.n, call.seed)
@@ -87,7 +74,7 @@ def predict(call: PredictCall) -> Predictions:
 
 def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, Answer], dict[str, Any]]:
     announce_device(engine.device, engine.precision)
-    warn_of_long_answers(dataset.examples, engine.windower, engine.answering.max_answer_tokens)
+    warn_of_long_answers(dataset.examples, engine.windower, engine.answering.longest_answer)
     answers = {}
     for batch in tracked_batches("Answering", engine, dataset):
         answers.update({e.id: r[2] for e, r in zip(batch, engine.read(batch), strict=True)})
@@ -106,31 +93,9 @@ def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, Answer
                 "ones take each question's worst twin, and need the whole file."
             )
     scores["questions"] = len(answers)
+    if engine.answering.longest_answer != MAX_ANSWER_TOKENS:
+        scores["max_answer_tokens"] = engine.answering.longest_answer
     if engine.answering.abstain:
         scores["abstained"] = sum(answer.abstained for answer in answers.values())
         scores["changed_by_null_rule"] = changed_by_null_rule(list(answers.values()))
     return answers, scores
-
-
-def tracked_batches(stage: str, engine: Engine, dataset: Dataset) -> Iterator[list[Example]]:
-    characters = CHARACTERS_AT_ONCE * engine.questions_at_once()
-    with track(stage, len(dataset.examples)) as advance:
-        for batch in by_length(dataset.examples, lambda example: example, characters):
-            yield batch
-            advance(len(batch))
-
-
-def by_length(
-    items: Sequence[Item], example_of: Callable[[Item], Example], characters: int
-) -> Iterator[list[Item]]:
-    """Groups of about so many characters, each with passages of like length."""
-    batch: list[Item] = []
-    size = 0
-    for item in sorted(items, key=lambda item: -len(example_of(item).context)):
-        batch.append(item)
-        size += len(example_of(item).context) + len(example_of(item).question)
-        if size >= characters:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

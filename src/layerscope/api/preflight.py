@@ -5,10 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from layerscope.config.answering import Answering
-from layerscope.config.options import defaults
+from layerscope.config.answering import MAX_ANSWER_TOKENS, Answering
 from layerscope.config.reading import Reading
-from layerscope.config.training import Training
 from layerscope.data.dataset import Dataset, Source, read_dataset
 from layerscope.data.faults import Fault, settle_faults
 from layerscope.data.records import Example
@@ -16,7 +14,6 @@ from layerscope.data.sampling import shuffled
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.readers.reader import Reader, load_reader
 from layerscope.readers.span.labels import require_gold
-from layerscope.readers.span.segments import segment_ids_of_first_release
 from layerscope.readers.span.windows import Windower
 from layerscope.runs.manifest import Manifest
 
@@ -43,7 +40,29 @@ def model_of_run(manifest: Manifest, model: Any, tokenizer: Any, revision: str |
 
 def answering_for(dataset: Dataset, answering: Answering) -> Answering:
     abstain = dataset.has_unanswerable if answering.abstain is None else answering.abstain
-    return replace(answering, abstain=abstain)
+    return replace(answering, abstain=abstain, max_answer_tokens=answering.longest_answer)
+
+
+def settled_for(reader: Reader, dataset: Dataset, answering: Answering) -> Answering:
+    """The settings, with the defaults that depend on the model or the data filled in.
+
+    `dataset` is the whole data set, so that every sample of it gets the same settings.
+    """
+    abstain = dataset.has_unanswerable if answering.abstain is None else answering.abstain
+    fitted = fitting_gold_answers(reader, dataset.examples, answering)
+    return reader.settled(replace(fitted, abstain=abstain))
+
+
+def fitting_gold_answers(
+    reader: Reader, examples: Iterable[Example], answering: Answering
+) -> Answering:
+    """Unless the user set it, the longest answer rises until 99% of the gold answers fit."""
+    if answering.max_answer_tokens is not None:
+        return answering
+    answerable = [example for example in examples if example.gold_spans]
+    lengths = _lengths_above(MAX_ANSWER_TOKENS, answerable, reader.windower(answering))
+    longest = max(lengths[len(answerable) // 100 :], default=MAX_ANSWER_TOKENS)
+    return replace(answering, max_answer_tokens=longest)
 
 
 def unfit_examples(
@@ -62,17 +81,27 @@ def unfit_examples(
 
 
 def warn_of_long_answers(examples: Iterable[Example], windower: Windower, longest: int) -> None:
-    by_passage = sorted(examples, key=lambda example: hash(example.context))
-    lengths = [windower.answer_tokens(example) for example in by_passage if example.gold_spans]
-    if too_long := sum(length > longest for length in lengths):
+    answerable = [example for example in examples if example.gold_spans]
+    if lengths := _lengths_above(longest, answerable, windower):
         log.warning(
             "The gold answers of %d of %d questions exceed %d tokens, so the model cannot give "
             "them. The longest has %d; --max-answer-tokens lifts the limit.",
-            too_long,
             len(lengths),
+            len(answerable),
             longest,
-            max(lengths),
+            lengths[0],
         )
+
+
+def _lengths_above(limit: int, answerable: Iterable[Example], windower: Windower) -> list[int]:
+    """The lengths above `limit` among each question's shortest gold answer, largest first."""
+    # A token holds a byte at least, so most answers need not be tokenised.
+    lengths = (
+        windower.answer_tokens(each)
+        for each in answerable
+        if all(len(each.context[start:end].encode()) >= limit for start, end in each.gold_spans)
+    )
+    return sorted((length for length in lengths if length > limit), reverse=True)
 
 
 def usable_sample(
@@ -86,15 +115,7 @@ def usable_sample(
     return replace(dataset, examples=[example for example in examples if example.id not in unfit])
 
 
-def labelled_sample(source: Source, reading: Reading, windower: Windower, n: int | None) -> Dataset:
+def labelled_dataset(source: Source, reading: Reading) -> Dataset:
     dataset = read_dataset(source, reading)
     require_gold(dataset.name, dataset.examples)
-    return usable_sample(dataset, reading, windower, n)
-
-
-def assumed_of_older_folders(wanted: dict[str, Any], reader: Reader) -> dict[str, Any]:
-    """What to take for a setting that a training or a pruning was stored without."""
-    return defaults(Answering, Training) | {
-        "model fingerprint 2": wanted["model fingerprint 2"],
-        "segment_ids": segment_ids_of_first_release(reader.checkpoint),
-    }
+    return dataset

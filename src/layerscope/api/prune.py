@@ -1,5 +1,7 @@
 """Measuring what each block is worth, and joining that to a run."""
 
+import logging
+import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,10 @@ from layerscope.analysis.papers.layer_roles import Roles, WithRoles
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.api.outputs import refuse_overwriting
 from layerscope.api.preflight import (
-    answering_for,
-    assumed_of_older_folders,
-    labelled_sample,
+    labelled_dataset,
     model_of_run,
+    settled_for,
+    usable_sample,
     warn_of_long_answers,
 )
 from layerscope.api.run import Run
@@ -23,10 +25,11 @@ from layerscope.config.commands import DEFAULT_BASE_MODEL, DEFAULT_MODEL, PruneC
 from layerscope.config.execution import Execution
 from layerscope.config.reading import Reading
 from layerscope.config.training import Pruning, Training
-from layerscope.data.dataset import Dataset, Source
+from layerscope.data.dataset import Dataset
 from layerscope.data.sampling import passage_key
 from layerscope.errors import LayerscopeError
 from layerscope.progress import showing_progress
+from layerscope.readers.loading import refuse_unless_savable
 from layerscope.readers.reader import Reader, load_reader
 from layerscope.readers.span.pruning.saving import SAVED_RECORD, SavedModel, save_smallest
 from layerscope.readers.span.pruning.variants import PruningJob, measure_variants
@@ -44,8 +47,9 @@ from layerscope.runs.files import (
 )
 from layerscope.runs.folder import RunFolder
 from layerscope.runs.manifest import Manifest, read_manifest
-from layerscope.runs.older_runs import as_first_release_ran
 from layerscope.runs.pruning import PRUNING_FOLDER, SETTINGS_NAME, read_pruning
+
+log = logging.getLogger(__name__)
 
 _REFIT_QUESTIONS = 1000
 
@@ -60,7 +64,8 @@ class PruningResults:
         blocks: For each variant, its `block`, its `f1`, its `loss` against the whole model, and
             the `drop` that is due to that one block.
         roles: Each layer's role, if the pruning joined a run.
-        saved: The model under `save_to`, with `blocks`, `f1`, `loss` and `speed_up`; else None.
+        saved: The model under `save_to`, with `blocks`, `speed_up`, and its `f1` and `loss` on
+            `questions` that had no part in choosing it; else None.
     """
 
     path: Path
@@ -74,15 +79,9 @@ class PruningResults:
 @takes(PruneCall)
 def prune(call: PruneCall) -> PruningResults:
     """Measure what each block is worth in F1 on `data`. The same call resumes."""
-    chosen = call.given
-    pruning, training, execution = (
-        Pruning.pick(chosen),
-        Training.pick(chosen),
-        Execution.pick(chosen),
-    )
-    run_path = (
-        None if call.run is None else call.run.path if isinstance(call.run, Run) else Path(call.run)
-    )
+    pruning, reading = Pruning.pick(call.given), Reading.pick(call.given)
+    training, execution = Training.pick(call.given), Execution.pick(call.given)
+    run_path = call.run.path if isinstance(call.run, Run) else call.run and Path(call.run)
     manifest = read_manifest(run_path) if run_path else None
     folder = (run_path / PRUNING_FOLDER if run_path else Path(call.out)) / pruning.kind
     refuse_foreign_folder(
@@ -97,17 +96,23 @@ def prune(call: PruneCall) -> PruningResults:
             Path(pruning.save_to), SAVED_RECORD, ["kind", "speed_up"], "--save-to"
         )
     reader = _load(call.model, call.tokenizer, call.revision, pruning, manifest)
-    if manifest and manifest.format_version == 1:
-        manifest = as_first_release_ran(manifest, reader)
-    answering = Answering.pick(
-        (asdict(manifest.answering) if manifest else {}) | {"abstain": None} | chosen
-    )
-    scored, fitted = _questions(
-        call.data, pruning, Reading.pick(chosen), reader.windower(answering)
-    )
-    answering = reader.settled(answering_for(scored, answering))
-    warn_of_long_answers(scored.examples, reader.windower(answering), answering.max_answer_tokens)
     source = reader.name if call.model is None else call.model
+    if (pruning.save_to or pruning.kind == "retrain") and not isinstance(
+        source, (str, os.PathLike)
+    ):
+        refuse_unless_savable(reader.checkpoint)
+    # Whether the model may abstain depends on this data, and not on the run's.
+    of_run = asdict(manifest.answering) | {"abstain": None} if manifest else {}
+    dataset = labelled_dataset(call.data, reading)
+    answering = settled_for(reader, dataset, Answering.pick(of_run | call.given))
+    windower = reader.windower(answering)
+    scored, fitted = _questions(dataset, pruning, reading, windower)
+    if pruning.save_to and len({example.context for example in scored.examples}) < 2:
+        raise LayerscopeError(
+            "--save-to chooses the depth on half of the scored passages and measures its loss on "
+            "the rest, but there is only one passage. Give more data, or raise -n."
+        )
+    warn_of_long_answers(scored.examples, windower, answering.longest_answer)
     job = PruningJob(
         reader, source, scored, fitted, pruning, training, answering, execution, folder
     )
@@ -115,16 +120,16 @@ def prune(call: PruneCall) -> PruningResults:
     with locked(run_path or folder), showing_progress(call.progress):
         _join_earlier_pruning(job, f"move {folder} away" if call.run else "choose a new --out")
         measure_variants(job)
+        result = read_pruning(folder, lambda error: log.warning("%s. It is left out.", error))
+        assert result is not None
         worth: BlockWorth
         if run_path and manifest:
             report = extend_report(RunFolder(run_path), manifest)
             worth = report[Roles].by_kind[pruning.kind]
         else:
-            result = read_pruning(folder)
-            assert result is not None
             worth = block_worth(result, Analysis().resamples)
             build_pruning_report(folder, worth)
-        saved = save_smallest(job, worth) if pruning.save_to else None
+        saved = save_smallest(job, result) if pruning.save_to else None
     roles = [each.role for each in worth.roles] if isinstance(worth, WithRoles) else None
     return PruningResults(folder, worth.whole, worth.blocks, roles, saved, worth)
 
@@ -151,24 +156,21 @@ def _join_earlier_pruning(job: PruningJob, remedy: str) -> None:
         return
     earlier = read_json(path)
     wanted = _settings(job) | {name: earlier.get(name) for name in job.reader.checkpoint.origin()}
-    # Release 0.1.0 scored every language by the rules of English.
-    assumed = assumed_of_older_folders(wanted, job.reader) | {"language of scoring": "en"}
-    refuse_changes(job.folder, earlier, wanted, assumed, remedy)
+    refuse_changes(job.folder, earlier, wanted, remedy=remedy)
 
 
 def _questions(
-    data: Source, pruning: Pruning, reading: Reading, windower: Windower
+    dataset: Dataset, pruning: Pruning, reading: Reading, windower: Windower
 ) -> tuple[Dataset, Dataset | None]:
-    """Those to score on, and those to fit on. No passage is in both."""
-    shared = pruning.kind != "skip" and not pruning.train
-    # The data is read once, since records from Python may come only once.
-    scored = everything = labelled_sample(data, reading, windower, None if shared else pruning.n)
+    """The questions to score on, and those to fit on. No passage is in both."""
     if pruning.kind == "skip":
-        return scored, None
+        return usable_sample(dataset, reading, windower, pruning.n), None
     if pruning.train:
-        pool = labelled_sample(pruning.train, replace(reading, split="train"), windower, None)
+        scored = usable_sample(dataset, reading, windower, pruning.n)
+        other = labelled_dataset(pruning.train, replace(reading, split="train"))
+        pool = usable_sample(other, reading, windower, None)
     else:
-        pool = everything
+        pool = usable_sample(dataset, reading, windower, None)
         # Half of the passages are set aside before the sample to score on is drawn.
         half = [e for e in pool.examples if int(passage_key(e.context), 16) % 2]
         scored = replace(pool, examples=half[: pruning.n])
@@ -194,6 +196,8 @@ def _settings(job: PruningJob) -> dict[str, Any]:
         "scored questions": len(job.scored.examples),
         "scored fingerprint": job.scored.fingerprint(),
         **asdict(job.answering),
+        # Settings without this one have the question first, so only "true" is written.
+        "passage_first": job.answering.passage_first or None,
     }
     if job.fitted:
         settings["training questions"] = len(job.fitted.examples)

@@ -34,7 +34,18 @@ class Answering(Options):
         "With min, the model abstains only if it would in every window. "
         "With max, as in the reproducibility study, one window is enough.",
     )
-    max_answer_tokens: int = option(30, "The longest answer, in tokens.", least=1, most=10**6)
+    max_answer_tokens: int | None = option(
+        None,
+        f"The longest answer, in tokens. Default: {MAX_ANSWER_TOKENS}, or as many as 99% of the "
+        "data's gold answers need.",
+        least=1,
+        most=10**6,
+    )
+    passage_first: bool | None = option(
+        None,
+        "Put the passage before the question. Default: as `train` did for this model, or else if "
+        "its tokenizer pads on the left, as XLNet's does.",
+    )
     segment_ids: bool | None = option(
         None,
         "Tell the model which tokens are the passage's, by the tokenizer's segment ids. "

@@ -47,7 +47,9 @@ class Pruning(Options):
     most_cut: int = option(6, "The most blocks that retrain cuts.", least=1)
     seed: Several[int] = option((0,), "A seed for retrain. Repeatable.", least=0, most=MOST_SEED)
     save_to: str | None = option(None, "Save the smallest model within --max-loss here.")
-    max_loss: float = option(1.0, "The F1 that the saved model may lose.", least=0)
+    max_loss: float = option(
+        1.0, "The F1 that the saved model may lose, on half of the scored passages.", least=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,20 +1,24 @@
 """What pruning measured: each question's F1 under each variant of the model."""
 
+import hashlib
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from layerscope.data.records import Array
+from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.runs.container import read_container, write_container
 from layerscope.runs.files import read_json
 
 PRUNING_FOLDER = "pruning"
 SETTINGS_NAME = "settings.json"
-# The draft's kind first: it is the one that roles were defined for.
+# The draft's kind comes first, since roles were defined for it.
 KINDS = ("retrain", "head", "skip")
-# The variant that is the whole model. Others are the blocks kept, or for "skip" the block left out.
+# This variant is the whole model. Any other is the number of blocks kept, or the block skipped.
 WHOLE = -1
 
 
@@ -26,29 +30,92 @@ class PruningResult:
     f1: dict[int, dict[int, Array]]
 
 
+class Scores(NamedTuple):
+    """What one file holds."""
+
+    seed: int
+    passages: list[str]
+    # By variant: F1 from 0 to 100 for each question.
+    f1: dict[int, Array]
+    # The refitted span heads, as [layer, 2, unit], if the kind of pruning has them.
+    heads: Array | None = None
+
+
 def scores_path(folder: Path, seed: int, blocks: int | None = None) -> Path:
     """Retraining stores each depth as it finishes; the other kinds store all variants at once."""
     depth = "all" if blocks is None else f"{blocks:03d}"
     return folder / f"{depth}.seed-{seed}.safetensors"
 
 
-def write_scores(
-    path: Path, seed: int, passages: list[str], f1: dict[int, Array], heads: Array | None = None
-) -> None:
-    record = {"seed": seed, "passages": passages, "variants": list(f1)}
-    arrays = {"f1": np.array(list(f1.values()), np.float64)}
-    write_container(path, record, arrays if heads is None else arrays | {"heads": heads})
+def write_scores(path: Path, scores: Scores) -> None:
+    record = {
+        "kind": "pruning",
+        "pruning": _identity(_read_settings(path.parent)),
+        "seed": scores.seed,
+        "passages": scores.passages,
+        "variants": list(scores.f1),
+    }
+    arrays = {"f1": np.array(list(scores.f1.values()), np.float64)}
+    write_container(
+        path, record, arrays | ({} if scores.heads is None else {"heads": scores.heads})
+    )
 
 
-def read_pruning(folder: Path) -> PruningResult | None:
-    """None until the whole model and some other variant have been scored."""
+def read_scores(path: Path) -> Scores:
+    """Raises `DamagedFileError` also for a whole file that does not belong where it lies."""
+    settings, (record, arrays) = _read_settings(path.parent), read_container(path)
+    if not isinstance(record, dict) or "variants" not in record:
+        raise DamagedFileError(f"{path} is not a file of a pruning", path)
+    blocks = max(record["variants"]) if settings["kind"] == "retrain" else None
+    # Files from before format 3 do not name their pruning, so only their contents can tell.
+    belongs = (
+        record.get("pruning") in (None, _identity(settings))
+        and len(record["passages"]) == settings["scored questions"]
+        and ("heads" in arrays) == (settings["kind"] == "head")
+    )
+    if not belongs or path != scores_path(path.parent, record["seed"], blocks):
+        raise DamagedFileError(f"{path} belongs to another pruning, seed or depth", path)
+    f1 = dict(zip(record["variants"], arrays["f1"], strict=True))
+    return Scores(record["seed"], record["passages"], f1, arrays.get("heads"))
+
+
+def read_pruning(
+    folder: Path, on_damage: Callable[[DamagedFileError], None] | None = None
+) -> PruningResult | None:
+    """None until the whole model and some other variant have been scored.
+
+    With `on_damage`, a damaged or foreign file is handed to it and left out.
+    """
     passages: list[str] = []
     f1: dict[int, dict[int, Array]] = {}
     for path in sorted(folder.glob("*.seed-*.safetensors")):
-        record, arrays = read_container(path)
-        passages = record["passages"]
-        for variant, scores in zip(record["variants"], arrays["f1"], strict=True):
-            f1.setdefault(variant, {})[record["seed"]] = scores
-    if WHOLE not in f1 or len(f1) < 2:
+        try:
+            scores = read_scores(path)
+        except DamagedFileError as error:
+            if on_damage is None:
+                raise
+            on_damage(error)
+            continue
+        passages = scores.passages
+        for variant, each in scores.f1.items():
+            f1.setdefault(variant, {})[scores.seed] = each
+    # A seed counts once it has been scored at every depth.
+    if WHOLE not in f1 or len(f1) < 2 or not set.intersection(*map(set, f1.values())):
         return None
-    return PruningResult(read_json(folder / SETTINGS_NAME), passages, f1)
+    return PruningResult(_read_settings(folder), passages, f1)
+
+
+def _read_settings(folder: Path) -> dict[str, Any]:
+    path = folder / SETTINGS_NAME
+    try:
+        settings = read_json(path)
+    except LayerscopeError as error:
+        raise DamagedFileError(str(error).rstrip("."), path) from None
+    if settings.get("kind") != folder.name or "scored questions" not in settings:
+        raise DamagedFileError(f"{path} does not describe a pruning of this kind", path)
+    return settings
+
+
+def _identity(settings: dict[str, Any]) -> str:
+    """The settings hold the fingerprints of the model and the questions, and never change."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]

@@ -26,12 +26,6 @@ def labelled_windows(examples: Iterable[Example], windower: Windower) -> list[La
     return labelled
 
 
-def follows_blank(labelled: Labelled) -> bool:
-    """Whether the token before the start, such as "▁", has the same first character."""
-    (first, end), (own, _) = labelled.window.offsets[[labelled.start - 1, labelled.start]]
-    return labelled.start - 1 in labelled.window.passage and first == own < end
-
-
 def require_gold(source: str, examples: Iterable[Example]) -> None:
     for example in examples:
         if example.gold is None:

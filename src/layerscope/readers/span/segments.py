@@ -1,25 +1,53 @@
-"""Whether a model is told, by segment ids, which tokens are the passage's."""
+"""How a model's input is laid out: which text comes first, and whether it gets segment ids."""
 
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
+
+from layerscope.config.answering import Answering
 from layerscope.errors import LayerscopeError
 from layerscope.readers.anatomy import has_segments
 from layerscope.readers.loading import Checkpoint
-from layerscope.runs.files import read_json
+from layerscope.runs.files import holds_keys
 
-# What we train or refit says in its configuration how it was fed.
-_SETTING = "layerscope_segment_ids"
+# A model that we train or refit says in its configuration, under these names, how it was fed.
+_SEGMENT_IDS, _PASSAGE_FIRST = "layerscope_segment_ids", "layerscope_passage_first"
+
+
+def with_model_defaults(checkpoint: Checkpoint, answering: Answering) -> Answering:
+    """The settings, with the layout of the input and the longest answer filled in."""
+    segment_ids, passage_first = answering.segment_ids, answering.passage_first
+    if segment_ids and has_segments(checkpoint.model) is False:
+        raise LayerscopeError(f"{checkpoint.name} has only one segment, so no --segment-ids.")
+    return replace(
+        answering,
+        segment_ids=segment_ids_by_default(checkpoint) if segment_ids is None else segment_ids,
+        passage_first=_passage_first(checkpoint) if passage_first is None else passage_first,
+        max_answer_tokens=answering.longest_answer,
+    )
+
+
+def record_input_format(checkpoint: Checkpoint, answering: Answering) -> None:
+    """Make these settled settings the model's defaults, also once it is saved."""
+    checkpoint.model.config.update(
+        {_SEGMENT_IDS: answering.segment_ids, _PASSAGE_FIRST: answering.passage_first}
+    )
 
 
 def segment_ids_by_default(checkpoint: Checkpoint) -> bool:
     model = checkpoint.model
-    if hasattr(model.config, _SETTING):
-        return bool(getattr(model.config, _SETTING))
-    if _made_by_first_release(Path(checkpoint.name)):
+    if not checkpoint.gets_segment_ids:
+        return False
+    if hasattr(model.config, _SEGMENT_IDS):
+        return bool(getattr(model.config, _SEGMENT_IDS))
+    if _made_by_first_release(checkpoint):
         return segment_ids_of_first_release(checkpoint)
-    has = has_segments(model)
-    return "token_type_ids" in checkpoint.tokenizer.model_input_names if has is None else has
+    if (has := has_segments(model)) is not None:
+        return has
+    # XLNet has segments, though neither its configuration nor its tokenizer says so.
+    return _is_xlnet(model.config) or "token_type_ids" in checkpoint.tokenizer.model_input_names
 
 
 def segment_ids_of_first_release(checkpoint: Checkpoint) -> bool:
@@ -29,16 +57,33 @@ def segment_ids_of_first_release(checkpoint: Checkpoint) -> bool:
 
 
 def record_segment_ids(checkpoint: Checkpoint, used: bool | None) -> None:
-    setattr(checkpoint.model.config, _SETTING, used)
+    setattr(checkpoint.model.config, _SEGMENT_IDS, used)
 
 
-def _made_by_first_release(folder: Path) -> bool:
-    trained = folder.resolve().parents[1] if folder.resolve().parent.name == "snapshots" else folder
-    for path, key in (
-        (trained / "training.json", "windows"),
-        (folder / "pruning.json", "speed_up"),
-    ):
-        with suppress(LayerscopeError):
-            if key in read_json(path):
-                return True
-    return False
+def _passage_first(checkpoint: Checkpoint) -> bool:
+    config = checkpoint.model.config
+    if hasattr(config, _SEGMENT_IDS) or _made_by_first_release(checkpoint):
+        # Releases that did not record the order always trained with the question first.
+        return bool(getattr(config, _PASSAGE_FIRST, False))
+    # This is the rule of transformers' training script, run_qa.py. It cannot be right for a
+    # decoder, whose passage would never see a question that follows it.
+    return checkpoint.tokenizer.padding_side == "left" and not _is_decoder(config)
+
+
+def _is_decoder(config: Any) -> bool:
+    if type(config) in MODEL_FOR_MASKED_LM_MAPPING or _is_xlnet(config):
+        return getattr(config, "is_decoder", False)
+    return type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
+
+
+def _is_xlnet(config: Any) -> bool:
+    return config.model_type == "xlnet"
+
+
+def _made_by_first_release(checkpoint: Checkpoint) -> bool:
+    """Release 0.1.0 left its record beside the model, and nothing in the model's configuration."""
+    folder = Path(checkpoint.name).resolve()
+    trained = folder.parents[1] if folder.parent.name == "snapshots" else folder
+    return holds_keys(trained / "training.json", ["windows"]) or holds_keys(
+        folder / "pruning.json", ["speed_up"]
+    )

@@ -6,6 +6,7 @@ releases and aborts the process when the overlap exceeds the room.
 
 import copy
 import json
+import threading
 import unicodedata
 from dataclasses import replace
 from functools import lru_cache
@@ -18,6 +19,9 @@ from layerscope.config.answering import OVERLAP, WINDOW, Answering
 from layerscope.data.records import Array, Example, Span
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.readers.records import Window
+
+# So many characters on each side of an answer decide how a tokenizer cuts it.
+_AROUND_AN_ANSWER = 50
 
 
 class Windower:
@@ -36,11 +40,12 @@ class Windower:
         self._tokenizer = _copied(tokenizer.backend_tokenizer, control_ids | ends)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
+        self._one_at_a_time = threading.Lock()
         self._template = _pair_template(self._tokenizer)
         self._encode = lru_cache(maxsize=16)(self._encode_afresh)
 
     def with_settings(self, answering: Answering) -> "Windower":
-        """Another that shares this one's copy of the tokenizer."""
+        """A windower with other settings, which shares this one's copy of the tokenizer."""
         other = copy.copy(self)
         other._take_settings(answering)
         return other
@@ -48,6 +53,7 @@ class Windower:
     def _take_settings(self, answering: Answering) -> None:
         limit = self._limit
         self._with_segments = answering.segment_ids is not False
+        self._passage_first = bool(answering.passage_first)
         self._controls_are_text = answering.control_tokens == "text"
         self.length = answering.window or min(WINDOW, limit)
         self.overlap = answering.overlap
@@ -112,19 +118,25 @@ class Windower:
 
     def answer_tokens(self, example: Example) -> int:
         """The length of the shortest gold answer, or 0 if there is none."""
-        _, starts, ends = self._encode(example.context, self._controls_are_text).T
-        spans = (_tidy(example.context, *span) for span in example.gold_spans)
-        return min(
-            (int(((ends > start) & (starts < end)).sum()) for start, end in spans), default=0
-        )
+
+        def length(span: Span) -> int:
+            start, end = _tidy(example.context, *span)
+            first = max(0, start - _AROUND_AN_ANSWER)
+            excerpt = example.context[first : end + _AROUND_AN_ANSWER]
+            _, starts, ends = self._encode_afresh(excerpt, self._controls_are_text).T
+            return int(((ends > start - first) & (starts < end - first)).sum())
+
+        return min(map(length, set(example.gold_spans)), default=0)
 
     def tokens(self, window: Window) -> tuple[str, ...]:
         return tuple(self._tokenizer.id_to_token(id) or "" for id in window.token_ids.tolist())
 
     def _encode_afresh(self, text: str, controls_are_text: bool) -> Array:
         """[token, 3]: id, first character and end."""
-        self._tokenizer.encode_special_tokens = controls_are_text
-        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        # Threads with other settings share the tokenizer, and with it this switch.
+        with self._one_at_a_time:
+            self._tokenizer.encode_special_tokens = controls_are_text
+            encoding = self._tokenizer.encode(text, add_special_tokens=False)
         spans = [_tidy(text, start, end) for start, end in encoding.offsets]
         ids = np.array(encoding.ids, np.int32)
         if controls_are_text and self.unknown_id is not None:
@@ -133,22 +145,25 @@ class Windower:
         return np.column_stack([ids, np.array(spans, np.int32).reshape(-1, 2)])
 
     def _assemble(self, question: Array, passage: Array, index: int, count: int) -> Window:
+        texts = (passage, question) if self._passage_first else (question, passage)
         parts = [
-            np.array([[id, 0, 0]], np.int32) if sequence is None else (question, passage)[sequence]
+            np.array([[id, 0, 0]], np.int32) if sequence is None else texts[sequence]
             for sequence, id, _ in self._template
         ]
         lengths = [len(part) for part in parts]
         types = np.repeat([kind * self._with_segments for _, _, kind in self._template], lengths)
-        places = {
-            sequence: range(sum(lengths[:i]), sum(lengths[: i + 1]))
+        places = [
+            range(sum(lengths[:i]), sum(lengths[: i + 1]))
             for i, (sequence, _, _) in enumerate(self._template)
-        }
+            if sequence is not None
+        ]
+        in_question, in_passage = reversed(places) if self._passage_first else places
         rows = np.concatenate(parts)
         # XLNet puts its classifier token last. Without one, the first token stands for no answer.
         classifier = len(rows) - 1 if rows[0, 0] != self._classifier_id == rows[-1, 0] else 0
         ids, offsets = rows[:, 0], rows[:, 1:]
         return Window(
-            index, count, ids, types.astype(np.int8), offsets, places[0], places[1], classifier
+            index, count, ids, types.astype(np.int8), offsets, in_question, in_passage, classifier
         )
 
 

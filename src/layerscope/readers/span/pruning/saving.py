@@ -1,23 +1,20 @@
 """Saving the smallest model that pruning found good enough."""
 
-import logging
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from layerscope.analysis.block_worth import BlockWorth
-from layerscope.analysis.papers.claims import MIN_PASSAGES
+import numpy as np
+
 from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.statistics import RATE, Clusters
 from layerscope.readers.loading import load_to_change, save_checkpoint
 from layerscope.readers.reader import Reader, load_reader
 from layerscope.readers.span.pruning.refitting import cut_and_replace_head
 from layerscope.readers.span.pruning.variants import PruningJob
-from layerscope.readers.span.segments import record_segment_ids
-from layerscope.runs.container import read_container
+from layerscope.readers.span.segments import record_input_format
 from layerscope.runs.files import write_json
-from layerscope.runs.pruning import scores_path
-
-log = logging.getLogger(__name__)
+from layerscope.runs.pruning import WHOLE, PruningResult, read_scores, scores_path
 
 SAVED_RECORD = "pruning.json"
 _TIMED_QUESTIONS = 16
@@ -28,40 +25,57 @@ class SavedModel:
     model: str
     kind: str
     blocks: int
+    # The F1 and the loss are measured on so many questions, which had no part in the choice.
+    questions: int
     f1: Estimate
     loss: Estimate
     speed_up: float
 
 
-def save_smallest(job: PruningJob, worth: BlockWorth) -> SavedModel | None:
-    """Save the shallowest model within the allowed loss; None if no block can go."""
-    allowed = [
-        each
-        for each in worth.blocks
-        if 0 < each.block < job.blocks and each.loss.mean <= job.pruning.max_loss
-    ]
-    if not allowed:
+@dataclass(frozen=True)
+class Choice:
+    """A depth, the seed whose model has it, and that model's scores on other questions."""
+
+    blocks: int
+    seed: int
+    questions: int
+    f1: Estimate
+    loss: Estimate
+
+
+def smallest_within(result: PruningResult, max_loss: float, depth: int) -> Choice | None:
+    """Choose the depth on half of the passages, and score it on the other half.
+
+    The depth that looks best is partly the luckiest, so the same questions would flatter it.
+    """
+    passages, whole = np.array(result.passages), result.f1[WHOLE]
+    choosing = np.isin(passages, np.unique(passages)[::2])
+    seeds = sorted(set.intersection(*map(set, result.f1.values())))
+    for blocks in sorted(each for each in result.f1 if 0 < each < depth):
+        losses = np.array([whole[seed] - result.f1[blocks][seed] for seed in seeds])
+        if losses[:, choosing].mean() <= max_loss:
+            others, f1 = Clusters(passages[~choosing]), result.f1[blocks][seeds[0]][~choosing]
+            loss = others.estimate(losses[0, ~choosing], None, RATE.of_differences)
+            return Choice(blocks, seeds[0], len(f1), others.estimate(f1, None, RATE), loss)
+    return None
+
+
+def save_smallest(job: PruningJob, result: PruningResult) -> SavedModel | None:
+    """Save the shallowest model within the allowed loss. Returns None if no block can go."""
+    if (chosen := smallest_within(result, job.pruning.max_loss, job.blocks)) is None:
         return None
-    if (passages := len(set(job.passages))) < MIN_PASSAGES:
-        log.warning(
-            "The depth was chosen on too few passages to be trusted: %d, where it takes %d. "
-            "Score on more data before you use the saved model.",
-            passages,
-            MIN_PASSAGES,
-        )
-    chosen, blocks = allowed[0], allowed[0].block
+    blocks, loaded = chosen.blocks, job.reader.checkpoint
     if job.pruning.kind == "retrain":
-        whole, small = (load_reader(job.retrained(n, worth.seeds[0])) for n in (job.blocks, blocks))
+        whole, small = (load_reader(job.retrained(n, chosen.seed)) for n in (job.blocks, blocks))
     else:
-        cut = load_to_change(
-            job.source, job.reader.checkpoint.tokenizer, job.reader.checkpoint.revision
-        )
-        record_segment_ids(cut, job.answering.segment_ids)
-        heads = read_container(scores_path(job.folder, 0))[1]["heads"]
+        cut = load_to_change(job.source, loaded.tokenizer, loaded.revision)
+        record_input_format(cut, job.answering)
+        heads = read_scores(scores_path(job.folder, 0)).heads
+        assert heads is not None
         cut_and_replace_head(cut, blocks, heads[blocks])
         whole, small = job.reader, Reader(cut)
-    speed_up = _speed_up(job, whole, small)
-    saved = SavedModel(job.reader.name, job.pruning.kind, blocks, chosen.f1, chosen.loss, speed_up)
+    scores = chosen.questions, chosen.f1, chosen.loss, _speed_up(job, whole, small)
+    saved = SavedModel(job.reader.name, job.pruning.kind, blocks, *scores)
     folder = Path(job.pruning.save_to or "")
     write_json(folder / SAVED_RECORD, saved)
     save_checkpoint(small.checkpoint, folder)

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from layerscope.api.predict import tracked_batches
-from layerscope.api.train import TrainingJob, starting_point, train_into
 from layerscope.config.answering import Answering
 from layerscope.config.execution import Execution
 from layerscope.config.training import Pruning, Training
@@ -19,6 +17,7 @@ from layerscope.data.scoring import score
 from layerscope.errors import DamagedFileError
 from layerscope.progress import announce, announce_device, track
 from layerscope.readers.engine import Engine, Forward
+from layerscope.readers.grouping import tracked_batches
 from layerscope.readers.reader import Reader, load_reader
 from layerscope.readers.span.decoding import decode
 from layerscope.readers.span.labels import labelled_windows
@@ -27,8 +26,8 @@ from layerscope.readers.span.pruning.refitting import (
     refit_heads,
     skipping_each_block,
 )
-from layerscope.runs.container import read_container
-from layerscope.runs.pruning import WHOLE, scores_path, write_scores
+from layerscope.readers.span.training import TrainingJob, starting_point, train_into
+from layerscope.runs.pruning import WHOLE, Scores, read_scores, scores_path, write_scores
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class PruningJob:
     reader: Reader
-    # The name, folder or model from which a copy can be had to change.
+    # This is the name, folder or model as it was given. Each changed model starts from it.
     source: Any
     scored: Dataset
     fitted: Dataset | None
@@ -79,42 +78,36 @@ def measure_variants(job: PruningJob) -> None:
             heads = refit_heads(engine, windows, advance)
         variants, forward = range(job.blocks + 1), cut_at_each_depth(engine.backbone, heads)
     f1 = dict(zip([WHOLE, *variants], _f1(engine, job.scored, forward), strict=True))
-    write_scores(path, 0, job.passages, f1, heads)
+    write_scores(path, Scores(0, job.passages, f1, heads))
 
 
 def _retrain(job: PruningJob) -> None:
     assert job.fitted is not None
-    fewest = max(1, job.blocks - job.pruning.most_cut)
+    loaded, fewest = job.reader.checkpoint, max(1, job.blocks - job.pruning.most_cut)
     for seed in job.pruning.seed:
         for blocks in range(job.blocks, fewest - 1, -1):
             path, model = scores_path(job.folder, seed, blocks), job.retrained(blocks, seed)
             if _is_stored(path):
                 continue
             announce(f"Keeping {blocks} of {job.blocks} blocks, seed {seed}")
-            settings = job.training, job.answering, job.execution
-            start = starting_point(
-                job.source,
-                job.reader.checkpoint.tokenizer,
-                job.reader.checkpoint.revision,
-                seed,
-                blocks,
-            )
-            train_into(model, start, TrainingJob(job.fitted, *settings, seed))
+            start = starting_point(job.source, loaded.tokenizer, loaded.revision, seed, blocks)
+            training = TrainingJob(job.fitted, job.training, job.answering, job.execution, seed)
+            train_into(model, start, training)
             [f1] = _f1(job.engine(load_reader(model)), job.scored)
             variants = [WHOLE, blocks] if blocks == job.blocks else [blocks]
-            write_scores(path, seed, job.passages, dict.fromkeys(variants, f1))
+            write_scores(path, Scores(seed, job.passages, dict.fromkeys(variants, f1)))
 
 
 def _is_stored(path: Path) -> bool:
     try:
-        return path.exists() and bool(read_container(path))
+        return path.exists() and bool(read_scores(path))
     except DamagedFileError as error:
         log.warning("%s. Only that file is redone.", error)
         return False
 
 
 def _f1(engine: Engine, dataset: Dataset, forward: Forward | None = None) -> Array:
-    """[variant, question]"""
+    """The F1 from 0 to 100, as [variant, question]."""
     scores, version_2 = {}, dataset.has_unanswerable
     for batch in tracked_batches("Scoring", engine, dataset):
         readings = engine.windows_and_logits(batch, forward)

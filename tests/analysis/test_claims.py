@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import planted
-from layerscope.analysis.papers.claim_statistics import CLAIMS, Thirds
+from layerscope.analysis.papers.claim_statistics import CLAIMS
 from layerscope.analysis.papers.claims import Claims
+from layerscope.analysis.thirds import Thirds
 
 WORDS = ["filler"] * 90
 WORDS[5], WORDS[10], WORDS[45], WORDS[70], WORDS[80] = "farmer", "sell", "12", "30", "45"

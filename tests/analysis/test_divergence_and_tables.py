@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cosine, jensenshannon
 
 import planted
-from layerscope.analysis.bootstrap import Bootstrap
 from layerscope.analysis.importance import top_indices
-from layerscope.analysis.papers.geometry import relative_distances, sentence_around
+from layerscope.analysis.papers.geometry import relative_distances
 from layerscope.analysis.papers.jensen_shannon import as_matrix, pair_divergences
 from layerscope.analysis.papers.plateau import plateau_start
 from layerscope.analysis.papers.published import all_published
 from layerscope.analysis.projection import project
 from layerscope.analysis.token_categories import token_categories
 from layerscope.data.records import Span
+from layerscope.data.text.sentences import sentence_around
 from layerscope.runs.records import TOKEN_CATEGORIES
 
 QUESTION = "How many apples did the farmer sell ?"
@@ -118,20 +118,6 @@ def test_added_quantifier_questions_stay_out_of_the_general_averages(tmp_path):
     assert summary["scores"]["em"] == 100
     assert summary["quantifier"]["ratios"]["report"]["count"] == 2
     assert summary["quantifier"]["groups"]["quantifier"]["em"]["mean"] == 50
-
-
-def test_the_bootstrap_resamples_passages_not_questions():
-    values = np.random.default_rng(0).normal(size=200)
-    once = Bootstrap(np.arange(200), 2000, seed=1).estimate(values)
-    assert once.high - once.low == pytest.approx(2 * 1.96 * values.std() / 200**0.5, rel=0.1)
-    copied = Bootstrap(np.tile(np.arange(200), 9), 2000, seed=1).estimate(np.tile(values, 9))
-    assert vars(copied) == pytest.approx(vars(once))
-
-
-def test_the_bootstrap_leaves_out_what_is_missing():
-    values = np.array([[1, np.nan], [3, 5], [100, 100]])
-    estimate = Bootstrap(["a", "b", "c"], 100, 0).estimate(values, np.array([True, True, False]))
-    assert estimate.mean.tolist() == [2, 5]
 
 
 def test_relative_distances_equal_a_loop_over_pairs():

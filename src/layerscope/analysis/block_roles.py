@@ -1,12 +1,15 @@
-"""Each block's role, from how the trace's shares change across it."""
+"""Each block's role, from how the trace's shares change across it, and second opinions on it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from layerscope.analysis.bootstrap import interval
 from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.wording import layer_list
+from layerscope.analysis.statistics import Clusters
 from layerscope.data.records import Array
 from layerscope.runs.records import TRACE_GROUPS
 
@@ -19,12 +22,12 @@ HOW_TO_READ = (
 )
 ROLES = {
     "prepares": "leaves the choice in the question's tokens",
-    "reads": "moves it out of the question, into the passage",
+    "reads": "moves it out of the question, usually into the passage",
     "picks": "moves it into the answers' own tokens",
-    "carries": "moves little while the choice is under way",
+    "carries": "neither reads nor picks while the choice is under way",
     "settled": "finds the choice already made",
 }
-_LEAST_CHANGE, _NEARLY_ALL = 0.1, 0.9
+_LEAST_CHANGE, NEARLY_ALL = 0.1, 0.9
 _USUAL_DEPTH = 12
 
 
@@ -43,21 +46,39 @@ class BlockRole:
         return roles_in_words(self.roles, self.possible) or "none"
 
 
+class SecondOpinion(NamedTuple):
+    """What another analysis says of each block. It is a column of the layer map's table."""
+
+    name: str
+    by_block: list[str]
+    # A sentence on where the analysis does not bear out the trace.
+    disagreement: str | None = None
+
+
+class GivesSecondOpinions(ABC):
+    """A section that has something to say of each block."""
+
+    @abstractmethod
+    def second_opinions(self, blocks: list[BlockRole]) -> list[SecondOpinion]:
+        """`blocks` holds the roles that the trace found."""
+
+
 def roles_in_words(roles: Sequence[str], possible: Sequence[str]) -> str:
     """Such as "reads and picks", or "reads, possibly picks"."""
     parts = [" and ".join(roles), *(f"possibly {role}" for role in possible)]
     return ", ".join(filter(None, parts))
 
 
-def block_roles(draws: Array, *, judged: bool) -> list[BlockRole]:
-    """`draws` holds the mean shares as [draw, group, layer]. Roles are given if `judged`."""
-    question, answers = (draws[:, TRACE_GROUPS.index(name)] for name in ("question", "answers"))
-    moving = {"reads": interval(-np.diff(question)), "picks": interval(np.diff(answers))}
-    resting = {"prepares": interval(question[:, 1:]), "settled": interval(answers[:, :-1])}
+def block_roles(shares: Array, clusters: Clusters, *, judged: bool) -> list[BlockRole]:
+    """`shares` is [pair, group of tokens, layer]. The blocks get roles only if `judged`."""
+    question, answers = (shares[:, TRACE_GROUPS.index(name)] for name in ("question", "answers"))
+    estimate = clusters.estimate
+    moving = {"reads": estimate(-np.diff(question)), "picks": estimate(np.diff(answers))}
+    resting = {"prepares": estimate(question[:, 1:]), "settled": estimate(answers[:, :-1])}
     blocks = question.shape[1] - 1
 
     def roles(index: int) -> tuple[list[str], list[str]]:
-        for figures, bar in ((moving, least_change(blocks)), (resting, _NEARLY_ALL)):
+        for figures, bar in ((moving, least_change(blocks)), (resting, NEARLY_ALL)):
             firm = [role for role, each in figures.items() if each.low[index] >= bar]
             possible = [
                 role for role, each in figures.items() if each.low[index] < bar <= each.high[index]
@@ -83,3 +104,14 @@ def blocks_that(role: str, blocks: list[BlockRole]) -> list[int]:
 
 def blocks_that_may(role: str, blocks: list[BlockRole]) -> list[int]:
     return [each.block for each in blocks if role in each.possible]
+
+
+def where_picked(blocks: list[BlockRole]) -> tuple[list[int], str]:
+    """The blocks that pick the answer or may do so, and a phrase that names them."""
+    firm, possible = blocks_that("picks", blocks), blocks_that_may("picks", blocks)
+    phrases = [
+        f"{adverb}in {layer_list(found, 'block')}"
+        for adverb, found in (("", firm), ("possibly ", possible))
+        if found
+    ]
+    return sorted(firm + possible), ", and ".join(phrases)

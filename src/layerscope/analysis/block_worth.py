@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layerscope.analysis.bootstrap import Bootstrap, interval
 from layerscope.analysis.papers.published import all_published
 from layerscope.analysis.results.charts import Curves, Series, without_interval
 from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.names import shown_name
 from layerscope.analysis.results.tables import Table
 from layerscope.analysis.results.wording import count
+from layerscope.analysis.statistics import RATE, Clusters
 from layerscope.data.records import Array
 from layerscope.runs.pruning import WHOLE, PruningResult
 
@@ -25,7 +26,7 @@ class Variant:
     # The number of blocks kept or, for the kind "skip", the block that is left out.
     block: int
     f1: Estimate
-    # Against the whole model.
+    # The whole model's F1 minus this variant's.
     loss: Estimate
     # What this one block adds; None where the next smaller model was not measured.
     drop: Estimate | None
@@ -65,41 +66,40 @@ class BlockWorth:
                 "not what a shallower one could learn."
             )
         if len(self.seeds) == 1:
-            return "One seed: the intervals leave out the variance of training."
-        return f"The intervals resample passages and the {len(self.seeds)} seeds."
+            return "Only one seed was trained, so the intervals leave out the variance of training."
+        return f"The intervals allow for the variance among passages and {len(self.seeds)} seeds."
 
     @property
     def _variant_name(self) -> str:
         return "block skipped" if self.kind == "skip" else "blocks kept"
 
 
-def block_worth(result: PruningResult, resamples: int) -> BlockWorth:
-    bootstrap = Bootstrap(result.passages, resamples, seed=0)
+def block_worth(result: PruningResult, resamples: int | None = None) -> BlockWorth:
+    clusters, kind = Clusters(result.passages), result.settings["kind"]
     seeds = sorted(set.intersection(*(set(by_seed) for by_seed in result.f1.values())))
-    # Seeds are resampled along with passages, so several seeds bring in the variance of training.
-    picks = np.random.default_rng(1).integers(len(seeds), size=(resamples + 1, len(seeds)))
-    picks[0] = range(len(seeds))
+    f1 = {
+        variant: np.stack([by_seed[seed] for seed in seeds], axis=1)
+        for variant, by_seed in sorted(result.f1.items())
+    }
+    whole = f1.pop(WHOLE)
 
-    def draws(by_seed: dict[int, Array]) -> Array:
-        means = bootstrap.mean(np.stack([by_seed[seed] for seed in seeds], axis=1))
-        return np.take_along_axis(means, picks, axis=1).mean(axis=1)
-
-    f1 = {variant: draws(by_seed) for variant, by_seed in sorted(result.f1.items())}
-    whole, kind = f1.pop(WHOLE), result.settings["kind"]
+    def difference(first: Array, second: Array) -> Estimate:
+        return clusters.estimate_over_seeds(first - second, RATE.of_differences)
 
     def drop(block: int) -> Estimate | None:
         if kind == "skip":
-            return interval(whole - f1[block])
-        return interval(f1[block] - f1[block - 1]) if block - 1 in f1 else None
+            return difference(whole, f1[block])
+        return difference(f1[block], f1[block - 1]) if block - 1 in f1 else None
 
     return BlockWorth(
         kind=kind,
-        model=result.settings["model"],
+        model=shown_name(result.settings["model"]),
         questions=len(result.passages),
         training_questions=result.settings.get("training questions", 0),
         seeds=seeds,
-        whole=interval(whole),
+        whole=clusters.estimate_over_seeds(whole, RATE),
         blocks=[
-            Variant(b, interval(each), interval(whole - each), drop(b)) for b, each in f1.items()
+            Variant(b, clusters.estimate_over_seeds(each, RATE), difference(whole, each), drop(b))
+            for b, each in f1.items()
         ],
     )

@@ -1,6 +1,5 @@
-"""What the analyses need of each example, so that no shard has to stay in memory."""
+"""A question as the analyses see it. They keep a few values of each, and not its scores."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,16 +9,14 @@ import numpy as np
 from layerscope.analysis import word_classes
 from layerscope.analysis.annotations import Annotations
 from layerscope.analysis.evidence import evidence
-from layerscope.analysis.importance import importances, top_indices, top_mask
-from layerscope.analysis.papers.jensen_shannon import pair_divergences, shuffled_layers
-from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
+from layerscope.analysis.importance import importances, top_indices
+from layerscope.analysis.word_classes import SEMANTIC
 from layerscope.config.analysis import Analysis
 from layerscope.config.recipe import Recipe
 from layerscope.data.records import Array, Example
 from layerscope.data.sampling import passage_key, stable_hash
 from layerscope.data.scoring import score
-from layerscope.data.text.english import is_quantifier, question_type
-from layerscope.data.text.tagging import tag_alone, tag_words
+from layerscope.data.text.english import question_type
 from layerscope.data.text.words import lacks_word_spaces
 from layerscope.readers.records import Answer, Miss, span_of
 from layerscope.readers.span.misses import error_of, scores_of
@@ -27,9 +24,8 @@ from layerscope.readers.span.window_words import word_texts
 from layerscope.readers.span.windows import characters, filled_tokens
 from layerscope.runs.records import Measurement, Prediction, Traced
 
-# One value or array an example, under the same names for every example.
+# The values and arrays of one question. Every question has them under the same names.
 Features = dict[str, Any]
-CONFIDENCES = ("confidence", "confidence_sum", "confidence_joint")
 
 
 @dataclass(frozen=True)
@@ -51,12 +47,12 @@ class WordView:
 
     @cached_property
     def importance(self) -> tuple[Array, Array]:
-        """Of tokens and of words."""
+        """The importance of tokens and that of words, each with a row for each layer."""
         return importances(self.measurement, self.recipe.scope)
 
     @cached_property
     def evidence(self) -> tuple[Array, list[tuple[str, Array]]]:
-        """Of words, and of special tokens."""
+        """The evidence of words as [layer, word], and that of each special token by layer."""
         return evidence(self.measurement)
 
     @cached_property
@@ -124,13 +120,13 @@ class WordView:
 
     @property
     def flagged(self) -> list[int]:
-        """The layers that did not converge."""
+        """The layers whose scores miss the change that they explain by more than the tolerance."""
         gaps = np.abs(self.measurement.attribution.gap)
         return np.flatnonzero(gaps > self.recipe.flagged_above).tolist()
 
     @cached_property
     def top_words(self) -> list[list[int]]:
-        """For each layer, indices among the passage words."""
+        """For each layer, the indices of its top words among the passage's words."""
         return top_indices(self.passage_importance, self.analysis.top_words)
 
     @cached_property
@@ -153,15 +149,6 @@ class WordView:
             left_bound=not self.as_published,
         )
 
-    def speech(self, *, alone: bool) -> dict[str, Array]:
-        passage, tagger = self.texts[self.first :], self.analysis.tagger
-        tags: Sequence[str] = self.measurement.words.tags[self.first :]
-        if alone:
-            tags = [tag_alone(word, tagger) for word in passage]
-        elif tagger != "pattern":
-            tags = tag_words(passage, tagger)
-        return word_classes.speech_classes(passage, tags) | {"answer": self.semantic["answer"]}
-
 
 def outcome_columns(
     question: Example | Prediction, answer: Answer, miss: Miss | None, language: str
@@ -175,62 +162,32 @@ def outcome_columns(
     }
 
 
-def word_features(view: WordView) -> Features:
-    measurement, count = view.measurement, view.analysis.top_words
-    top = top_mask(view.passage_importance, count).astype(np.float32)
-    semantic = np.stack([view.semantic[name] for name in SEMANTIC], axis=1)
-    # Random words fill as many of the places as the passage can.
-    chance = 100 / max(len(semantic), count)
-    question = measurement.example.question
-    features: Features = {
+def question_features(view: WordView) -> Features:
+    """What every analysis knows of an attributed question. Each section adds its own values."""
+    measurement, example = view.measurement, view.measurement.example
+    return {
         "rank": measurement.rank,
-        "id": measurement.example.id,
-        "passage": passage_key(measurement.example.context),
-        "question_key": f"{stable_hash(question):016x}",
+        "id": example.id,
+        "passage": passage_key(example.context),
+        "question_key": f"{stable_hash(example.question):016x}",
         "general": not measurement.supplementary,
         "abstained": view.abstained,
         "has_words": view.has_words,
         "correct": view.scores[0] / 100 if view.scores else np.nan,
-        "quantifier": is_quantifier(question),
-        "question_type": question_type(question),
-        "semantic": 100 * (top @ semantic) / count,
-        "semantic_chance": chance * semantic.sum(axis=0),
-        "semantic_mass": view.passage_importance @ semantic,
-        "distances": measurement.extras["distances"],
-        "gap": measurement.attribution.gap,
-        "nodes": measurement.attribution.nodes,
     }
-    if not view.has_words:
-        for name in ("semantic", "semantic_chance", "semantic_mass", "distances"):
-            features[name] = np.full(features[name].shape, np.nan)
-    if not measurement.words.tags:
-        return features
-    in_context = view.speech(alone=False)
-    classes = view.speech(alone=True) if view.as_published else in_context
-    speech = np.stack([classes[name] for name in PARTS_OF_SPEECH], axis=1)
-    numbers = in_context["numerals"].sum()
-    others = classes["numerals"] & ~classes["answer"]
-    none = 0.0 if view.as_published else np.nan
-    return features | {
-        "speech": 100 * (top @ speech) / count,
-        "speech_chance": chance * speech.sum(axis=0),
-        "numbers_report": top @ classes["numerals"] * (100 / numbers if numbers else none),
-        "numbers_authors": top @ others * (100 / numbers if numbers > 1 else np.nan),
-    }
+
+
+def word_features(view: WordView) -> Features:
+    from layerscope.analysis.papers import distances, quantifiers, words
+
+    kinds = words.Words, quantifiers.Quantifiers, distances.Distances
+    return question_features(view) | {k: v for e in kinds for k, v in e.features(view).items()}
 
 
 def divergence_features(view: WordView, seed: int) -> Features:
-    tokens, words = view.importance
-    values = words if view.analysis.unit == "words" else tokens
-    if view.recipe.scope == "passage-words":
-        in_words = view.analysis.unit == "words"
-        values = view.passage_importance if in_words else tokens[:, view.measurement.window.passage]
-    rng = np.random.default_rng([seed, view.measurement.rank])
-    top_k = view.analysis.top_k
-    return {
-        "divergence": pair_divergences(values, top_k).astype(np.float32),
-        "shuffled": pair_divergences(shuffled_layers(values, rng), top_k).astype(np.float32),
-    }
+    from layerscope.analysis.papers.divergence import Divergence
+
+    return Divergence.features(view)
 
 
 def prediction_features(prediction: Prediction, version_2: bool, language: str) -> Features:
@@ -243,13 +200,12 @@ def prediction_features(prediction: Prediction, version_2: bool, language: str) 
         "passage": prediction.passage_key,
         "question_key": f"{stable_hash(prediction.question):016x}",
         "abstained": answer.abstained,
-        "quantifier": is_quantifier(prediction.question),
-        "numerical_words": prediction.extras["numerical_words"],
-        "answer_tokens": answer.end_token - answer.start_token + 1,
         "error": error_of(answer, prediction.gold, prediction.miss, language) or "",
         "em": 100 * em,
         "f1": 100 * f1,
-        **{name: getattr(answer, name) for name in CONFIDENCES},
+        "confidence": answer.confidence,
+        # An analysis takes whatever else it needs from the record itself.
+        "prediction": prediction,
     }
 
 

@@ -1,26 +1,31 @@
-"""What every analysis is: a typed result that can say itself in numbers, words and pictures."""
+"""What every analysis is: a typed result that gives its numbers, sentences, tables and charts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
-from layerscope.analysis.block_roles import BlockRole
 from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.results.blocks import Block
 from layerscope.analysis.results.charts import Chart
 from layerscope.analysis.results.tables import Table
 from layerscope.analysis.sample import Sample
+from layerscope.analysis.statistics import UNBOUNDED, Scale
 from layerscope.data.records import Array
 
 
-class Witness(NamedTuple):
-    """What an analysis says of each block, to be set beside the layer map."""
+class Need(NamedTuple):
+    """Something that a run must hold before a section can be made of it."""
 
-    name: str
-    says: list[str]
-    # Where it does not bear out the trace, as a whole sentence.
-    disagreement: str | None = None
+    is_met: Callable[[Sample], bool]
+    # The sentence that the report gives in place of the section.
+    reason: str
+
+
+ATTRIBUTIONS = Need(
+    lambda sample: bool(sample.attributed), "No question is attributed. `study` attributes some."
+)
+ENGLISH = Need(lambda sample: sample.manifest.data.english, "The text is not English.")
 
 
 class Measure(NamedTuple):
@@ -32,6 +37,7 @@ class Measure(NamedTuple):
     values: Array
     # The rows that count.
     where: Array
+    scale: Scale = UNBOUNDED
 
 
 class Section(ABC):
@@ -42,22 +48,27 @@ class Section(ABC):
     appendix: ClassVar[bool] = False
     # Its part opens the page, and holds its own sentences.
     leads: ClassVar[bool] = False
-    # A run that was only traced has no attributions.
-    needs_attributions: ClassVar[bool] = True
+    # Where a run lacks one of these, the section is left out and the report says why.
+    needs: ClassVar[tuple[Need, ...]] = ()
 
     @staticmethod
     def features(view: WordView) -> Features:
-        """Values of one example that no other analysis needs. They become `sample.attributed`."""
+        """The values that it needs of each question. They become `sample.attributed`."""
         return {}
 
     @staticmethod
     def measures(sample: Sample) -> list[Measure]:
+        """The numbers on which `--by` compares groups of questions."""
         return []
 
     @classmethod
     @abstractmethod
-    def of(cls, sample: Sample) -> Self | None:
-        """The result, or None if the analysis does not apply to this run."""
+    def of(cls, sample: Sample) -> Self:
+        """The result, for a run that meets the section's needs."""
+
+    def beside(self, sections: Sequence["Section"]) -> Self:
+        """The result, completed with what it takes from the other sections."""
+        return self
 
     @abstractmethod
     def entries(self) -> dict[str, Any]:
@@ -70,17 +81,6 @@ class Section(ABC):
     def cautions(self) -> list[str]:
         """What a reader must know before trusting the numbers."""
         return []
-
-    def witnesses(self, blocks: list[BlockRole]) -> list[Witness]:
-        return []
-
-    def doubts(self) -> dict[str, str]:
-        """By claim: a sentence on why its support may say less than it seems to."""
-        return {}
-
-    def beside(self, sections: Sequence["Section"]) -> Self:
-        """Itself, with what it takes from the other sections."""
-        return self
 
     def tables(self) -> list[Table]:
         return []

@@ -6,21 +6,9 @@ import numpy as np
 
 from layerscope.data.records import Array, Span
 from layerscope.data.text.english import STOP_WORDS
-from layerscope.data.text.tagging import numerical
 from layerscope.data.text.words import is_punctuation
 
 SEMANTIC = ("answer", "contextual", "query")
-PARTS_OF_SPEECH = (
-    "nouns",
-    "verbs",
-    "stop_words",
-    "adverbs",
-    "adjectives",
-    "punctuation",
-    "numerals",
-    "answer",
-)
-_TAG_PREFIXES = {"nouns": "NN", "verbs": "VB", "adverbs": "RB", "adjectives": "JJ"}
 
 
 def overlapping(spans: Array, span: Span) -> Array:
@@ -35,7 +23,11 @@ def query_words(question: Sequence[str], passage: Sequence[str], english: bool) 
 
 
 def query_words_as_published(question: Sequence[str], passage: Sequence[str]) -> Array:
-    """As published: the list is shifted by a word, and only lower-case stop words are out."""
+    """As the reproducibility study's program found them.
+
+    It skipped the question's first word, took in the passage's first, and left out stop words only
+    where they were in lower case.
+    """
     asked = {word.lower() for word in [*question[1:], *passage[:1]]}
     return np.array([word.lower() in asked and word not in STOP_WORDS for word in passage], bool)
 
@@ -49,13 +41,3 @@ def semantic_classes(
         near[max(0, first - reach) if left_bound else 0 : last + reach + 1] = True
     contextual = near & ~answer if count_twice else near & ~answer & ~query
     return {"answer": answer, "contextual": contextual, "query": query & ~answer}
-
-
-def speech_classes(passage: Sequence[str], tags: Sequence[str]) -> dict[str, Array]:
-    """Classes overlap: "is" is a verb and a stop word."""
-    families = np.array([tag[:2] for tag in tags])
-    return {name: families == prefix for name, prefix in _TAG_PREFIXES.items()} | {
-        "stop_words": np.array([word.lower() in STOP_WORDS for word in passage], bool),
-        "punctuation": np.array([is_punctuation(word) for word in passage], bool),
-        "numerals": np.array(numerical(passage, tags), bool),
-    }

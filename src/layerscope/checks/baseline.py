@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from layerscope.analysis.columns import Columns
-from layerscope.analysis.features import Features, WordView, word_features
-from layerscope.analysis.papers.claim_statistics import CLAIMS, PER_EXAMPLE, Thirds
+from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.papers.claim_statistics import CLAIMS, PER_EXAMPLE, scale_of
+from layerscope.analysis.papers.top_words import semantic_features
 from layerscope.analysis.results.charts import Chart, curves_by_layer
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table, table_by_layer
-from layerscope.analysis.results.wording import effect, label, number
+from layerscope.analysis.results.wording import label, number
+from layerscope.analysis.sample import Sample
+from layerscope.analysis.statistics import PERCENT
+from layerscope.analysis.thirds import Thirds
 from layerscope.checks.check import (
-    MIN_CHECKED_PASSAGES,
     Check,
     Standard,
     Trial,
@@ -30,7 +33,7 @@ _TREND_FEATURES = ("semantic", "semantic_mass")
 
 
 @dataclass(frozen=True)
-class Variant:
+class OtherAttribution:
     shared_top_words: Estimate
     # By claim: its statistic in the variant, and its paired change from the run's.
     trends: dict[str, Estimate]
@@ -45,6 +48,7 @@ class Baseline(Check):
         digits=0,
         passed="most top words stay under other baselines",
         failed="most top words change with the baseline",
+        scale=PERCENT,
     )
     integrand = "wrong span"
 
@@ -61,16 +65,17 @@ class Baseline(Check):
 
     @staticmethod
     def features(view: WordView, arrays: dict[str, Array]) -> Features:
-        own = word_features(view)
+        own = semantic_features(view)
         features = {name: own[name] for name in _TREND_FEATURES}
-        unknown = np.full(len(own["gap"]), np.nan)
+        unknown = np.full(len(view.passage_importance), np.nan)
         for variant in _VARIANTS:
             found = {name: np.nan * own[name] for name in _TREND_FEATURES}
             found["shared_top_words"] = unknown
             if variant in arrays:
-                focus = Span(*arrays["wrong_focus"]) if variant == "wrong_span" else None
-                other = with_norms(view, arrays[variant], focus)
-                found = word_features(other) | {"shared_top_words": shared_top_words(view, other)}
+                other = _view_of(variant, view, arrays)
+                found = semantic_features(other) | {
+                    "shared_top_words": shared_top_words(view, other)
+                }
             features |= {f"{variant}.{k}": found[k] for k in (*_TREND_FEATURES, "shared_top_words")}
         shared = [features[f"{name}.shared_top_words"] for name in BASELINES if name in arrays]
         return features | {
@@ -80,42 +85,43 @@ class Baseline(Check):
 
     @cached_property
     def trends(self) -> dict[str, Estimate]:
-        return {claim: self.estimate(each) for claim, each in self._trends(self.columns).items()}
+        return {
+            claim: self.estimate(each, None, scale_of(claim))
+            for claim, each in self._trends(self.columns).items()
+        }
 
     @cached_property
-    def variants(self) -> dict[str, Variant]:
+    def variants(self) -> dict[str, OtherAttribution]:
         own, variants = self._trends(self.columns), {}
         for name in _VARIANTS:
             columns = self.columns.under(f"{name}.")
             if np.isfinite(columns["shared_top_words"]).any():
                 theirs = self._trends(columns)
-                variants[name] = Variant(
-                    self.estimate(columns["shared_top_words"]),
-                    {claim: self.estimate(theirs[claim]) for claim in TRENDS},
-                    {claim: self.estimate(theirs[claim] - own[claim]) for claim in TRENDS},
+                variants[name] = OtherAttribution(
+                    self.estimate(columns["shared_top_words"], None, PERCENT),
+                    {
+                        claim: self.estimate(theirs[claim], None, scale_of(claim))
+                        for claim in TRENDS
+                    },
+                    {
+                        claim: self.estimate(
+                            theirs[claim] - own[claim], None, scale_of(claim).of_differences
+                        )
+                        for claim in TRENDS
+                    },
                 )
         return variants
 
     def entries(self) -> dict[str, Any]:
-        chance = self.estimate(self.columns["chance"])
+        chance = self.estimate(self.columns["chance"], None, PERCENT)
         return {"chance": chance, "trends": self.trends, "variants": self.variants}
-
-    def doubts(self) -> dict[str, str]:
-        wrong = self.variants.get("wrong_span")
-        if not wrong or self.passages < MIN_CHECKED_PASSAGES:
-            return {}
-        return {
-            claim: "In the checks a wrong span shows the trend too, so it belongs to the method: "
-            f"{effect(trend, 'points')}."
-            for claim, trend in wrong.trends.items()
-            if trend.low > 0
-        }
 
     def note(self) -> str:
         return (
-            "The same questions from other baselines, and with a random wrong span explained. "
+            "The same questions are attributed from other baselines, and with a random wrong span "
+            "explained. "
             f"Random words would share {number(self.columns['chance'].mean(), 0)}%. A trend that "
-            "stays under a wrong span belongs to the method."
+            "stays under a wrong span belongs at least partly to the method."
         )
 
     def tables(self) -> list[Table]:
@@ -148,3 +154,17 @@ class Baseline(Check):
     def _trends(self, columns: Columns) -> dict[str, Array]:
         thirds = Thirds.of(self.layers[-1])
         return {claim: PER_EXAMPLE[claim](columns, thirds) for claim in TRENDS}
+
+
+def wrong_span_views(sample: Sample) -> list[WordView]:
+    """The checked questions with their wrong span explained, as a control for the claims."""
+    return [
+        _view_of("wrong_span", view, checked.arrays)
+        for view, checked in sample.checked
+        if checked.check == "baseline" and "wrong_span" in checked.arrays
+    ]
+
+
+def _view_of(variant: str, view: WordView, arrays: dict[str, Array]) -> WordView:
+    focus = Span(*arrays["wrong_focus"]) if variant == "wrong_span" else None
+    return with_norms(view, arrays[variant], focus)

@@ -13,6 +13,7 @@ from layerscope.analysis.importance import top_mask
 from layerscope.analysis.results.charts import Chart
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table
+from layerscope.analysis.statistics import UNBOUNDED, Scale
 from layerscope.config.recipe import Recipe
 from layerscope.data.records import Array, Span
 from layerscope.runs.records import Attribution, Measurement
@@ -68,6 +69,7 @@ class Standard(NamedTuple):
     # What a pass and a failure mean, as parts of a sentence.
     passed: str
     failed: str
+    scale: Scale = UNBOUNDED
 
 
 class Check(ABC):
@@ -89,29 +91,27 @@ class Check(ABC):
 
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
-        self.estimate = columns.bootstrap.estimate
-        self.examples, self.passages = len(columns["passage"]), len(set(columns["cluster"]))
-        self.statistic = self.estimate(columns["statistic"])
-        self.layers = range(len(self.statistic.mean))
+        self.estimate = columns.clusters.estimate
+        self.examples, self.passages = len(columns), len(set(columns["cluster"]))
+        self.statistic, self.verdicts = self.judged(columns["statistic"])
+        self.layers = range(len(self.verdicts))
 
-    @property
-    def verdicts(self) -> list[str]:
-        return self.judged(self.statistic, self.passages)
-
-    def judged(self, statistic: Estimate, passages: int) -> list[str]:
-        above, below = statistic.low > self.standard.bar, statistic.high < self.standard.bar
-        passed, failed = (below, above) if self.standard.passes == "under" else (above, below)
-        enough = passages >= MIN_CHECKED_PASSAGES
-        return np.select(
-            [passed & enough, failed & enough], ["passed", "failed"], "inconclusive"
-        ).tolist()
+    def judged(self, values: Array) -> tuple[Estimate, list[str]]:
+        """The mean of [question, layer] values, and each layer's verdict against the bar."""
+        standard = self.standard
+        mean = self.columns.clusters.mean(values, None, standard.scale)
+        statistic, enough = mean.estimate(standard.scale), mean.clusters >= MIN_CHECKED_PASSAGES
+        above, below = statistic.low > standard.bar, statistic.high < standard.bar
+        passed, failed = (below, above) if standard.passes == "under" else (above, below)
+        verdicts = np.select(
+            [mean.clusters == 0, passed & enough, failed & enough],
+            ["not applicable", "passed", "failed"],
+            "inconclusive",
+        )
+        return statistic, verdicts.tolist()
 
     def entries(self) -> dict[str, Any]:
         """Its own keys in summary.json, beside the statistic and the verdicts."""
-        return {}
-
-    def doubts(self) -> dict[str, str]:
-        """By claim: a sentence on why its support may say less than it seems to."""
         return {}
 
     def remark(self) -> str:

@@ -11,6 +11,7 @@ from layerscope.analysis.importance import total_variation
 from layerscope.analysis.results.charts import Chart, curves_by_layer
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table, table_by_layer
+from layerscope.analysis.statistics import PERCENT, Scale
 from layerscope.checks.check import Check, Standard, Trial, shared_top_words, with_norms
 from layerscope.config.recipe import MOST_MIN_NODES, Recipe
 from layerscope.data.records import Array
@@ -26,6 +27,7 @@ class Convergence(Check):
         digits=3,
         passed="a denser integration agrees",
         failed="a denser integration disagrees",
+        scale=Scale(0),
     )
     integrand = "own span"
 
@@ -48,17 +50,21 @@ class Convergence(Check):
 
     @cached_property
     def figures(self) -> dict[str, Estimate]:
-        names = ("gap", "nodes", "denser_gap", "denser_nodes", "shared_top_words")
-        return {name: self.estimate(self.columns[name]) for name in names}
+        scales = dict.fromkeys(("gap", "nodes", "denser_gap", "denser_nodes"), Scale(0))
+        scales["shared_top_words"] = PERCENT
+        return {
+            name: self.estimate(self.columns[name], None, each) for name, each in scales.items()
+        }
 
     def entries(self) -> dict[str, Estimate]:
         return self.figures
 
     def note(self) -> str:
         return (
-            "The denser integration has a tenth of the tolerance and at least twice the run's mean "
-            "number of nodes; flow without a tolerance gets four times its nodes. Distance is the "
-            "share of importance that moves."
+            "The denser integration has a tenth of the tolerance and at least twice the question's "
+            "mean number of nodes; for flow it has four times the nodes. Distance is the share of "
+            "importance that moves to other tokens. It can be small where the gap is large, since "
+            "the gap is about the sum of the scores and not about their shares."
         )
 
     def tables(self) -> list[Table]:
@@ -71,14 +77,14 @@ class Convergence(Check):
 
 
 def _denser(recipe: Recipe, nodes: float) -> Recipe:
-    if recipe.is_flow and not recipe.promises_tolerance:
-        # Its path is too rugged for a tenth of the tolerance to be met in good time.
+    if recipe.is_flow:
+        # Flow's path is too rugged for a tenth of the tolerance to be met in good time.
         count = min(math.ceil(4 * nodes), MOST_MIN_NODES)
         return replace(recipe, rule="adaptive", min_nodes=count, max_nodes=count)
     twice = math.ceil(2 * nodes)
     return replace(
         recipe,
-        method="flow" if recipe.is_flow else "integrated-gradients",
+        method="integrated-gradients",
         rule="adaptive",
         tolerance=recipe.tenth_of("tolerance"),
         min_nodes=min(twice, MOST_MIN_NODES),

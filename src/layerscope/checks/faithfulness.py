@@ -12,7 +12,8 @@ from layerscope.analysis.importance import importances, ranking
 from layerscope.analysis.results.charts import Chart, curves_by_layer
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table
-from layerscope.analysis.results.wording import label, layer_list, number
+from layerscope.analysis.results.wording import label, layer_list, listed, number
+from layerscope.analysis.statistics import Scale
 from layerscope.checks.check import Check, Standard, Trial
 from layerscope.config.recipe import METHODS
 from layerscope.data.records import Array
@@ -30,13 +31,6 @@ _MEASURES = {
     "evidence": "evidence: fall",
     "importance": "importance: fall",
     "importance_either_way": "importance: change either way",
-}
-_TRUST = {
-    "both": "both",
-    "evidence": "evidence",
-    "importance": "importance",
-    "neither": "neither",
-    "undecided": "more questions are needed to tell",
 }
 
 
@@ -57,7 +51,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Measure(Estimate):
+class LeadOverRandom(Estimate):
     """By layer: how much more a ranking's top positions matter than random ones."""
 
     verdicts: list[str]
@@ -122,18 +116,19 @@ class Faithfulness(Check):
             "fall": fall,
         }
 
-    def judged(self, statistic: Estimate, passages: int) -> list[str]:
+    def judged(self, values: Array) -> tuple[Estimate, list[str]]:
         # Above the last layer, no position can reach the answer's.
-        return [*super().judged(statistic, passages)[:-1], "not applicable"]
+        statistic, verdicts = super().judged(values)
+        return statistic, [*verdicts[:-1], "not applicable"]
 
     @cached_property
-    def measures(self) -> dict[str, Measure]:
+    def measures(self) -> dict[str, LeadOverRandom]:
         measures = {}
         for name in _MEASURES:
-            values = self.columns["statistic" if name == "importance" else name]
-            passages = self.columns.bootstrap.passages(np.isfinite(values[:, 0]))
-            lead = self.estimate(values)
-            measures[name] = Measure.around(lead, verdicts=self.judged(lead, passages))
+            lead, verdicts = self.judged(
+                self.columns["statistic" if name == "importance" else name]
+            )
+            measures[name] = LeadOverRandom.around(lead, verdicts=verdicts)
         return measures
 
     @cached_property
@@ -151,24 +146,30 @@ class Faithfulness(Check):
         return list(map(trusted, *(each.verdicts for each in self.measures.values())))
 
     def remark(self) -> str:
-        parts = [
-            f"at {layer_list(layers)}, {words}"
-            for name, words in _TRUST.items()
-            if (layers := [layer for layer in self.layers if self.trust[layer] == name])
-        ]
-        remark = f"Which ranking to trust: {'; '.join(parts)}."
+        layers: dict[str, list[int]] = {}
+        for layer in self.layers[:-1]:
+            layers.setdefault(self._what_beats_random(layer), []).append(layer)
+        parts = [f"at {layer_list(found)}, {words}" for words, found in layers.items()]
+        remark = (
+            f"Which ranking beats a random one by over {self.standard.bar}: {'; '.join(parts)}."
+        )
         if np.isnan(self.columns["evidence"]).any():
             remark += " Run `check` again to judge evidence on all of these questions."
         return remark
+
+    def _what_beats_random(self, layer: int) -> str:
+        passed = {name: each.verdicts[layer] == "passed" for name, each in self.measures.items()}
+        names = [name for name in ("evidence", "importance") if passed[name]]
+        if passed["importance_either_way"] and not passed["importance"]:
+            names.append("importance if a rise counts like a fall")
+        return listed(names) or ("neither" if self.trust[layer] == "neither" else "it is undecided")
 
     def trust_table(self) -> Table:
         rows = [
             [layer, self.trust[layer], *(each.at(layer) for each in self.measures.values())]
             for layer in self.layers
         ]
-        title = (
-            f"Which ranking to trust: its lead over a random one; over {self.standard.bar} passes"
-        )
+        title = f"Each ranking's lead over a random one; it passes over {self.standard.bar}"
         return Table("check_trust", title, ["layer", "trust", *_MEASURES.values()], rows, 2)
 
     @cached_property
@@ -191,7 +192,7 @@ class Faithfulness(Check):
         return conditions
 
     def entries(self) -> dict[str, Any]:
-        whole = self.estimate(self.columns["whole"])
+        whole = self.estimate(self.columns["whole"], None, Scale(0, 1))
         return {
             "probability": whole,
             "percents": PERCENTS,

@@ -11,6 +11,7 @@ from layerscope.analysis.results.charts import Chart, curves_by_layer
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table
 from layerscope.analysis.results.wording import label, layer_list
+from layerscope.analysis.statistics import PERCENT, Scale
 from layerscope.checks.check import Check, Standard, Trial, shared_top_words, with_norms
 from layerscope.data.records import Array
 
@@ -35,7 +36,7 @@ class Randomisation(Check):
         bar=0.5,
         digits=2,
         passed="the ranking depends on the weights above",
-        failed="much of the ranking survives re-initialising the weights above",
+        failed="random weights above give too nearly the same ranking as the real ones",
     )
     integrand = "reinitialised"
 
@@ -56,7 +57,8 @@ class Randomisation(Check):
         ours = view.importance[0][:, in_scope]
         correlations = [rank_correlation(ours, each.importance[0][:, in_scope]) for each in stages]
         return {
-            # Measured from the intact model's, or a ranking of noise would pass by never agreeing.
+            # The loss is measured from the intact model's correlation. Otherwise a ranking of
+            # noise would pass, since it agrees with nothing.
             "statistic": correlations[0] - correlations[-1],
             "rank_correlation": correlations,
             "shared_top_words": [shared_top_words(view, stage) for stage in stages],
@@ -65,7 +67,10 @@ class Randomisation(Check):
     @cached_property
     def stages(self) -> dict[str, Stage]:
         return {
-            stage: Stage(**{name: self.estimate(self.columns[name][:, index]) for name in _TITLES})
+            stage: Stage(
+                self.estimate(self.columns["rank_correlation"][:, index], None, Scale(high=1)),
+                self.estimate(self.columns["shared_top_words"][:, index], None, PERCENT),
+            )
             for index, stage in enumerate(STAGES)
         }
 
@@ -77,7 +82,10 @@ class Randomisation(Check):
         if not surviving.any():
             return ""
         layers = layer_list(np.flatnonzero(surviving).tolist())
-        return f"A random span head alone leaves most of the ranking at {layers}."
+        return (
+            f"With a random span head alone, the ranking still correlates over "
+            f"{self.standard.bar} with the run's at {layers}."
+        )
 
     def note(self) -> str:
         return (

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from layerscope.analysis.block_roles import BlockRole
+from layerscope.analysis.block_roles import BlockRole, GivesSecondOpinions, SecondOpinion
+from layerscope.analysis.features import question_features
 from layerscope.analysis.results.blocks import (
     Block,
     Findings,
@@ -16,10 +17,11 @@ from layerscope.analysis.results.charts import Chart
 from layerscope.analysis.results.tables import Table
 from layerscope.analysis.results.wording import count, layer_list, listed
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section, Witness
+from layerscope.analysis.section import Need, Section
 from layerscope.checks.check import MIN_CHECKED_PASSAGES, Check
 from layerscope.checks.registry import CHECKS
-from layerscope.data.sampling import passage_key
+
+_UNTESTED = "faithfulness untested"
 
 
 def check_named(name: str) -> type[Check]:
@@ -27,26 +29,24 @@ def check_named(name: str) -> type[Check]:
 
 
 @dataclass(frozen=True)
-class Checks(Section):
+class Checks(Section, GivesSecondOpinions):
     title, menu = "How far to believe this", "Checks"
+    needs = (Need(lambda sample: bool(sample.checked), "`check` has not been run."),)
 
     checks: dict[str, Check]
 
     @classmethod
-    def of(cls, sample: Sample) -> Self | None:
+    def of(cls, sample: Sample) -> Self:
         checks = {}
-        for name in CHECKS:
-            kind = check_named(name)
+        for name, kind in CHECKS.items():
             rows = [
-                kind.features(view, checked.arrays)
-                | {"id": example.id, "passage": passage_key(example.context), "abstained": False}
+                question_features(view) | kind.features(view, checked.arrays)
                 for view, checked in sample.checked
-                for example in [view.measurement.example]
                 if checked.check == name
             ]
             if rows:
                 checks[name] = kind(sample.columns(rows))
-        return cls(checks) if checks else None
+        return cls(checks)
 
     def entries(self) -> dict[str, Any]:
         entries = {
@@ -64,46 +64,54 @@ class Checks(Section):
 
     @property
     def overall(self) -> list[str]:
-        """For each layer: it is trusted if it passed every check that applies to it."""
+        """For each layer, what the checks come to together.
 
-        def in_all(*verdicts: str) -> str:
-            applying = {*verdicts} - {"not applicable"}
-            if not applying or "failed" in applying:
-                return "doubtful" if applying else "not checked"
-            return "trusted" if applying == {"passed"} else "undecided"
+        Only faithfulness tests a ranking against what the model does, so no layer is trusted
+        without it.
+        """
+        faithfulness = self.checks.get("faithfulness")
 
-        return list(map(in_all, *(check.verdicts for check in self.checks.values())))
+        def in_all(layer: int) -> str:
+            verdicts = {check.verdicts[layer] for check in self.checks.values()}
+            if "failed" in verdicts:
+                return "doubtful"
+            if not faithfulness or faithfulness.verdicts[layer] == "not applicable":
+                return _UNTESTED
+            return "undecided" if "inconclusive" in verdicts else "trusted"
 
-    def doubts(self) -> dict[str, str]:
-        return {k: v for check in self.checks.values() for k, v in check.doubts().items()}
+        return [in_all(layer) for layer in next(iter(self.checks.values())).layers]
 
-    def witnesses(self, blocks: list[BlockRole]) -> list[Witness]:
-        says, disagreement = self.overall[1:], None
-        for index in range(len(says)):
-            if failed := [k for k, v in self.checks.items() if v.verdicts[index + 1] == "failed"]:
-                says[index] = f"failed {listed(failed)}"
-        if doubtful := [layer for layer, each in enumerate(self.overall) if each == "doubtful"]:
+    def _layers_that_are(self, outcome: str) -> list[int]:
+        return [layer for layer, each in enumerate(self.overall) if each == outcome]
+
+    def second_opinions(self, blocks: list[BlockRole]) -> list[SecondOpinion]:
+        by_layer, disagreement = self.overall, None
+        for layer in (doubtful := self._layers_that_are("doubtful")):
+            failed = [name for name, e in self.checks.items() if e.verdicts[layer] == "failed"]
+            by_layer[layer] = f"failed {listed(failed)}"
+        if doubtful:
             disagreement = (
                 f"Importance failed a check at {layer_list(doubtful)}. There, believe the trace "
                 "before the words that importance ranks."
             )
-        return [Witness("checks of importance", says, disagreement)]
+        return [SecondOpinion("checks of importance", by_layer[1:], disagreement)]
 
     def sentences(self) -> list[str]:
         return [self._in_all(), *(_sentence(name, check) for name, check in self.checks.items())]
 
     def _in_all(self) -> str:
-        layers = {
-            word: [layer for layer, each in enumerate(self.overall) if each == word]
-            for word in ("trusted", "doubtful", "undecided")
-        }
-        which = "the checks" if len(self.checks) == len(CHECKS) else "the checks that were run"
-        trusted = layer_list(layers["trusted"]) if layers["trusted"] else "no layer so far"
-        text = f"By {which}, importance can be trusted at {trusted}."
-        if layers["doubtful"]:
-            text += f" It failed one at {layer_list(layers['doubtful'])}."
-        if layers["undecided"]:
-            text += f" To decide {layer_list(layers['undecided'])}, raise `check -n`."
+        missing = [name for name in CHECKS if name not in self.checks]
+        which = f"the checks so far, without {listed(missing)}" if missing else "the checks"
+        trusted = self._layers_that_are("trusted")
+        text = f"By {which}, importance can be trusted at "
+        text += f"{layer_list(trusted)}." if trusted else "no layer."
+        if layers := self._layers_that_are("doubtful"):
+            text += f" It failed one at {layer_list(layers)}."
+        if layers := self._layers_that_are("undecided"):
+            text += f" It is undecided at {layer_list(layers)}, and `check -n` adds questions."
+        if layers := self._layers_that_are(_UNTESTED):
+            why = "has not been run" if "faithfulness" in missing else "cannot be made there"
+            text += f" It is not trusted at {layer_list(layers)}: the faithfulness check {why}."
         return text
 
     def tables(self) -> list[Table]:
@@ -136,7 +144,8 @@ class Checks(Section):
         note = Note(
             "A layer passes or fails a check when its whole 95% interval lies on one side of the "
             f"bar, on at least {MIN_CHECKED_PASSAGES} passages. Otherwise more questions may "
-            "decide it: raise `check -n`. The bars are ours, not the papers'."
+            "decide it: raise `check -n`. A layer is trusted only if it passes faithfulness and every "
+            "other check that was run. The bars are ours, not the papers'."
         )
         blocks: list[Block] = [Findings([self._in_all()]), note, self.by_layer(), self.tables()[0]]
         for name, check in self.checks.items():
@@ -149,11 +158,15 @@ class Checks(Section):
 def _sentence(name: str, check: Check) -> str:
     opening = f"{name.capitalize()} check, on {count(check.examples, 'question')}"
     if check.passages < MIN_CHECKED_PASSAGES:
-        return f"{opening}: a verdict needs {MIN_CHECKED_PASSAGES} passages."
+        return (
+            f"{opening}: a verdict needs {MIN_CHECKED_PASSAGES} passages, "
+            f"and it has {check.passages}."
+        )
     meanings = {
         "passed": f" ({check.standard.passed})",
         "failed": f" ({check.standard.failed})",
         "inconclusive": "",
+        "not applicable": "",
     }
     parts = [
         f"{verdict} at {layer_list(layers)}{meaning}"

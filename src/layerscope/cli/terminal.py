@@ -14,8 +14,8 @@ from layerscope.analysis.block_worth import BlockWorth
 from layerscope.analysis.papers.claim_statistics import MEANINGS
 from layerscope.analysis.papers.claims import Claims
 from layerscope.analysis.papers.layer_roles import WithRoles
-from layerscope.analysis.papers.verdicts import MIN_PASSAGES
 from layerscope.analysis.results.blocks import VerdictColumn
+from layerscope.analysis.results.names import shown_name
 from layerscope.analysis.results.tables import Table
 from layerscope.analysis.results.wording import count, effect, number, one_line, printable
 from layerscope.analysis.sections.coverage import Coverage
@@ -39,6 +39,10 @@ _VERDICT_STYLES = {
 }
 
 
+# An effect with its interval and unit fits on one line of this width.
+_VERDICT_WIDTH = 29
+
+
 def plain_console() -> Console:
     return Console(markup=False, emoji=False, highlight=False)
 
@@ -60,7 +64,9 @@ def print_summary(run: Run) -> None:
     console, report = plain_console(), report_of(run)
     manifest, attributed = report[Coverage].manifest, report[Coverage].counts.attributed
     what = count(attributed, "question") if attributed else "the trace"
-    console.print(Text(one_line(f"{manifest.model.name}: {what} of {manifest.data.name}"), "bold"))
+    console.print(
+        Text(one_line(f"{shown_name(manifest.model.name)}: {what} of {manifest.data.name}"), "bold")
+    )
     _print_method(report)
     layer_map = report[LayerMap]
     console.print(Text(f"\n{layer_map.title}", "bold"), _bullets("-", layer_map.sentences()))
@@ -91,30 +97,34 @@ def _print_claims(claims: Claims) -> None:
     grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
     grid.add_column("")
     grid.add_column("claim")
-    grid.add_column("verdict, and effect [95% interval]", no_wrap=True)
+    grid.add_column(
+        "verdict, and effect [95% interval]", min_width=_VERDICT_WIDTH, max_width=_VERDICT_WIDTH
+    )
     for claim in claims.claims:
         # Where the whole sample is too small, a sentence above has said so once.
-        caveats = claims.caveats(claim) if claims.passages >= MIN_PASSAGES else []
+        caveats = [] if claims.too_few_passages else claims.caveats(claim)
         grid.add_row(
             claim.claim,
             Text.assemble(MEANINGS[claim.claim], *((f"\n! {each}", "dim") for each in caveats)),
             Text.assemble(
-                (claim.verdict, _VERDICT_STYLES[claim.verdict]), "\n" + effect(claim, claim.unit)
+                (claim.qualified_verdict, _VERDICT_STYLES.get(claim.qualified_verdict, "")),
+                "\n" + effect(claim, claim.unit),
             ),
         )
     plain_console().print(Text(f"\n{claims.title}", "bold"), grid)
 
 
 def print_checks(report: Report, folder: Path) -> None:
-    plain_console().print(Text(one_line(report[Coverage].manifest.model.name), "bold"))
+    name = shown_name(report[Coverage].manifest.model.name)
+    plain_console().print(Text(one_line(name), "bold"))
     _print_method(report)
     if Checks in report:
         _print_checks_by_layer(report[Checks])
     claims = report[Claims]
     if claims.has_twin:
         plain_console().print(_bullets("-", claims.sentences()))
-    if (table := claims.twin_table()).rows:
-        print_table(replace(table, columns=table.columns[:5], rows=[r[:5] for r in table.rows]))
+    if (table := claims.twin_table(with_draws=False)).rows:
+        print_table(table)
     print_page(folder)
 
 
@@ -141,7 +151,7 @@ def _print_checks_by_layer(checks: Checks) -> None:
 def print_comparison(comparison: SideBySide, folder: Path) -> None:
     tables = comparison.tables()
     plain_console().print(_bullets("-", comparison.sentences()))
-    for name in ("layer_maps", "claims", "paired"):
+    for name in ("layer_maps", "claims", "paired", "unpaired"):
         if name in tables:
             print_table(tables[name])
     print_page(folder)

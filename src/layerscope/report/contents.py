@@ -1,37 +1,51 @@
 """Which analyses a report holds, and the report as a value."""
 
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from layerscope.analysis.features import Features, WordView, divergence_features, word_features
+from layerscope.analysis.features import Features, WordView, question_features
+from layerscope.analysis.papers.claims import Claims
+from layerscope.analysis.papers.distances import Distances
+from layerscope.analysis.papers.divergence import Divergence
+from layerscope.analysis.papers.layer_roles import Roles
+from layerscope.analysis.papers.quantifiers import Quantifiers
+from layerscope.analysis.papers.words import Words
 from layerscope.analysis.results.charts import Chart
 from layerscope.analysis.results.tables import Table
 from layerscope.analysis.sample import Sample, read_sample
 from layerscope.analysis.section import Section
+from layerscope.analysis.sections.classes import Classes
+from layerscope.analysis.sections.convergence import Completeness
+from layerscope.analysis.sections.coverage import Coverage
+from layerscope.analysis.sections.decision import Decision
+from layerscope.analysis.sections.errors import Errors
 from layerscope.analysis.sections.groups import Groups
+from layerscope.analysis.sections.layer_map import LayerMap
+from layerscope.analysis.sections.scores import Scores
+from layerscope.analysis.settings_used import settings_used
+from layerscope.checks.section import Checks
 from layerscope.config.analysis import Analysis
 from layerscope.runs.folder import RunFolder
 from layerscope.runs.manifest import Manifest
 from layerscope.runs.records import ReportInputs
 
-# In the order of the page and of the sentences.
-SECTIONS = (
-    "analysis.sections.coverage:Coverage",
-    "analysis.sections.layer_map:LayerMap",
-    "analysis.papers.claims:Claims",
-    "analysis.sections.decision:Decision",
-    "analysis.sections.convergence:Convergence",
-    "analysis.papers.divergence:Divergence",
-    "analysis.papers.words:Words",
-    "analysis.sections.classes:Classes",
-    "analysis.papers.distances:Distances",
-    "analysis.papers.quantifiers:Quantifiers",
-    "analysis.sections.scores:Scores",
-    "analysis.sections.errors:Errors",
-    "analysis.papers.layer_roles:Roles",
-    "checks.section:Checks",
+# The page and the sentences follow this order.
+SECTIONS: tuple[type[Section], ...] = (
+    Coverage,
+    LayerMap,
+    Claims,
+    Decision,
+    Completeness,
+    Divergence,
+    Words,
+    Classes,
+    Distances,
+    Quantifiers,
+    Scores,
+    Errors,
+    Roles,
+    Checks,
 )
 
 Kind = TypeVar("Kind", bound=Section)
@@ -40,6 +54,9 @@ Kind = TypeVar("Kind", bound=Section)
 @dataclass(frozen=True)
 class Report:
     sections: list[Section]
+    # By title: why the run has no such section.
+    left_out: dict[str, str]
+    settings_used: dict[str, dict[str, Any]]
 
     def __getitem__(self, kind: type[Kind]) -> Kind:
         return next(each for each in self.sections if isinstance(each, kind))
@@ -51,7 +68,7 @@ class Report:
         return {key: value for each in self.sections for key, value in each.entries().items()}
 
     def sentences(self) -> list[str]:
-        """All but those of a section that leads the page."""
+        """The sentences of all sections but the one that opens the page, which shows its own."""
         return [text for each in self.sections if not each.leads for text in each.sentences()]
 
     def cautions(self) -> list[str]:
@@ -72,26 +89,34 @@ def analyse(
     inputs: ReportInputs | None = None,
 ) -> tuple[Sample, Report]:
     """Every analysis, from one pass over the run. `visit` sees each example on the way."""
-    kinds: list[type[Section]] = [pkgutil.resolve_name(f"layerscope.{name}") for name in SECTIONS]
 
     def features(view: WordView, source: str = "main") -> Features:
         if source == "main":
             visit(view)
-        own = word_features(view) | divergence_features(view, manifest.sampling.seed)
-        return own | {name: value for kind in kinds for name, value in kind.features(view).items()}
-
-    def possible(sample: Sample) -> list[type[Section]]:
-        return [kind for kind in kinds if sample.attributed or not kind.needs_attributions]
-
-    def sections_of(sample: Sample) -> list[Section]:
-        sections = [section for kind in possible(sample) if (section := kind.of(sample))]
-        return [section.beside(sections) for section in sections]
+        own = {name: value for kind in SECTIONS for name, value in kind.features(view).items()}
+        return question_features(view) | own
 
     sample = read_sample(folder, manifest, analysis, features, inputs)
-    sections = sections_of(sample)
+    sections = _sections_of(sample)
     if analysis.by:
-        measures = [each for kind in possible(sample) for each in kind.measures(sample)]
+        measures = [each for kind in _possible(sample) for each in kind.measures(sample)]
         # They answer the user's own question, so they come right after the layer map.
         place = 1 + max(index for index, each in enumerate(sections) if each.leads)
-        sections.insert(place, Groups.across(sample, measures, sections_of))
-    return sample, Report(sections)
+        sections.insert(place, Groups.across(sample, measures, _sections_of))
+    left_out = {
+        kind.title: reason for kind in SECTIONS if kind.title and (reason := _lacking(kind, sample))
+    }
+    return sample, Report(sections, left_out, settings_used(sample))
+
+
+def _lacking(kind: type[Section], sample: Sample) -> str | None:
+    return next((need.reason for need in kind.needs if not need.is_met(sample)), None)
+
+
+def _possible(sample: Sample) -> list[type[Section]]:
+    return [kind for kind in SECTIONS if not _lacking(kind, sample)]
+
+
+def _sections_of(sample: Sample) -> list[Section]:
+    sections = [kind.of(sample) for kind in _possible(sample)]
+    return [section.beside(sections) for section in sections]

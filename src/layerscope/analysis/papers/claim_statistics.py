@@ -1,7 +1,6 @@
 """The papers' seven claims, each with a statistic that is positive when the claim holds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,35 +8,18 @@ from layerscope.analysis.columns import Columns
 from layerscope.analysis.papers.geometry import DISTANCES
 from layerscope.analysis.papers.jensen_shannon import variant_names
 from layerscope.analysis.sample import Sample
+from layerscope.analysis.statistics import PERCENT, RATE, UNBOUNDED, Scale
+from layerscope.analysis.thirds import Thirds, gain, over
 from layerscope.analysis.word_classes import SEMANTIC
 from layerscope.data.records import Array
+from layerscope.data.text.english import is_quantifier
 
-
-@dataclass(frozen=True)
-class Thirds:
-    """The layers in the first, middle and last third of the blocks."""
-
-    early: range
-    middle: range
-    late: range
-
-    @classmethod
-    def of(cls, blocks: int) -> "Thirds":
-        size = max(1, round(blocks / 3))
-        late = range(max(size, blocks - size) + 1, blocks + 1)
-        return cls(range(1, size + 1), range(size + 1, late.start), late)
-
-    def without_last_layer(self) -> "Thirds":
-        return Thirds(self.early, self.middle, self.late[:-1] or self.middle[-1:])
-
-
-def over(values: Array, layers: range) -> Array:
-    """[example, layer, ...] averaged over some layers; NaN if the model has none such."""
-    return values[:, layers].mean(axis=1) if layers else np.full_like(values[:, 0], np.nan)
-
-
-def gain(values: Array, thirds: Thirds) -> Array:
-    return over(values, thirds.late) - over(values, thirds.early)
+# Our measure of confidence, and the two of the reproducibility study, with their ranges.
+CONFIDENCES = {
+    "confidence": Scale(0, 1),
+    "confidence_sum": Scale(0, 2),
+    "confidence_joint": Scale(0, 1),
+}
 
 
 def _focus_moves(columns: Columns, thirds: Thirds) -> Array:
@@ -59,7 +41,7 @@ def _against_middle(columns: Columns, thirds: Thirds, layers: range) -> Array:
     return over(distance, layers) - over(distance, thirds.middle)
 
 
-# The claims whose statistic is a mean of one number an example.
+# The claims whose statistic is the mean of one number for each question.
 PER_EXAMPLE: dict[str, Callable[[Columns, Thirds], Array]] = {
     "2a": _share_gain("answer", 1),
     "2b": _share_gain("contextual", 1),
@@ -70,6 +52,8 @@ PER_EXAMPLE: dict[str, Callable[[Columns, Thirds], Array]] = {
     "4c": lambda columns, thirds: _against_middle(columns, thirds, thirds.late),
     "6": lambda columns, thirds: gain(columns["numbers_authors"], thirds),
 }
+_SCALES = dict.fromkeys(("2a", "2b", "2c", "6"), PERCENT.of_differences)
+_SCALES |= {"1": Scale(-1, 1), "3": RATE.of_differences, "7": Scale(-1, 1)}
 # What is claimed, the statistic, and its unit.
 CLAIMS = {
     "1": (
@@ -77,9 +61,21 @@ CLAIMS = {
         "top-2 retained minus top-2 removed divergence, over pairs of layers",
         "bits",
     ),
-    "2a": ("Answer words gain importance", "late minus early share of the top words", "points"),
-    "2b": ("Contextual words gain importance", "late minus early share of the top words", "points"),
-    "2c": ("Query words lose importance", "early minus late share of the top words", "points"),
+    "2a": (
+        "Answer words gain importance, as a share of the top words",
+        "late minus early share of the top words",
+        "points",
+    ),
+    "2b": (
+        "Contextual words gain importance, as a share of the top words",
+        "late minus early share of the top words",
+        "points",
+    ),
+    "2c": (
+        "Query words lose importance, as a share of the top words",
+        "early minus late share of the top words",
+        "points",
+    ),
     "3": (
         "In single examples, the focus moves from query to answer",
         "share of examples with that pattern minus the share with its opposite",
@@ -102,7 +98,7 @@ CLAIMS = {
         "",
     ),
     "6": (
-        "On quantifier questions, numbers other than the answer gain importance",
+        "On quantifier questions, numbers other than the answer gain importance, as top words",
         "late minus early share of the passage's numbers that are top words",
         "points",
     ),
@@ -115,18 +111,24 @@ CLAIMS = {
 # Each claim for someone who has not read the papers.
 MEANINGS = {
     "1": "Layers differ mainly in which two tokens matter most, and little in the rest.",
-    "2a": "Late layers rely more than early ones on the words of the answer itself.",
-    "2b": "Late layers rely more than early ones on the words around the answer.",
-    "2c": "Late layers rely less than early ones on the words that repeat the question.",
+    "2a": "Late layers have more of the answer's own words among their top words than early ones.",
+    "2b": "Late layers have more of the words around the answer among their top words.",
+    "2c": "Late layers have fewer of the words that repeat the question among their top words.",
     "3": "Within one example, importance leaves the words that repeat the question as it gathers "
     "on the answer.",
     "4a": "In early layers, two uses of one word have nearly the same hidden state.",
     "4b": "The states of the question's words and of the answer come closer in the middle layers.",
     "4c": "In the late layers they move apart again.",
     "5": "The numbers of a passage keep like states, from the first layer to the last.",
-    "6": "Asked how many or how much, late layers look at all the numbers, not only the answer.",
+    "6": "Asked how many or how much, late layers have more of the other numbers among their top "
+    "words.",
     "7": "The model is surer of a number among several than of its other answers.",
 }
+
+
+def scale_of(claim: str) -> Scale:
+    """The range of a claim's statistic."""
+    return _SCALES.get(claim, UNBOUNDED)
 
 
 def top_minus_rest(sample: Sample, name: str = "divergence") -> Array:
@@ -137,9 +139,23 @@ def top_minus_rest(sample: Sample, name: str = "divergence") -> Array:
     return np.nansum(pairs, axis=1) / np.where(defined, defined, np.nan)
 
 
+def quantifier_rows(attributed: Columns) -> Array:
+    """The rows of the averages over questions that ask how many or how much."""
+    return attributed.counted & attributed["quantifier"]
+
+
 def confidence_groups(answered: Columns) -> dict[str, Array]:
+    """For each kind of question that claim 7 speaks of, its rows among the answered questions."""
+    predictions = answered["prediction"]
+    quantifier = np.array([is_quantifier(each.question) for each in predictions], bool)
+    numbers = np.array([each.extras["numerical_words"] for each in predictions])
     return {
-        "quantifier": answered["quantifier"],
-        "several_numbers": answered["quantifier"] & (answered["numerical_words"] > 1),
-        "other": ~answered["quantifier"],
+        "quantifier": quantifier,
+        "several_numbers": quantifier & (numbers > 1),
+        "other": ~quantifier,
     }
+
+
+def confidences(answered: Columns, name: str) -> Array:
+    """One of the `CONFIDENCES` of every answer."""
+    return np.array([getattr(each.answer, name) for each in answered["prediction"]])

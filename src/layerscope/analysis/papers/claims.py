@@ -1,24 +1,22 @@
-"""The verdicts on the papers' claims, each with its controls and caveats."""
+"""The verdicts on the papers' claims, each with its controls and the untrained twin's result."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.features import question_features
 from layerscope.analysis.papers.claim_statistics import (
     CLAIMS,
     MEANINGS,
-    PER_EXAMPLE,
-    Thirds,
-    top_minus_rest,
 )
 from layerscope.analysis.papers.learning import MIN_TWIN_PASSAGES, AgainstTwin, against_twin
+from layerscope.analysis.papers.top_words import semantic_features
 from layerscope.analysis.papers.verdicts import (
     MIN_PASSAGES,
     NEED_ENGLISH,
     Judged,
+    claim_measures,
     controls,
     statistic,
 )
@@ -27,14 +25,34 @@ from layerscope.analysis.results.charts import Chart, Effect, Effects
 from layerscope.analysis.results.tables import Table
 from layerscope.analysis.results.wording import count, effect, label, listed, number
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Measure, Section
+from layerscope.analysis.section import ATTRIBUTIONS, Measure, Section
+from layerscope.analysis.thirds import Thirds
+from layerscope.checks.baseline import wrong_span_views
 from layerscope.config.recipe import METHODS, Recipe
 
-_ON_IMPORTANCE = "1236"
+_ON_IMPORTANCE = ("1", "2a", "2b", "2c", "3", "6")
 _LEARNED = {
     "yes": "Most of the effect comes from training.",
     "no": "Most of the effect is there without training.",
-    "undecided": "More questions are needed to tell whether it is learned; raise `check -n`.",
+    "undecided": "Whether it is learned is undecided; a larger `check -n` may tell.",
+}
+# A claim must hold under each of these controls too.
+_MUST_HOLD = {
+    "beyond_shuffled": "Beyond what shuffled layers give",
+    "without_last_layer": "Without the last layer, which gathers on the answer by construction",
+    "same_answer_length": "Among answers of one length",
+}
+# A claim must not hold under these.
+_MUST_NOT_HOLD = {
+    "wrong_span": "With a wrong span explained",
+    "wrong_span_in_the_checks": "With a wrong span explained in the checks",
+}
+# What a question must have to count for the claim, and the flag that adds such questions.
+_COUNTS_FOR = {
+    "4a": (" with a repeated word", "-n"),
+    "5": (" with two numbers", "-n"),
+    "6": (" with two numbers and a question of how many or how much", "--quantifier"),
+    "7": (" for each of the two kinds of question", "--predictions"),
 }
 
 
@@ -47,33 +65,56 @@ class Claim(Judged):
     controls: dict[str, Judged]
     learned: str
     twin: AgainstTwin | None
+    # The names of the controls that speak against a supported claim.
+    failed_controls: list[str]
+    # The verdict with what speaks against it. This, and not `verdict`, is shown and counted.
+    qualified_verdict: str
 
-    @property
-    def qualified_verdict(self) -> str:
-        return self.verdict
+
+def failed_controls(verdict: str, lows: dict[str, float]) -> list[str]:
+    """The controls that speak against a verdict. `lows` has their intervals' lower ends."""
+    return [
+        name
+        for name, low in lows.items()
+        if verdict == "supported"
+        and (low > 0 if name in _MUST_NOT_HOLD else name in _MUST_HOLD and not low > 0)
+    ]
+
+
+def qualified_verdict(verdict: str, failed: list[str], twin: AgainstTwin | None) -> str:
+    reservations = ["fails a control"] if failed else []
+    if twin and twin.shows_it_too:
+        reservations.append("an untrained model shows it too")
+    return f"{verdict}, but {', and '.join(reservations)}" if reservations else verdict
 
 
 @dataclass(frozen=True)
 class Claims(Section):
     title, menu = "The papers' claims", "Claims"
+    needs = (ATTRIBUTIONS,)
 
     claims: list[Claim]
     thirds: Thirds
     passages: int
     english: bool
+    has_words: bool
     has_wrong_spans: bool
     has_twin: bool
     recipe: Recipe
-    # By claim, what other sections hold against it.
-    doubted: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
-        columns, claims = sample.attributed, []
+        rows = [
+            question_features(view) | semantic_features(view) | {"general": True}
+            for view in wrong_span_views(sample)
+        ]
+        checked, columns, claims = sample.columns(rows) if rows else None, sample.attributed, []
         for name, (statement, measure, unit) in CLAIMS.items():
             judged, twin = statistic(name, sample).judged(), None
             if sample.twinned and judged.verdict == "supported":
                 twin = against_twin(name, sample.twinned)
+            found = {key: each.judged() for key, each in controls(name, sample, checked).items()}
+            failed = failed_controls(judged.verdict, {key: c.low for key, c in found.items()})
             claims.append(
                 Claim(
                     **vars(judged),
@@ -81,95 +122,115 @@ class Claims(Section):
                     statement=statement,
                     statistic=measure,
                     unit=unit,
-                    controls={key: each.judged() for key, each in controls(name, sample).items()},
+                    controls=found,
                     learned=twin.learned if twin else "untested",
                     twin=twin,
+                    failed_controls=failed,
+                    qualified_verdict=qualified_verdict(judged.verdict, failed, twin),
                 )
             )
         return cls(
             claims,
             Thirds.of(sample.manifest.model.blocks),
-            columns.bootstrap.passages(columns.general),
-            sample.manifest.data.english,
-            bool(sample.controls),
-            bool(sample.twinned),
-            sample.manifest.recipe,
+            passages=columns.clusters.count(columns.general),
+            english=sample.manifest.data.english,
+            has_words=bool(columns["has_words"].any()),
+            has_wrong_spans=bool(sample.controls or checked),
+            has_twin=bool(sample.twinned),
+            recipe=sample.manifest.recipe,
         )
 
     @staticmethod
     def measures(sample: Sample) -> list[Measure]:
-        columns, thirds = sample.attributed, Thirds.of(sample.manifest.model.blocks)
-        values = {"1": top_minus_rest(sample)}
-        values |= {name: each(columns, thirds) for name, each in PER_EXAMPLE.items() if name != "6"}
-        return [
-            Measure(f"the effect of claim {name}", CLAIMS[name][2], columns, each, columns.general)
-            for name, each in values.items()
-        ]
-
-    def beside(self, sections: Sequence[Section]) -> Self:
-        return replace(self, doubted={k: v for each in sections for k, v in each.doubts().items()})
+        # Claim 6 rests on other questions than the general averages do.
+        return [each for claim, each in claim_measures(sample).items() if claim != "6"]
 
     def entries(self) -> dict[str, Any]:
         return {"thirds": self.thirds, "claims": self.claims}
 
+    @property
+    def too_few_passages(self) -> bool:
+        """Whether the sample is too small for a verdict on any claim."""
+        return max(self.passages, *(each.passages for each in self.claims)) < MIN_PASSAGES
+
     def sentences(self) -> list[str]:
-        if self.passages < MIN_PASSAGES:
+        if self.too_few_passages:
             return [
-                f"A verdict needs {MIN_PASSAGES} passages, and the sample has {self.passages}, so "
-                "the papers' claims stay open."
+                f"A verdict needs {MIN_PASSAGES} passages, and the averages rest on "
+                f"{self.passages}, so the papers' claims stay open."
             ]
-        verdicts = Counter(each.verdict for each in self.claims)
-        text = (
-            f"Of the papers' {len(self.claims)} claims, this run supports {verdicts['supported']}, "
-            f"contradicts {verdicts['contradicted']} and leaves {verdicts['inconclusive']} open."
-        )
-        supported = [each for each in self.claims if each.verdict == "supported"]
-        if failing := sum(bool(self._failed_controls(each)) for each in supported):
-            text += f" A control speaks against {failing} of those that it supports."
-        if supported and self.has_twin:
-            learned = Counter(each.learned for each in supported)
-            text += (
-                f" By an untrained twin, the effect is mostly learned in {learned['yes']}, mostly "
-                f"there without training in {learned['no']}, and undecided in "
-                f"{learned['undecided']}."
+        return [" ".join(filter(None, [*self._tally(), self._learning(), self._other_quantity]))]
+
+    def _tally(self) -> list[str]:
+        def counted(verdict: str) -> str:
+            names = [each.claim for each in self.claims if each.qualified_verdict == verdict]
+            return f"{len(names)} ({listed(names)})" if names else "none"
+
+        said = [
+            f"Of the papers' {len(self.claims)} claims, this run supports {counted('supported')} "
+            f"without reservation, contradicts {counted('contradicted')} and leaves "
+            f"{counted('inconclusive')} open."
+        ]
+        qualified: dict[str, list[str]] = {}
+        for each in self.claims:
+            if each.qualified_verdict != each.verdict:
+                qualified.setdefault(each.qualified_verdict, []).append(each.claim)
+        for verdict, names in qualified.items():
+            subject = f"Claim {names[0]}" if len(names) == 1 else f"Each of claims {listed(names)}"
+            said.append(f"{subject} is {verdict}.")
+        return said
+
+    def _learning(self) -> str:
+        supported = [each for each in self.claims if each.qualified_verdict == "supported"]
+        if not supported:
+            return ""
+        if not self.has_twin:
+            return "No untrained model was run beside it; `check` tells which effects are learned."
+        learned = [each.claim for each in supported if each.learned == "yes"]
+        undecided = [each.claim for each in supported if each.learned != "yes"]
+        parts = [
+            f"{words} for {'claim' if len(names) == 1 else 'claims'} {listed(names)}"
+            for words, names in (
+                ("is mostly learned", learned),
+                ("may or may not be learned", undecided),
             )
-        elif supported:
-            text += (
-                " An untrained model supports some of them too; `check` tells which are learned."
-            )
-        return [text + self._other_quantity]
+            if names
+        ]
+        return f"By an untrained twin, the effect {', and '.join(parts)}."
 
     @property
     def by_method(self) -> str:
-        """To follow a name, if the importances are not the papers' Integrated Gradients."""
+        """Words to follow a name, if the importances are not the papers' Integrated Gradients."""
         other = self.recipe.method != Recipe().method
         return f" (by {METHODS[self.recipe.method].label}, not the papers' quantity)" * other
 
     @property
     def _other_quantity(self) -> str:
         return bool(self.by_method) * (
-            f" Importance here is {METHODS[self.recipe.method].label}, which is not the papers' "
+            f"Importance here is {METHODS[self.recipe.method].label}, which is not the papers' "
             "quantity, so the verdicts on claims 1, 2, 3 and 6 may differ from the default "
             "recipe's."
         )
 
     def _statement(self, claim: Claim) -> str:
-        return claim.statement + self.by_method * (claim.claim[0] in _ON_IMPORTANCE)
+        return claim.statement + self.by_method * (claim.claim in _ON_IMPORTANCE)
 
     def tables(self) -> list[Table]:
-        rows = [
-            [claim.claim, name, result.at(), claim.unit, result.passages, result.verdict]
-            for claim in self.claims
-            for name, result in [
-                (self._statement(claim), claim),
-                *((f"control: {label(key)}", each) for key, each in claim.controls.items()),
+        rows = []
+        for claim in self.claims:
+            lines = [(self._statement(claim), claim.at(), claim.passages, claim.qualified_verdict)]
+            for name, each in claim.controls.items():
+                verdict = each.verdict + ": the claim fails this" * (name in claim.failed_controls)
+                lines.append((f"control: {label(name)}", each.at(), each.passages, verdict))
+            rows += [
+                [claim.claim, name, estimate, claim.unit, passages, verdict]
+                for name, estimate, passages, verdict in lines
             ]
-        ]
         columns = ["claim", "statement", "effect", "unit", "passages", "verdict"]
         tables = [Table("claims", "The claims and their controls", columns, rows, 3)]
         return tables + [each for each in [self.twin_table()] if each.rows]
 
-    def twin_table(self) -> Table:
+    def twin_table(self, *, with_draws: bool = True) -> Table:
         rows = [
             [
                 f"{each.claim}. {each.statement}",
@@ -183,28 +244,34 @@ class Claims(Section):
             if (twin := each.twin)
         ]
         columns = ["claim", "learned", "model", "untrained twin", "built-in share"]
-        columns += ["draw 1", "draw 2", "draw 3"]
-        return Table("learned", "Learned, or built in? On the checked questions", columns, rows, 2)
+        title = "Learned, or built in? On the checked questions"
+        table = Table("learned", title, [*columns, "draw 1", "draw 2", "draw 3"], rows, 2)
+        if with_draws:
+            return table
+        return replace(table, columns=columns, rows=[row[: len(columns)] for row in rows])
 
     def charts(self) -> list[Chart]:
         rows = [
             Effect(
                 each.unit or "relative distance or confidence",
-                f"{each.claim}. {self._statement(each)}: {each.verdict}",
+                f"{each.claim}. {self._statement(each)}: {each.qualified_verdict}",
                 each,
             )
             for each in self.claims
         ]
-        return [Effects("claims", "The claims' effects, with 95% intervals", rows)]
+        has_intervals = any(np.isfinite(each.low) for each in self.claims)
+        title = "The claims' effects" + ", with 95% intervals" * has_intervals
+        return [Effects("claims", title, rows)]
 
     def page(self) -> list[Block]:
         early, late = (", ".join(map(str, part)) for part in (self.thirds.early, self.thirds.late))
         note = (
             "Ramnath, Nema, Sahni and Khapra (2020), and two texts on their study, made these "
-            "claims about BERT. Each effect is positive when its claim holds, and a claim is "
-            "supported when the whole interval, in brackets, lies above 0. Its controls stand "
-            f"under it. Early layers: {early}. Late: {late or 'none'}.{self._other_quantity}"
-        )
+            "claims about BERT. Each effect is positive when its claim holds. A claim is supported "
+            f"when the whole interval, in brackets, lies above 0 on at least {MIN_PASSAGES} "
+            "passages. Its controls stand under its effect, and the verdict says so if one of them "
+            f"fails. Early layers: {early}. Late: {late or 'none'}. {self._other_quantity}"
+        ).strip()
         if not self.has_wrong_spans:
             note += " This run has no wrong-span control; `study --controls 50` adds one."
         return [Note(note), Verdicts([self.verdict(c) for c in self.claims]), *self.tables()]
@@ -220,7 +287,7 @@ class Claims(Section):
             beside["untrained twin, on those"] = effect(claim.twin.twin, claim.unit)
         return Verdict(
             f"claim-{claim.claim}",
-            claim.verdict,
+            claim.qualified_verdict,
             f"{claim.claim}. {self._statement(claim)}",
             MEANINGS[claim.claim],
             self.caveats(claim),
@@ -230,46 +297,54 @@ class Claims(Section):
         )
 
     def caveats(self, claim: Claim) -> list[str]:
-        """Why a verdict may say less than it seems to."""
-        if claim.claim in NEED_ENGLISH and not self.english:
-            return ["This claim needs English questions."]
+        """Why a claim has no verdict, or why its verdict says less than it seems to."""
         if claim.passages < MIN_PASSAGES:
-            more = {"6": "--quantifier", "7": "--predictions"}.get(claim.claim, "-n")
-            return [
-                f"A verdict needs {MIN_PASSAGES} passages, and it has {claim.passages}; raise "
-                f"{more}."
-            ]
-        if claim.verdict != "supported":
-            return []
-        notes = self._failed_controls(claim)
-        if claim.claim == "1" and not notes:
-            notes.append("This holds almost by construction: layers of pure noise pass it too.")
-        if claim.claim == "7":
-            notes.append("Numbers are short answers, and short answers tend to be confident.")
-        return notes + ([_against_twin(claim, claim.twin)] if claim.twin else [])
+            return [self._why_open(claim)]
+        notes = [_failed_control(claim, name) for name in claim.failed_controls]
+        return notes + ([_twins_result(claim, claim.twin)] if claim.twin else [])
 
-    def _failed_controls(self, claim: Claim) -> list[str]:
-        verdicts, notes = {key: each.verdict for key, each in claim.controls.items()}, []
-        if verdicts.get("beyond_shuffled") == "contradicted":
-            notes.append("Shuffled layers show a larger effect, so noise would pass this too.")
-        if verdicts.get("without_last_layer", "supported") != "supported":
-            notes.append(
-                "The last layer gathers on the answer by construction; without it the claim is not "
-                "supported."
-            )
-        if verdicts.get("wrong_span") == "supported":
-            notes.append("A wrong span shows the trend too, so it belongs to the method.")
-        elif claim.claim in self.doubted:
-            notes.append(self.doubted[claim.claim])
-        return notes
-
-
-def _against_twin(claim: Claim, twin: AgainstTwin) -> str:
-    if twin.passages < MIN_TWIN_PASSAGES:
+    def _why_open(self, claim: Claim) -> str:
+        name = claim.claim
+        if name in NEED_ENGLISH and not self.english:
+            return "This claim needs English questions."
+        if not self.has_words and name not in ("1", *NEED_ENGLISH):
+            return "This claim needs text with spaces between its words."
+        lacks_middle = name in ("4b", "4c") and not self.thirds.middle
+        if lacks_middle or (name in _ON_IMPORTANCE[1:] and not self.thirds.late):
+            return "The model has too few blocks for this claim."
+        which, flag = _COUNTS_FOR.get(name, ("", "-n"))
         return (
-            f"To tell whether it is learned takes {MIN_TWIN_PASSAGES} passages, and the untrained "
-            f"twin has {twin.passages}; raise `check -n`."
+            f"A verdict needs {MIN_PASSAGES} passages{which}, and it has {claim.passages}. Raise "
+            f"{flag}, if the data has more."
         )
-    draws = listed([number(each, 1 if claim.unit == "points" else 3, "+") for each in twin.by_draw])
-    share = f"{twin.built_in_share:z.0%} of it" if np.isfinite(twin.built_in_share) else "the above"
-    return f"{_LEARNED[claim.learned]} An untrained twin shows {share} (its three draws: {draws})."
+
+
+def _failed_control(claim: Claim, name: str) -> str:
+    control = claim.controls[name]
+    if name in _MUST_NOT_HOLD:
+        return (
+            f"{_MUST_NOT_HOLD[name]}, the effect is {effect(control, claim.unit)} on "
+            f"{count(control.passages, 'passage')}, so at least part of it belongs to the method."
+        )
+    if np.isnan(control.low):
+        return f"{_MUST_HOLD[name]}, too little is left to measure the effect."
+    outcome = "reversed" if control.high < 0 else "not established"
+    return f"{_MUST_HOLD[name]}, the effect is {outcome}: {effect(control, claim.unit)}."
+
+
+def _twins_result(claim: Claim, twin: AgainstTwin) -> str:
+    if twin.passages < MIN_TWIN_PASSAGES:
+        opening = (
+            f"To tell whether it is learned takes {MIN_TWIN_PASSAGES} passages; raise `check -n`."
+        )
+    else:
+        opening = _LEARNED[claim.learned]
+    if not twin.passages:
+        return opening
+    digits = 1 if claim.unit == "points" else 3
+    draws = listed([number(each, digits, "+") for each in twin.by_draw if np.isfinite(each)])
+    return (
+        f"{opening} On {count(twin.passages, 'checked passage')}, an untrained twin has "
+        f"{effect(twin.twin, claim.unit)} where the model has {effect(twin.model, claim.unit)}"
+        + (f" (the twin by draw of its weights: {draws})." if draws else ".")
+    )

@@ -5,26 +5,34 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.papers.geometry import DISTANCES
 from layerscope.analysis.results.blocks import Block, Note
 from layerscope.analysis.results.charts import Chart, curves_by_layer
 from layerscope.analysis.results.estimate import Counted
 from layerscope.analysis.results.tables import Table, table_by_layer
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section
+from layerscope.analysis.section import ATTRIBUTIONS, Section
+from layerscope.analysis.statistics import Scale
 
 
 @dataclass(frozen=True)
 class Distances(Section):
     title, menu = "How the hidden states move", "Hidden states"
+    needs = (ATTRIBUTIONS,)
 
     distances: dict[str, Counted]
+
+    @staticmethod
+    def features(view: WordView) -> Features:
+        distances = view.measurement.extras["distances"]
+        return {"distances": distances if view.has_words else np.full(distances.shape, np.nan)}
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
         columns, distances = sample.attributed, {}
         for name, values in zip(DISTANCES, np.moveaxis(columns["distances"], -1, 0), strict=True):
-            estimate = columns.bootstrap.estimate(values, columns.general)
+            estimate = columns.clusters.estimate(values, columns.general, Scale(0))
             count = (columns.general & np.isfinite(values).any(axis=1)).sum()
             distances[name] = Counted.around(estimate, count=count)
         return cls(distances)

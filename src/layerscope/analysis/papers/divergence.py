@@ -6,25 +6,34 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.bootstrap import known_range
-from layerscope.analysis.papers.jensen_shannon import as_matrix, variant_names
+from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.papers.jensen_shannon import (
+    as_matrix,
+    pair_divergences,
+    shuffled_layers,
+    variant_names,
+)
 from layerscope.analysis.papers.plateau import Plateau, plateau_of
 from layerscope.analysis.papers.published import Published, published_for
 from layerscope.analysis.results.blocks import Block, MapChooser, MapGroup, Note
 from layerscope.analysis.results.charts import Chart, Heatmaps, without_interval
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table
-from layerscope.analysis.results.wording import label, number
+from layerscope.analysis.results.wording import count, label, number, with_interval
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section
+from layerscope.analysis.section import ATTRIBUTIONS, Section
+from layerscope.analysis.statistics import Scale, known_range
 from layerscope.config.analysis import Analysis
 from layerscope.data.records import Array
-from layerscope.data.text.english import QUESTION_TYPES
+from layerscope.data.text.english import QUESTION_TYPES, question_type
+
+# A smaller divergence is printed as 0.00 bits.
+_LEAST_SHOWN = 0.005
 
 
 @dataclass(frozen=True)
 class Map(Estimate):
-    """[layer, layer], in bits."""
+    """The divergence in bits between each two layers, as [layer, layer]."""
 
     # The least and greatest cell. As in the published ranges, layer 0 is left out.
     range: tuple[float, float] | None
@@ -34,6 +43,7 @@ class Map(Estimate):
 @dataclass(frozen=True)
 class Divergence(Section):
     title, menu = "Where the layers differ", "Divergence"
+    needs = (ATTRIBUTIONS,)
 
     maps: dict[str, Map]
     questions: int
@@ -41,6 +51,21 @@ class Divergence(Section):
     plateau: Plateau
     analysis: Analysis
     published: Published | None
+
+    @staticmethod
+    def features(view: WordView) -> Features:
+        measured, (tokens, words) = view.measurement, view.importance
+        by_words = view.analysis.unit == "words"
+        if view.recipe.scope == "passage-words":
+            values = view.passage_importance if by_words else tokens[:, measured.window.passage]
+        else:
+            values = words if by_words else tokens
+        shuffled = shuffled_layers(values, np.random.default_rng([view.seed, measured.rank]))
+        return {
+            "divergence": pair_divergences(values, view.analysis.top_k).astype(np.float32),
+            "shuffled": pair_divergences(shuffled, view.analysis.top_k).astype(np.float32),
+            "question_type": question_type(measured.example.question),
+        }
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -65,24 +90,39 @@ class Divergence(Section):
         return entries | ({"divergence_by_question_type": by_type} if by_type else {})
 
     def sentences(self) -> list[str]:
-        full, first = self.maps["full"], self.plateau.first_layer
-        if first is None:
+        if self.plateau.first_layer is None:
             return []
-        bits, low, high = max((np.nan_to_num(full.mean[i, j]), i, j) for i, j in self._pairs)
-        chance, last = number(full.shuffled.mean[low, high], 2), len(full.mean) - 1
-        # A plateau is flat only beside the rest of its map, so its own spread is given.
-        spread = np.nanmax(self.maps["top2_retained"].mean[first:, first:])
-        plateau = (
-            f"Layers {first} to {last} form a plateau: their top two {self.analysis.unit} "
-            f"differ by {spread:.2f} bits at most."
-            if first < last
-            else "No two top layers are alike enough to form a plateau."
-        )
+        full = self.maps["full"]
+        low, high = max(self._pairs, key=lambda pair: np.nan_to_num(full.mean[pair]))
+        if not full.mean[low, high] >= _LEAST_SHOWN:
+            return [f"The layers hardly differ in which {self.analysis.unit} matter."]
         return [
-            f"Layers {low} and {high} differ most in which {self.analysis.unit} matter: their "
-            f"divergence is {bits:.2f} bits, on a scale from 0 to 1 where chance gives {chance}. "
-            + plateau
+            f"Over {count(self.questions, 'question')}, layers {low} and {high} differ most in "
+            f"which {self.analysis.unit} matter: their divergence is "
+            f"{with_interval(full.at(low, high), 2)} bits, on a scale from 0 to 1 where chance "
+            f"gives {number(full.shuffled.mean[low, high], 2)}. "
+            + self._plateau_sentence(self.plateau.first_layer)
         ]
+
+    def _plateau_sentence(self, first: int) -> str:
+        retained, low, high = self.maps["top2_retained"].mean, self.plateau.low, self.plateau.high
+        last = len(retained) - 1
+        if first == last:
+            text = "No two top layers are alike enough to form a plateau"
+            if low is not None and low < last:
+                text += f", though the interval allows one from layer {low}"
+            return f"{text}."
+        # A plateau is flat only beside the rest of its map, so both figures are given.
+        text = (
+            f"Layers {first} to {last} form a plateau: their top two {self.analysis.unit} differ "
+            f"by {retained[first:, first:].max():.2f} bits at most, against {retained.max():.2f} "
+            "among all layers."
+        )
+        if high == last:
+            text += " Within the interval, there may be no plateau."
+        elif low != high:
+            text += f" Within the interval, it may start anywhere from layer {low} to {high}."
+        return text
 
     def tables(self) -> list[Table]:
         tables = [self._ranges()]
@@ -157,6 +197,6 @@ class Divergence(Section):
 def _maps(sample: Sample, feature: str, where: Array) -> dict[str, Estimate]:
     columns, maps = sample.attributed, {}
     for index, name in enumerate(variant_names(sample.analysis.top_k)):
-        pairs = columns.bootstrap.estimate(columns[feature][:, index], where)
+        pairs = columns.clusters.estimate(columns[feature][:, index], where, Scale(0, 1))
         maps[name] = Estimate(*map(as_matrix, (pairs.mean, pairs.low, pairs.high)))
     return maps

@@ -5,22 +5,27 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.block_roles import BlockRole, blocks_that
+from layerscope.analysis.block_roles import (
+    BlockRole,
+    GivesSecondOpinions,
+    SecondOpinion,
+    blocks_that,
+)
 from layerscope.analysis.block_worth import KIND_NAMES, BlockWorth, block_worth
 from layerscope.analysis.papers.plateau import Plateau, plateau_of
 from layerscope.analysis.results.blocks import Block, Caution, Note, PublishedSwitch, Unfolded
 from layerscope.analysis.results.charts import Chart
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table
-from layerscope.analysis.results.wording import layer_list, listed, with_interval
+from layerscope.analysis.results.wording import count, layer_list, with_interval
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section, Witness
+from layerscope.analysis.section import Need, Section
 
 
 @dataclass(frozen=True)
-class Role:
+class LayerRole:
     layer: int
-    # "undecided" where an interval reaches across the rule's line.
+    # The role is "undecided" where an interval reaches across one of the rule's two lines.
     role: str
     # The role by the means alone.
     leaning: str | None
@@ -30,16 +35,17 @@ class Role:
 
 @dataclass(frozen=True)
 class WithRoles(BlockWorth):
-    roles: list[Role]
+    roles: list[LayerRole]
 
     def sentence(self) -> str:
-        layers: dict[str, list[str]] = {}
+        layers: dict[str, list[int]] = {}
         for each in self.roles:
-            layers.setdefault(each.role, []).append(str(each.layer))
-        parts = "; ".join(f"{role} {listed(numbers)}" for role, numbers in layers.items())
-        return f"Layers' roles ({KIND_NAMES[self.kind]}): {parts}."
+            layers.setdefault(each.role, []).append(each.layer)
+        parts = "; ".join(f"{role} at {layer_list(found)}" for role, found in layers.items())
+        questions = count(self.questions, "question")
+        return f"Layers' roles ({KIND_NAMES[self.kind]}), by F1 on {questions}: {parts}."
 
-    def witness(self, blocks: list[BlockRole], threshold: float) -> Witness:
+    def second_opinion(self, blocks: list[BlockRole], threshold: float) -> SecondOpinion:
         drops = {each.block: each.drop for each in self.blocks if each.drop}
         active = {*blocks_that("reads", blocks), *blocks_that("picks", blocks)}
         idle = {each.block for each in blocks if each.roles} - active
@@ -54,10 +60,10 @@ class WithRoles(BlockWorth):
             )
         if dear:
             parts.append(
-                f"the model needs {layer_list(dear, 'block')}, where the choice hardly moves"
+                f"the model needs {layer_list(dear, 'block')}, despite no role in the choice"
             )
         kind = KIND_NAMES[self.kind]
-        return Witness(
+        return SecondOpinion(
             f"F1 lost ({kind})",
             [with_interval(drops[b.block], 1) if b.block in drops else "" for b in blocks],
             f"Pruning ({kind}) and the trace differ: {'; and '.join(parts)}." if parts else None,
@@ -74,25 +80,25 @@ class WithRoles(BlockWorth):
 
 
 @dataclass(frozen=True)
-class Roles(Section):
+class Roles(Section, GivesSecondOpinions):
     title, menu = "Which layers could go", "Pruning"
-    needs_attributions = False
+    needs = (Need(lambda sample: bool(sample.pruning), "`prune --run` has not been run."),)
 
     by_kind: dict[str, WithRoles]
     threshold: float
     offers_published: bool
 
     @classmethod
-    def of(cls, sample: Sample) -> Self | None:
+    def of(cls, sample: Sample) -> Self:
         by_kind, analysis = {}, sample.analysis
         for result in sample.pruning:
-            worth = block_worth(result, analysis.resamples)
+            worth = block_worth(result)
             drops = {each.block: each.drop for each in worth.blocks}
             layers = sample.manifest.model.blocks + 1
             roles = name_roles(layers, plateau_of(sample), drops, analysis.verification_drop)
             by_kind[worth.kind] = WithRoles(**vars(worth), roles=roles)
         offers = analysis.published != "none"
-        return cls(by_kind, analysis.verification_drop, offers) if by_kind else None
+        return cls(by_kind, analysis.verification_drop, offers)
 
     def entries(self) -> dict[str, Any]:
         return {"pruning": self.by_kind}
@@ -100,8 +106,8 @@ class Roles(Section):
     def sentences(self) -> list[str]:
         return [each.sentence() for each in self.by_kind.values()]
 
-    def witnesses(self, blocks: list[BlockRole]) -> list[Witness]:
-        return [each.witness(blocks, self.threshold) for each in self.by_kind.values()]
+    def second_opinions(self, blocks: list[BlockRole]) -> list[SecondOpinion]:
+        return [each.second_opinion(blocks, self.threshold) for each in self.by_kind.values()]
 
     def tables(self) -> list[Table]:
         return [t for each in self.by_kind.values() for t in (each.table(), each.roles_table())]
@@ -130,7 +136,7 @@ class Roles(Section):
 
 def name_roles(
     layers: int, plateau: Plateau, drops: dict[int, Estimate | None], threshold: float
-) -> list[Role]:
+) -> list[LayerRole]:
     def role(layer: int, plateau_start: int | None, bound: str) -> str | None:
         drop = getattr(drops.get(layer), bound, np.nan)
         if plateau_start is not None and layer < plateau_start:
@@ -144,5 +150,7 @@ def name_roles(
         ends = {role(layer, plateau.low, "low"), role(layer, plateau.high, "high")}
         agreed = (ends.pop() if len(ends) == 1 else None) or "undecided"
         in_plateau = first is not None and layer >= first
-        roles.append(Role(layer, agreed, role(layer, first, "mean"), in_plateau, drops.get(layer)))
+        roles.append(
+            LayerRole(layer, agreed, role(layer, first, "mean"), in_plateau, drops.get(layer))
+        )
     return roles

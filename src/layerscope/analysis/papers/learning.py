@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layerscope.analysis.bootstrap import interval
-from layerscope.analysis.papers.verdicts import statistic
+from layerscope.analysis.papers.claim_statistics import scale_of
+from layerscope.analysis.papers.verdicts import Statistic, statistic
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.sample import Twinned
+from layerscope.analysis.statistics import Clusters, Scale, interval
 from layerscope.runs.folder import TWIN_KINDS
 
 MIN_TWIN_PASSAGES = 10
@@ -20,17 +21,26 @@ class AgainstTwin:
     passages: int
     model: Estimate
     twin: Estimate
-    # The twin's statistic over the model's, and under each draw of its weights alone.
+    # The twin's statistic over the model's.
     built_in_share: float
+    # The twin's statistic under each draw of its weights alone.
     by_draw: list[float]
     # The model's statistic less twice the twin's, which is positive if most of it is learned.
     lead: Estimate
 
     @property
     def learned(self) -> str:
-        if self.passages >= MIN_TWIN_PASSAGES and self.lead.low > 0:
+        if self.passages < MIN_TWIN_PASSAGES:
+            return "undecided"
+        # The lead alone could come from a twin with the opposite effect, or a model without any.
+        if self.lead.low > 0 and self.model.mean > 0:
             return "yes"
-        return "no" if self.passages >= MIN_TWIN_PASSAGES and self.lead.high < 0 else "undecided"
+        return "no" if self.lead.high < 0 and self.twin.low > 0 else "undecided"
+
+    @property
+    def shows_it_too(self) -> bool:
+        """Whether the twin has the effect, and the model is not shown to have much more of it."""
+        return bool(self.twin.low > 0) and self.learned != "yes"
 
 
 def against_twin(claim: str, twinned: Twinned) -> AgainstTwin:
@@ -38,13 +48,22 @@ def against_twin(claim: str, twinned: Twinned) -> AgainstTwin:
 
     def under_draw(draw: int) -> float:
         part = twinned.twin.of_ids({id for id, own in twinned.draws.items() if own == draw})
-        return float(statistic(claim, part).draws[0]) if part.attributed else np.nan
+        return float(statistic(claim, part).estimate.mean) if part.attributed else np.nan
 
+    effect = own.estimate.mean
     return AgainstTwin(
         passages=min(own.passages, twin.passages),
-        model=interval(own.draws),
-        twin=interval(twin.draws),
-        built_in_share=float(twin.draws[0] / own.draws[0]) if own.draws[0] > 0 else np.nan,
+        model=own.estimate,
+        twin=twin.estimate,
+        built_in_share=float(twin.estimate.mean / effect) if effect > 0 else np.nan,
         by_draw=[under_draw(draw) for draw in range(len(TWIN_KINDS))],
-        lead=interval(own.draws - 2 * twin.draws),
+        lead=_lead(own, twin, twinned.model.attributed.clusters, scale_of(claim)),
     )
+
+
+def _lead(own: Statistic, twin: Statistic, clusters: Clusters, scale: Scale) -> Estimate:
+    if own.values is not None and twin.values is not None:
+        of_lead = Scale(scale.low - 2 * scale.high, scale.high - 2 * scale.low, scale.piles_up)
+        return clusters.estimate(own.values - 2 * twin.values, None, of_lead)
+    assert own.jackknifed is not None and twin.jackknifed is not None
+    return interval(own.jackknifed - 2 * twin.jackknifed, min(own.passages, twin.passages))

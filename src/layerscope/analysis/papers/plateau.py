@@ -6,12 +6,13 @@ import numpy as np
 
 from layerscope.analysis.papers.jensen_shannon import as_matrix, variant_names
 from layerscope.analysis.sample import Sample
+from layerscope.analysis.statistics import interval
 from layerscope.data.records import Array
 
 
 @dataclass(frozen=True)
 class Plateau:
-    """Its lowest layer, with a 95% interval. None means that there is no data."""
+    """Its lowest layer, with a 95% interval. None means that there are too few data."""
 
     first_layer: int | None
     low: int | None
@@ -22,22 +23,33 @@ def plateau_of(sample: Sample) -> Plateau:
     if not (columns := sample.attributed):
         return Plateau(None, None, None)
     retained = variant_names(sample.analysis.top_k).index("top2_retained")
-    maps = as_matrix(columns.bootstrap.mean(columns["divergence"][:, retained], columns.general))
-    starts = plateau_start(maps, sample.analysis.plateau_share)
-    known = np.isfinite(maps.sum(axis=(1, 2)))
-    low = high = None
-    if known[1:].any():
-        low, high = np.quantile(starts[1:][known[1:]], [0.025, 0.975], method="nearest").tolist()
-    return Plateau(int(starts[0]) if known[0] else None, low, high)
+    divergences, share = columns["divergence"][:, retained], sample.analysis.plateau_share
+    maps = as_matrix(columns.clusters.jackknife(divergences, columns.general))
+    if not np.isfinite(maps[0]).all():
+        return Plateau(None, None, None)
+    # The lowest layer moves in steps, so its interval is read from those of the margins.
+    margin = interval(_margins(maps, share), columns.clusters.count(columns.general))
+    first = plateau_start(maps[0], share)
+    if np.isnan(margin.low).any():
+        return Plateau(first, None, None)
+    return Plateau(first, _first_that_fits(margin.high), _first_that_fits(margin.low))
 
 
-def plateau_start(retained: Array, share: float) -> Array:
-    """The plateau's lowest layer, for each [..., layer, layer] map of top-2 retained divergence.
+def plateau_start(retained: Array, share: float) -> int:
+    """The plateau's lowest layer, in a [layer, layer] map of top-2 retained divergence.
 
     The plateau is the longest run of top layers whose divergences among themselves are all at most
     `share` of the map's largest cell. The last layer alone is always such a run.
     """
+    return _first_that_fits(_margins(retained, share))
+
+
+def _margins(retained: Array, share: float) -> Array:
+    """For each layer but the last: by how much the layers from there up stay under the limit."""
     limit = share * retained.max(axis=(-2, -1))
-    last = retained.shape[-1] - 1
-    fits = [retained[..., first:, first:].max(axis=(-2, -1)) <= limit for first in range(last)]
-    return np.argmax([*fits, np.ones_like(limit, bool)], axis=0)
+    largest = [retained[..., i:, i:].max(axis=(-2, -1)) for i in range(retained.shape[-1] - 1)]
+    return np.stack([limit - each for each in largest], axis=-1)
+
+
+def _first_that_fits(margins: Array) -> int:
+    return int(np.argmax([*(margins >= 0), True]))

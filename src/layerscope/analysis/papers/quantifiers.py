@@ -5,8 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.features import CONFIDENCES
-from layerscope.analysis.papers.claim_statistics import confidence_groups
+from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.papers.claim_statistics import (
+    CONFIDENCES,
+    confidence_groups,
+    confidences,
+    quantifier_rows,
+)
 from layerscope.analysis.papers.published import Published, published_curves, published_for
 from layerscope.analysis.results.blocks import Block, Caution, Note, Unfolded
 from layerscope.analysis.results.charts import Chart, Effect, Effects, Series, curves_by_layer
@@ -14,11 +19,13 @@ from layerscope.analysis.results.estimate import Counted, Estimate
 from layerscope.analysis.results.tables import Table, table_by_layer
 from layerscope.analysis.results.wording import count, label
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section
+from layerscope.analysis.section import ATTRIBUTIONS, ENGLISH, Section
+from layerscope.analysis.statistics import PERCENT, RATE
+from layerscope.data.text.english import is_quantifier
 
 
 @dataclass(frozen=True)
-class Group:
+class KindOfQuestion:
     count: int
     abstained: int
     em: Estimate
@@ -30,32 +37,39 @@ class Group:
 @dataclass(frozen=True)
 class Quantifiers(Section):
     title, menu = "Questions that ask how many or how much", "Numbers"
+    needs = (ATTRIBUTIONS, ENGLISH)
 
     # By form: the % of a passage's numbers that are top words.
     ratios: dict[str, Counted]
-    groups: dict[str, Group]
+    groups: dict[str, KindOfQuestion]
     published: Published | None
     published_series: list[Series]
 
+    @staticmethod
+    def features(view: WordView) -> Features:
+        # The counts of numbers come with the parts of speech, so that words are tagged only once.
+        return {"quantifier": is_quantifier(view.measurement.example.question)}
+
     @classmethod
-    def of(cls, sample: Sample) -> Self | None:
-        if not sample.manifest.data.english:
-            return None
+    def of(cls, sample: Sample) -> Self:
         columns, answered, ratios, groups = sample.attributed, sample.answered, {}, {}
         for form in ("report", "authors"):
             values = columns[f"numbers_{form}"]
-            where = columns.quantifier & np.isfinite(values[:, 0])
+            where = quantifier_rows(columns) & np.isfinite(values[:, 0])
             ratios[form] = Counted.around(
-                columns.bootstrap.estimate(values, where), count=where.sum()
+                columns.clusters.estimate(values, where, PERCENT), count=where.sum()
             )
-        estimate = answered.bootstrap.estimate
+        estimate = answered.clusters.estimate
         for name, where in confidence_groups(answered).items():
             # An abstention is right or wrong like any answer, but has no confidence of its own.
-            groups[name] = Group(
+            groups[name] = KindOfQuestion(
                 where.sum(),
                 (where & answered["abstained"]).sum(),
-                estimate(answered["em"], where),
-                *(estimate(answered[kind], where & answered.counted) for kind in CONFIDENCES),
+                estimate(answered["em"], where, RATE),
+                *(
+                    estimate(confidences(answered, kind), where & answered.counted, scale)
+                    for kind, scale in CONFIDENCES.items()
+                ),
             )
         return cls(
             ratios, groups, published_for(sample), published_curves(sample, "ratios", ratios)

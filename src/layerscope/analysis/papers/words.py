@@ -5,18 +5,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.bootstrap import known_range
 from layerscope.analysis.columns import Columns
+from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.papers.plateau import plateau_of
 from layerscope.analysis.papers.published import Published, published_curves, published_for
+from layerscope.analysis.papers.top_words import PARTS_OF_SPEECH, semantic_features, speech_features
 from layerscope.analysis.results.blocks import Block, Caution, Note, PublishedSwitch
 from layerscope.analysis.results.charts import Chart, Series, curves_by_layer, without_interval
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table, table_by_layer
-from layerscope.analysis.results.wording import label
+from layerscope.analysis.results.wording import count, label
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section
-from layerscope.analysis.word_classes import PARTS_OF_SPEECH, SEMANTIC
+from layerscope.analysis.section import ATTRIBUTIONS, Section
+from layerscope.analysis.statistics import PERCENT, known_range
+from layerscope.analysis.word_classes import SEMANTIC
 from layerscope.config.analysis import Analysis
 from layerscope.data.records import Array
 
@@ -46,6 +48,7 @@ class ShareWithRanges(Share):
 @dataclass(frozen=True)
 class Words(Section):
     title, menu = "Which words each layer relies on", "Words"
+    needs = (ATTRIBUTIONS,)
 
     # By the name of the table, and then by class.
     shares: dict[str, dict[str, Share]]
@@ -53,6 +56,10 @@ class Words(Section):
     analysis: Analysis
     published: Published | None
     published_series: dict[str, list[Series]]
+
+    @staticmethod
+    def features(view: WordView) -> Features:
+        return semantic_features(view) | speech_features(view)
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -114,11 +121,14 @@ class Words(Section):
         ]
 
     def page(self) -> list[Block]:
+        near = f"within {count(self.analysis.context_words, 'word')} of the answer"
+        if self.analysis.preset == "as-published":
+            near += ", or anywhere before it"
         blocks: list[Block] = [
             Note(
                 "Answer words overlap the explained span, query words repeat the question, and "
-                f"contextual words lie within {self.analysis.context_words} words of the answer. "
-                "Bands are 95% intervals."
+                f"contextual words lie {near}. These figures count a layer's "
+                f"{self.analysis.top_words} most important words; the next part weighs all words."
             )
         ]
         if self.published:
@@ -135,11 +145,11 @@ class Words(Section):
 def _shares(
     columns: Columns, feature: str, names: tuple[str, ...], where: Array
 ) -> dict[str, Share]:
-    estimate = columns.bootstrap.estimate
+    estimate = columns.clusters.estimate
     return {
         name: Share.around(
-            estimate(columns[feature][..., index], where),
-            chance=estimate(columns[f"{feature}_chance"][:, index], where),
+            estimate(columns[feature][..., index], where, PERCENT),
+            chance=estimate(columns[f"{feature}_chance"][:, index], where, PERCENT),
         )
         for index, name in enumerate(names)
     }

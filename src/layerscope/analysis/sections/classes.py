@@ -5,17 +5,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.block_roles import BlockRole, blocks_that
+from layerscope.analysis.block_roles import (
+    BlockRole,
+    GivesSecondOpinions,
+    SecondOpinion,
+    where_picked,
+)
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.importance import normalised, top_mask
-from layerscope.analysis.papers.claim_statistics import Thirds
 from layerscope.analysis.results.blocks import Block, Note
 from layerscope.analysis.results.charts import Chart, Curves, Series, without_interval
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table
-from layerscope.analysis.results.wording import count, layer_list, listed, quoted
+from layerscope.analysis.results.wording import count, layer_list, listed, quoted, with_interval
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Measure, Section, Witness
+from layerscope.analysis.section import ATTRIBUTIONS, Measure, Section
+from layerscope.analysis.statistics import PERCENT, Scale
+from layerscope.analysis.thirds import Thirds
 from layerscope.analysis.word_classes import SEMANTIC
 
 _SHARES = {
@@ -23,6 +29,7 @@ _SHARES = {
     "importance": "the passage's importance",
     "evidence": "the passage's evidence",
 }
+_SCALES = {"top_words": PERCENT, "importance": PERCENT, "evidence": Scale(-100, 100)}
 _IN_WORDS = {
     "answer": "the answer's own words",
     "contextual": "the words near the answer",
@@ -32,21 +39,29 @@ _IN_WORDS = {
 
 @dataclass(frozen=True)
 class ClassShares:
-    # In how many questions' windows the class has a word, and its % of the passages' words.
+    # The number of questions whose window has a word of the class.
     questions: int
+    # The class's % of the passage's words. This and the shares below are means over all questions.
     words: Estimate
-    # Percentages by layer. That of evidence is signed, and is of the sum of all words' sizes.
+    # These are percentages by layer. For evidence, add up the evidence of the class's words, and
+    # divide by the total absolute evidence of the passage.
     top_words: Estimate
     importance: Estimate
     evidence: Estimate
 
 
 @dataclass(frozen=True)
-class Classes(Section):
+class Classes(Section, GivesSecondOpinions):
     title, menu = "How much each class of words matters, and which way", "Classes"
+    needs = (ATTRIBUTIONS,)
 
     classes: dict[str, ClassShares]
     thirds: Thirds
+    questions: int
+    # The built-in classes leave out the questions whose text has no spaces between its words.
+    questions_with_words: int
+    # By block: how many points of importance the answer's words gain across it.
+    answer_gain: Estimate
 
     @staticmethod
     def features(view: WordView) -> Features:
@@ -65,13 +80,23 @@ class Classes(Section):
     @classmethod
     def of(cls, sample: Sample) -> Self:
         columns = sample.attributed
-        shares = [columns.average(f"class_{name}") for name in ("words", *_SHARES)]
+        shares = [columns.average("class_words", PERCENT)]
+        shares += [columns.average(f"class_{name}", scale) for name, scale in _SCALES.items()]
         present = (columns["class_words"][columns.general] > 0).sum(axis=0).tolist()
-        classes = {
-            name: ClassShares(present[index], *(each.at(..., index) for each in shares))
-            for index, name in enumerate(_names(sample))
-        }
-        return cls(classes, Thirds.of(sample.manifest.model.blocks))
+        classes = {}
+        for index, name in enumerate(_names(sample)):
+            own = [each.at(..., index) for each in shares]
+            if not present[index]:
+                own = [without_interval(each.mean) for each in own]
+            classes[name] = ClassShares(present[index], *own)
+        on_answer = columns["class_importance"][..., SEMANTIC.index("answer")]
+        return cls(
+            classes,
+            Thirds.of(sample.manifest.model.blocks),
+            questions=int(columns.general.sum()),
+            questions_with_words=int((columns.general & columns["has_words"]).sum()),
+            answer_gain=columns.clusters.estimate(np.diff(on_answer), columns.general),
+        )
 
     @staticmethod
     def measures(sample: Sample) -> list[Measure]:
@@ -83,6 +108,7 @@ class Classes(Section):
                 columns,
                 columns[f"class_{share}"][..., index],
                 columns.general,
+                _SCALES[share],
             )
             for index, name in enumerate(_names(sample))
             for share in ("importance", "evidence")
@@ -93,31 +119,53 @@ class Classes(Section):
 
     def sentences(self) -> list[str]:
         early, late, said = self.thirds.early, self.thirds.late, []
-        if late and np.isfinite(self.classes["answer"].words.mean):
+        if late and self.questions_with_words:
             changes = [
                 f"{each[early].mean():.0f}% to {each[late].mean():.0f}% for {_IN_WORDS[name]}"
                 for name in SEMANTIC
                 for each in [self.classes[name].importance.mean]
             ]
             said = [
-                f"From early layers to late, the share of importance goes from {listed(changes)}."
+                f"From {layer_list([*early])} to {layer_list([*late])}, the share of all the "
+                f"passage's importance goes from {listed(changes)}, on average over "
+                f"{count(self.questions_with_words, 'question')}."
             ]
-        return said + [_sentence(k, v) for k, v in self.classes.items() if k not in SEMANTIC]
+        return said + [self._own_class(name) for name in self.classes if name not in SEMANTIC]
 
-    def witnesses(self, blocks: list[BlockRole]) -> list[Witness]:
-        answer, query = (self.classes[name].importance.mean for name in ("answer", "query"))
-        if np.isnan(answer).any():
+    def _own_class(self, name: str) -> str:
+        shares, questions = self.classes[name], count(self.questions, "question")
+        if not shares.questions:
+            return f"The class {quoted(name)} has no word in the {questions} of the averages."
+        importance, evidence = shares.importance, shares.evidence
+        most, strongest = importance.mean.argmax(), np.abs(evidence.mean).argmax()
+        words_where_it_occurs = shares.words.mean * self.questions / shares.questions
+        return (
+            f"The class {quoted(name)} occurs in {shares.questions:,} of {questions}, and there "
+            f"holds {words_where_it_occurs:.1f}% of the words. On average over all "
+            f"{self.questions:,}, its share of importance is largest at layer {most} "
+            f"({with_interval(importance.at(most), 1)}%), and its share of evidence is furthest "
+            f"from 0 at layer {strongest} ({with_interval(evidence.at(strongest), 1, '+')}%)."
+        )
+
+    def second_opinions(self, blocks: list[BlockRole]) -> list[SecondOpinion]:
+        if not self.questions_with_words:
             return []
-        says = [f"answer {a:.0f}%, query {q:.0f}%" for a, q in zip(answer, query, strict=True)]
+        answer, query = (self.classes[name].importance.mean for name in ("answer", "query"))
+        by_layer = [f"answer {a:.0f}%, query {q:.0f}%" for a, q in zip(answer, query, strict=True)]
+        (picking, picked), disagreement = where_picked(blocks), None
         # The last layer gathers on the answer by construction, so it is left out.
-        rises, picking, disagreement = np.diff(answer)[:-1], blocks_that("picks", blocks), None
-        if picking and rises.size and (most := int(rises.argmax()) + 1) not in picking:
-            disagreement = (
-                "Attribution and the trace differ: below the last layer, importance gathers on the "
-                f"answer most in block {most}, but the answer is picked in "
-                f"{layer_list(picking, 'block')}. Only the trace intervenes."
-            )
-        return [Witness("importance on words", says[1:], disagreement)]
+        gains = self.answer_gain.at(slice(-1))
+        if below_the_top := [block for block in picking if block < len(blocks)]:
+            most = int(gains.mean.argmax())
+            in_picking = max(gains.mean[block - 1] for block in below_the_top)
+            if gains.low[most] > max(0, in_picking):
+                disagreement = (
+                    "Attribution and the trace differ: below the last layer, the answer's words "
+                    f"gain most importance in block {most + 1} "
+                    f"({with_interval(gains.at(most), 1, '+')} points), but the answer is picked "
+                    f"{picked}. Only the trace intervenes."
+                )
+        return [SecondOpinion("importance on words", by_layer[1:], disagreement)]
 
     def tables(self) -> list[Table]:
         tables, classes = [], self.classes.values()
@@ -127,7 +175,7 @@ class Classes(Section):
                 for layer in range(len(self.classes["answer"].importance.mean))
             ]
             rows.append(["% of the words", *(each.words for each in classes)])
-            title = f"Each class's % of {whole}"
+            title = f"Each class's % of {whole}, on average over all questions"
             tables.append(Table(f"class_{share}", title, ["layer", *self.classes], rows))
         return tables
 
@@ -161,16 +209,3 @@ def _names(source: Sample | WordView) -> list[str]:
 
 def _in_words(name: str) -> str:
     return _IN_WORDS.get(name) or f"the class {quoted(name)}"
-
-
-def _sentence(name: str, shares: ClassShares) -> str:
-    if not shares.questions:
-        return f"No word that was attributed belongs to {_in_words(name)}."
-    importance, evidence = shares.importance.mean, shares.evidence.mean
-    most, strongest = importance.argmax(), np.abs(evidence).argmax()
-    return (
-        f"The class {quoted(name)} holds {shares.words.mean:.1f}% of the words, in "
-        f"{count(shares.questions, 'question')}. Its share of importance is largest at layer "
-        f"{most} ({importance[most]:.1f}%), and of evidence at layer {strongest} "
-        f"({evidence[strongest]:+.1f}%)."
-    )

@@ -1,15 +1,18 @@
-"""How well each layer's scores add up to the rise that they should explain."""
+"""How well each layer's scores add up to the change that they should explain."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.results.charts import Chart, curves_by_layer
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.wording import count, layer_list
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section
+from layerscope.analysis.section import ATTRIBUTIONS, Section
+from layerscope.analysis.statistics import Scale
 from layerscope.config.recipe import METHODS, Recipe
 from layerscope.data.records import Array
 
@@ -26,14 +29,23 @@ class Gaps:
 
 
 @dataclass(frozen=True)
-class Convergence(Section):
+class Completeness(Section):
     title, menu, appendix = "How well the scores add up", "Convergence", True
+    needs = (ATTRIBUTIONS,)
 
     gaps: Gaps
     recipe: Recipe
-    checked: bool
-    # A question whose change is near zero has a huge gap, and would decide a mean alone.
-    median_gap: float
+    questions: int
+    flagged_questions: int
+    # A question whose change is near zero has a huge gap, so a median is given beside the largest.
+    median_flagged_gap: float | None
+    # The names of the checks that the run holds.
+    checks: frozenset[str]
+
+    @staticmethod
+    def features(view: WordView) -> Features:
+        attribution = view.measurement.attribution
+        return {"gap": attribution.gap, "nodes": attribution.nodes}
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -45,41 +57,57 @@ class Convergence(Section):
             integrals=sizes.size,
             flagged=flagged.sum(),
             flagged_by_layer=flagged.sum(axis=0),
-            gap=columns.bootstrap.estimate(sizes),
+            gap=columns.clusters.estimate(sizes, None, Scale(0)),
             largest_gap=sizes.max(axis=0),
-            nodes=columns.bootstrap.estimate(columns["nodes"]),
+            nodes=columns.clusters.estimate(columns["nodes"], None, Scale(0)),
         )
-        return cls(gaps, recipe, bool(sample.checked), float(np.median(sizes.mean(axis=1))))
+        return cls(
+            gaps,
+            recipe,
+            questions=len(columns),
+            flagged_questions=int(flagged.any(axis=1).sum()),
+            median_flagged_gap=float(np.median(sizes[flagged])) if flagged.any() else None,
+            checks=frozenset(each.check for _, each in sample.checked),
+        )
 
     def entries(self) -> dict[str, Any]:
         return {"convergence": self.gaps}
 
     def sentences(self) -> list[str]:
-        gaps, bound = self.gaps, f"{100 * self.gaps.tolerance:g}% completeness gap"
+        gaps, tolerance = self.gaps, f"{100 * self.gaps.tolerance:g}%"
         if not self.recipe.integrates:
             return [
                 f"These importances are {METHODS[self.recipe.method].label}, not Integrated "
-                "Gradients. Nothing was integrated, so a large completeness gap is to be expected."
-            ]
-        if not self.recipe.promises_tolerance:
-            return [
-                f"At {gaps.nodes.mean.mean():.0f} nodes, flow's scores miss the change that they "
-                f"explain by {self.median_gap:.0%} for the median question, and by "
-                f"{gaps.gap.mean.mean():.0%} on average. A ranking settles long before its sum, "
-                "so that is not flagged; --tolerance makes flow run on."
+                "Gradients. Nothing was integrated, so the scores need not add up, and no layer "
+                "is flagged."
             ]
         if not gaps.flagged:
-            trust = "the checks say" if self.checked else "`check`, which has not been run, tells"
+            judge = "the checks test" if self.checks else "`check`, which has not been run, tests"
             return [
                 f"The scores add up as they should: all {gaps.integrals:,} layer integrals are "
-                f"within the {bound}. That is only arithmetic; {trust} whether their rankings can "
-                "be trusted."
+                f"within {tolerance} of the change that they explain. That is only arithmetic; "
+                f"{judge} whether their rankings can be trusted."
             ]
-        return [
-            f"The integration did not converge everywhere: {gaps.flagged:,} of "
-            f"{gaps.integrals:,} layer integrals miss the {bound} and are flagged. "
-            f"The largest gap is {gaps.largest_gap.max():.0%}."
-        ]
+        largest = f"{gaps.largest_gap.max():,.1%}"
+        sizes = f"Their median gap is {self.median_flagged_gap:,.1%}, and the largest {largest}."
+        text = (
+            f"Not all scores add up. The gap exceeds {tolerance} in {gaps.flagged:,} of "
+            f"{gaps.integrals:,} layer integrals, at "
+            f"{layer_list(np.flatnonzero(gaps.flagged_by_layer).tolist())} and in "
+            f"{self.flagged_questions:,} of {count(self.questions, 'question')}. "
+            + (
+                f"They are flagged. {sizes}"
+                if gaps.flagged > 1
+                else f"It is flagged, at {largest}."
+            )
+        )
+        if "convergence" in self.checks:
+            text += (
+                " The convergence check can pass all the same: a flag is about the sum of one "
+                "question's scores, and the check about how importance is shared among the tokens, "
+                "on average over the checked questions."
+            )
+        return [text]
 
     def tables(self) -> list[Table]:
         gaps = self.gaps
@@ -88,7 +116,8 @@ class Convergence(Section):
             for i, flagged in enumerate(gaps.flagged_by_layer)
         ]
         columns = ["layer", "mean gap", "largest gap", "flagged", "nodes"]
-        return [Table("convergence", "Size of the completeness gap, and nodes", columns, rows, 3)]
+        title = "The completeness gap, as a share of the change (0.05 is 5%), and nodes"
+        return [Table("convergence", title, columns, rows, 3)]
 
     def charts(self) -> list[Chart]:
         return [curves_by_layer("gap", "Completeness gap", "mean size", {"gap": self.gaps.gap})]

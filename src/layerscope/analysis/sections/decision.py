@@ -5,20 +5,27 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.block_roles import BlockRole, blocks_that
+from layerscope.analysis.block_roles import (
+    BlockRole,
+    GivesSecondOpinions,
+    SecondOpinion,
+    where_picked,
+)
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.results.blocks import Block, Note
 from layerscope.analysis.results.charts import Chart, curves_by_layer
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table, table_by_layer
-from layerscope.analysis.results.wording import count, layer_list, listed, with_interval
+from layerscope.analysis.results.wording import count, listed, with_interval
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Measure, Section, Witness
+from layerscope.analysis.section import ATTRIBUTIONS, Measure, Need, Section
+from layerscope.analysis.statistics import RATE, Scale
+from layerscope.data.records import Array
 
 
 @dataclass(frozen=True)
 class Decided:
-    """Of one group of answers."""
+    """Where the answers of one group are decided."""
 
     questions: int
     mean_layer: Estimate
@@ -31,10 +38,30 @@ class Decided:
     def median_layer(self) -> int:
         return int(np.argmax(self.percent.mean.cumsum() >= 50 - 1e-9))
 
+    @property
+    def by_median_layer(self) -> str:
+        """Such as "13 of the 20 answers by layer 5"."""
+        layer = self.median_layer
+        if self.questions == 1:
+            return f"the one answer by layer {layer}"
+        decided = round(self.questions * self.percent.mean[: layer + 1].sum() / 100)
+        return f"{decided:,} of the {self.questions:,} answers by layer {layer}"
+
+
+def _known(sample: Sample) -> Array:
+    return sample.attributed.general & np.isfinite(sample.attributed["decided"])
+
 
 @dataclass(frozen=True)
-class Decision(Section):
+class Decision(Section, GivesSecondOpinions):
     title, menu = "Where the answer is decided", "Decided"
+    needs = (
+        ATTRIBUTIONS,
+        Need(
+            lambda sample: _known(sample).any(),
+            "The run holds no answer that was read at each layer.",
+        ),
+    )
 
     # For all answers, and for the right and the wrong ones if there are any.
     groups: dict[str, Decided]
@@ -52,33 +79,33 @@ class Decision(Section):
         }
 
     @classmethod
-    def of(cls, sample: Sample) -> Self | None:
-        columns, groups = sample.attributed, {}
+    def of(cls, sample: Sample) -> Self:
+        columns, blocks, groups = sample.attributed, sample.manifest.model.blocks, {}
         decided, correct = columns["decided"], columns["correct"]
-        known, estimate = columns.general & np.isfinite(decided), columns.bootstrap.estimate
-        at_layer = 100.0 * (decided[:, None] == np.arange(sample.manifest.model.blocks + 1))
+        known, estimate = _known(sample), columns.clusters.estimate
+        at_layer = 100.0 * (decided[:, None] == np.arange(blocks + 1))
         for name, chosen in (("all", known), ("right", correct == 1), ("wrong", correct == 0)):
             if (where := known & chosen).any():
-                values = (
-                    decided,
-                    at_layer,
-                    *(columns[f"{k}_probability"] for k in ("answer", "gold")),
-                )
                 groups[name] = Decided(
-                    int(where.sum()), *(estimate(each, where) for each in values)
+                    int(where.sum()),
+                    estimate(decided, where, Scale(0, blocks)),
+                    estimate(at_layer, where, RATE),
+                    estimate(columns["answer_probability"], where, Scale(0, 1)),
+                    estimate(columns["gold_probability"], where, Scale(0, 1)),
                 )
-        return cls(groups, int((columns.general & ~known).sum())) if groups else None
+        return cls(groups, int((columns.general & ~known).sum()))
 
     @staticmethod
     def measures(sample: Sample) -> list[Measure]:
         columns, name = sample.attributed, "the layer that decides"
-        return [Measure(name, "layers", columns, columns["decided"], columns.general)]
+        layers = Scale(0, sample.manifest.model.blocks)
+        return [Measure(name, "layers", columns, columns["decided"], columns.general, layers)]
 
     def entries(self) -> dict[str, Any]:
         return {"decided": self.groups}
 
     def sentences(self) -> list[str]:
-        text = f"Half of the answers can be read off by layer {self.groups['all'].median_layer}."
+        text = f"The span head can read off {self.groups['all'].by_median_layer}."
         if {"right", "wrong"} <= self.groups.keys():
             means = [
                 f"{with_interval(each.mean_layer, 1)} for {count(each.questions, f'{name} answer')}"
@@ -87,21 +114,21 @@ class Decision(Section):
             text += f" The mean layer at which they are decided is {listed(means)}."
         return [text]
 
-    def witnesses(self, blocks: list[BlockRole]) -> list[Witness]:
-        decided, picking = self.groups["all"], blocks_that("picks", blocks)
+    def second_opinions(self, blocks: list[BlockRole]) -> list[SecondOpinion]:
+        decided, (picking, picked) = self.groups["all"], where_picked(blocks)
         layer, disagreement = decided.median_layer, None
         if picking and not picking[0] <= layer <= picking[-1]:
             why = (
-                "The head can favour a likely span before the question has chosen it."
+                "A head can favour a likely span before the question has chosen it."
                 if layer < picking[0]
-                else "The choice is made before the head can read it."
+                else "A choice can be made before the head is able to read it."
             )
             disagreement = (
-                f"The span head and the trace differ: half of the answers are legible by layer "
-                f"{layer}, but they are picked in {layer_list(picking, 'block')}. {why}"
+                f"The span head and the trace differ: the head reads {decided.by_median_layer}, "
+                f"but the answer is picked {picked}. {why}"
             )
-        says = [f"{share:.0f}%" for share in decided.percent.mean.cumsum()[1:]]
-        return [Witness("answers legible", says, disagreement)]
+        by_block = [f"{share:.0f}%" for share in decided.percent.mean.cumsum()[1:]]
+        return [SecondOpinion("answers legible", by_block, disagreement)]
 
     def cautions(self) -> list[str]:
         if not self.unknown:

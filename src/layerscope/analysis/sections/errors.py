@@ -8,34 +8,45 @@ import numpy as np
 from layerscope.analysis.results.blocks import Block, Note, Unfolded
 from layerscope.analysis.results.estimate import Counted
 from layerscope.analysis.results.tables import Table
-from layerscope.analysis.results.wording import count, listed
+from layerscope.analysis.results.wording import count
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Section
+from layerscope.analysis.section import ATTRIBUTIONS, Need, Section
+from layerscope.analysis.statistics import RATE
+from layerscope.data.records import Array
 from layerscope.readers.span.misses import ERRORS
+
+# A wrong answer gets its kind from where the gold answer lies in the passage.
+_MEANINGS = ERRORS | {"unknown": "the run does not know where in the passage the gold answer lies"}
+_KINDS_NAMED = 3
+
+
+def _scored(sample: Sample) -> Array:
+    return sample.answered["general"] & np.isfinite(sample.answered["em"])
 
 
 @dataclass(frozen=True)
 class Errors(Section):
     title, menu = "Kinds of error", "Errors"
+    needs = (
+        ATTRIBUTIONS,
+        Need(lambda sample: _scored(sample).any(), "The sampled questions have no gold answers."),
+    )
 
     # By kind: the % of the answers, and their number.
     kinds: dict[str, Counted]
 
     @classmethod
-    def of(cls, sample: Sample) -> Self | None:
-        columns = sample.answered
-        errors, where = columns["error"], columns["general"] & (columns["error"] != "")
-        if sample.manifest.format_version == 1:
-            # Release 0.1.0 kept no passage for a question that it only answered.
-            where &= np.isin(columns["id"], sample.attributed["id"])
+    def of(cls, sample: Sample) -> Self:
+        columns, where = sample.answered, _scored(sample)
+        errors = np.where(columns["error"] == "", "unknown", columns["error"])
         kinds = {
             kind: Counted.around(
-                columns.bootstrap.estimate(100.0 * (errors == kind), where),
+                columns.clusters.estimate(100.0 * (errors == kind), where, RATE),
                 count=int((where & (errors == kind)).sum()),
             )
-            for kind in ERRORS
+            for kind in _MEANINGS
         }
-        return cls(kinds) if where.any() else None
+        return cls({kind: each for kind, each in kinds.items() if kind in ERRORS or each.count})
 
     def entries(self) -> dict[str, Any]:
         return {"errors": self.kinds}
@@ -44,12 +55,15 @@ class Errors(Section):
         wrong = {kind: e.count for kind, e in self.kinds.items() if e.count and kind != "none"}
         if not wrong:
             return []
-        most = sorted(wrong, key=lambda kind: -wrong[kind])[:3]
-        parts = listed([f"in {wrong[kind]:,} {ERRORS[kind]}" for kind in most])
-        return [f"Of {count(sum(wrong.values()), 'wrong answer')}, {parts}."]
+        commonest = sorted(wrong, key=lambda kind: -wrong[kind])
+        parts = [f"in {wrong[kind]:,} {_MEANINGS[kind]}" for kind in commonest[:_KINDS_NAMED]]
+        text = f"Of {count(sum(wrong.values()), 'wrong answer')}, {'; '.join(parts)}."
+        if rest := sum(wrong[kind] for kind in commonest[_KINDS_NAMED:]):
+            text += f" Rarer kinds of error account for the other {rest:,}."
+        return [text]
 
     def tables(self) -> list[Table]:
-        rows = [[kind, each.count, each.at(), ERRORS[kind]] for kind, each in self.kinds.items()]
+        rows = [[kind, each.count, each.at(), _MEANINGS[kind]] for kind, each in self.kinds.items()]
         columns = ["error", "answers", "% of answers", "meaning"]
         return [Table("errors", "The answers by kind of error", columns, rows)]
 

@@ -1,4 +1,4 @@
-"""What each block does, by the trace, with the other analyses beside it as witnesses."""
+"""What each block does, by the trace (activation patching), beside the other analyses' opinions."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,34 +10,43 @@ import numpy as np
 from layerscope.analysis.block_roles import (
     HOW_TO_READ,
     MIN_TRACED_PASSAGES,
+    NEARLY_ALL,
     ROLES,
     BlockRole,
+    GivesSecondOpinions,
+    SecondOpinion,
     block_roles,
     blocks_that,
+    blocks_that_may,
+    least_change,
 )
-from layerscope.analysis.bootstrap import interval
 from layerscope.analysis.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
 from layerscope.analysis.results.charts import Chart, LayerMapChart
 from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.names import shown_name
 from layerscope.analysis.results.tables import Table, table_by_layer
-from layerscope.analysis.results.wording import count, layer_list, listed
+from layerscope.analysis.results.wording import count, layer_list, listed, with_interval
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Measure, Section, Witness
+from layerscope.analysis.section import Measure, Section
+from layerscope.analysis.statistics import MIN_INTERVAL_PASSAGES
 from layerscope.runs.records import TRACE_GROUPS, Skipped, Traced
 
 _NOT_ASKED = "No pairs were traced. `layerscope trace`, or `study --traces 20`, adds them."
-_NO_PARTNERS = (
-    "No question has a partner on its passage that the model answers with another span. Bring "
-    "passages that each have two questions with different answers."
-)
+# For the two roles that move the choice: the field of `BlockRole` that holds the change, the group
+# of tokens whose share changes, and the words for that share.
+_MOVES = {
+    "reads": ("reading", "question", "the question's share of the choice"),
+    "picks": ("picking", "answers", "the share that lies in the answers' own tokens"),
+}
 
 
 @dataclass(frozen=True)
-class Shares:
+class TraceShares:
     pairs: int
     passages: int
-    # By reason: pairs that were dropped. And questions that found no partner.
+    # The number of pairs that were dropped, by reason.
     dropped: dict[str, int]
+    # The number of questions that gave no pair.
     unpaired: int
     # By group of tokens, and then by layer.
     shares: dict[str, Estimate]
@@ -47,36 +56,38 @@ class Shares:
 
 @dataclass(frozen=True)
 class LayerMap(Section):
-    title, menu, leads, needs_attributions = "What each block does", "Layer map", True, False
+    title, menu, leads = "What each block does", "Layer map", True
 
-    trace: Shares
+    trace: TraceShares
     blocks: list[BlockRole]
     source: str
     unfinished: bool
-    heard: Sequence[Witness] = ()
+    opinions: Sequence[SecondOpinion] = ()
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
         plan, columns, manifest = sample.trace_plan, sample.traced, sample.manifest
         dropped = Counter(e.dropped for e in sample.pairs if isinstance(e, Traced) and e.dropped)
-        unpaired = sum(isinstance(each, Skipped) for each in sample.pairs)
-        pairs, passages = int(columns.general.sum()), columns.bootstrap.passages(columns.general)
+        unpaired = [each for each in sample.pairs if isinstance(each, Skipped)]
+        pairs, passages = len(columns), columns.clusters.count(columns.general)
         obstacle, shares, blocks = None, {}, []
         if dropped.total() > pairs:
-            obstacle = f"Most pairs were dropped, mainly because {dropped.most_common(1)[0][0]}."
+            reason, times = dropped.most_common(1)[0]
+            obstacle = f"Most pairs were dropped, {times:,} of them because {reason}."
         elif not pairs:
-            obstacle = (plan and plan.obstacle) or (_NO_PARTNERS if unpaired else _NOT_ASKED)
+            obstacle = (plan and plan.obstacle) or _why_no_pairs(unpaired)
         elif passages < MIN_TRACED_PASSAGES:
             obstacle = (
                 f"Roles need pairs on {MIN_TRACED_PASSAGES} passages; `study --traces` or "
                 "`trace -n` adds more, if the data has them."
             )
         if pairs:
-            draws = columns.bootstrap.mean(columns["shares"], columns.general)
-            shares = {name: interval(draws[:, i]) for i, name in enumerate(TRACE_GROUPS)}
-            blocks = block_roles(draws, judged=obstacle is None)
-        source = f"{manifest.model.name}, {count(pairs, 'pair')}; bands are 95% intervals"
-        trace = Shares(pairs, passages, dict(dropped), unpaired, shares, obstacle)
+            estimate = columns.average("shares")
+            shares = {name: estimate.at(i) for i, name in enumerate(TRACE_GROUPS)}
+            blocks = block_roles(columns["shares"], columns.clusters, judged=obstacle is None)
+        source = f"{shown_name(manifest.model.name)}, {count(pairs, 'pair')}"
+        source += "; bands are 95% intervals" * (passages >= MIN_INTERVAL_PASSAGES)
+        trace = TraceShares(pairs, passages, dict(dropped), len(unpaired), shares, obstacle)
         return cls(trace, blocks, source, unfinished=bool(plan and not plan.finished))
 
     @staticmethod
@@ -89,14 +100,15 @@ class LayerMap(Section):
         ]
 
     def beside(self, sections: Sequence[Section]) -> Self:
-        heard = [
-            each for section in sections if self.blocks for each in section.witnesses(self.blocks)
-        ]
-        return replace(self, heard=heard)
+        if not self.blocks:
+            return self
+        others = [each for each in sections if isinstance(each, GivesSecondOpinions)]
+        opinions = [each for other in others for each in other.second_opinions(self.blocks)]
+        return replace(self, opinions=opinions)
 
     def entries(self) -> dict[str, Any]:
         blocks = [
-            vars(each) | {"witnesses": {w.name: w.says[index] for w in self.heard}}
+            vars(each) | {"witnesses": {o.name: o.by_block[index] for o in self.opinions}}
             for index, each in enumerate(self.blocks)
         ]
         return {"trace": self.trace, "layer_map": blocks}
@@ -113,11 +125,17 @@ class LayerMap(Section):
             basis += f", after {count(dropped, 'pair')} had to be dropped"
         if trace.obstacle:
             return [*self._halfway(), f"{basis}, so no block is given a role. {trace.obstacle}"]
-        found = [self._preparing(), self._reading(), self._picking(), self._resting(), f"{basis}."]
+        found = [
+            self._preparing(),
+            *(sentence for role in _MOVES for sentence in self._moving(role)),
+            *self._resting(),
+            *self._moving_back(),
+            f"{basis}.",
+        ]
         return [sentence for sentence in found if sentence]
 
     def disagreements(self) -> list[str]:
-        return [each.disagreement for each in self.heard if each.disagreement]
+        return [each.disagreement for each in self.opinions if each.disagreement]
 
     def cautions(self) -> list[str]:
         return ["The trace is unfinished. Run its command again."] * self.unfinished
@@ -128,10 +146,10 @@ class LayerMap(Section):
         rows = [
             [
                 each.block,
-                " and ".join(each.roles) or "none",
-                100 * float(each.reading.mean),
-                100 * float(each.picking.mean),
-                *(witness.says[index] for witness in self.heard),
+                each.in_words,
+                _in_points(each.reading),
+                _in_points(each.picking),
+                *(opinion.by_block[index] for opinion in self.opinions),
             ]
             for index, each in enumerate(self.blocks)
         ]
@@ -140,18 +158,22 @@ class LayerMap(Section):
             "role",
             "question's share lost, points",
             "answers' share gained, points",
+            *(each.name for each in self.opinions),
         ]
         title = "The trace: each group's share of the choice between two answers"
         return [
-            Table("layer_map", "Block by block", columns + [w.name for w in self.heard], rows, 0),
+            Table("layer_map", "Block by block", columns, rows),
             table_by_layer("trace", title, self.trace.shares, 2),
         ]
 
     def charts(self) -> list[Chart]:
         if not self.blocks:
             return []
-        roles, title = [each.roles for each in self.blocks], "Where the choice of answer lies"
-        return [LayerMapChart("layer_map", title, self.trace.shares, roles, self.source)]
+        roles, possible = (
+            [getattr(e, kind) for e in self.blocks] for kind in ("roles", "possible")
+        )
+        title = "Where the choice of answer lies"
+        return [LayerMapChart("layer_map", title, self.trace.shares, roles, self.source, possible)]
 
     def page(self) -> list[Block]:
         if not self.blocks:
@@ -166,9 +188,11 @@ class LayerMap(Section):
             Heading("How the map is made"),
             Note(HOW_TO_READ),
             Note(
-                f"A block that is marked {roles}. A role says only what a block does to the choice "
-                "between two answers: one that prepares may still be indispensable. `prune` and "
-                "`check` each add a witness to the table."
+                f"A block that is marked {roles}. It reads or picks if the whole interval of the "
+                f"change reaches {self._bar}, and “possibly” does if the interval spans that bar. "
+                "A role says only what a block does to the choice between two answers: one that "
+                "prepares may still be indispensable. `prune` and `check` each add a column to the "
+                "table."
             ),
             shares,
         ]
@@ -185,47 +209,110 @@ class LayerMap(Section):
             f"{blocks[-1]})."
         )
 
-    def _reading(self) -> str:
-        if not (blocks := blocks_that("reads", self.blocks)):
-            return "No single block stands out as reading the question into the passage."
-        most = max(blocks, key=lambda block: self.blocks[block - 1].reading.mean)
+    @property
+    def _bar(self) -> str:
+        return f"{100 * least_change(len(self.blocks)):.3g} points"
+
+    def _change(self, role: str, block: int) -> Estimate:
+        """By how many points the role's share moves across a block, in the role's direction."""
+        return _in_points(getattr(self.blocks[block - 1], _MOVES[role][0]))
+
+    def _from_to(self, role: str, block: int) -> str:
+        _, group, words = _MOVES[role]
+        before, after = self.trace.shares[group].mean[block - 1 : block + 1]
         return (
-            f"{_subject(blocks, 'read')} the question into the passage. {_across(blocks, most)} "
-            f"the question's share of the choice falls from {self._share('question', most - 1)} to "
-            f"{self._share('question', most)}."
+            f"{words} {'rises' if after > before else 'falls'} from "
+            f"{self._share(group, block - 1)} to {self._share(group, block)}"
         )
 
-    def _picking(self) -> str:
-        if not (blocks := blocks_that("picks", self.blocks)):
-            return "No single block stands out as picking the answer."
-        most = max(blocks, key=lambda block: self.blocks[block - 1].picking.mean)
-        return (
-            f"{_subject(blocks, 'pick')} the answer. {_across(blocks, most)} the share that lies "
-            f"in the answers' own tokens rises from {self._share('answers', most - 1)} to "
-            f"{self._share('answers', most)}."
-        )
+    def _moving(self, role: str) -> list[str]:
+        firm, possible = blocks_that(role, self.blocks), blocks_that_may(role, self.blocks)
+        verb, what = ("read", "the question") if role == "reads" else ("pick", "the answer")
+        said = []
+        if firm:
+            most = max(firm, key=lambda block: self._change(role, block).mean)
+            into = f" into {self._destination(firm)}" if role == "reads" else ""
+            across = "Across it," if len(firm) == 1 else f"Of these, block {most} does most:"
+            said.append(
+                f"{_subject(firm, verb)} {what}{into}. {across} {self._from_to(role, most)}."
+            )
+        if possible:
+            changes = listed([with_interval(self._change(role, block), 1) for block in possible])
+            said.append(
+                f"{_subject(possible, verb, 'possibly ')} {what}{' too' * bool(firm)}: "
+                f"{_MOVES[role][2]} {'falls' if role == 'reads' else 'rises'} by {changes} points, "
+                f"and the bar for the role is {self._bar}."
+            )
+        return said or [f"No single block {role} {what}: none moves its share by {self._bar}."]
 
-    def _resting(self) -> str:
-        parts = []
+    def _destination(self, reading: list[int]) -> str:
+        """Which tokens gain more of the choice across the blocks that read the question."""
+        gains = {
+            group: sum(share.mean[block] - share.mean[block - 1] for block in reading)
+            for group, share in self.trace.shares.items()
+        }
+        special = gains["special"] > gains["passage"] + gains["answers"]
+        return "the special tokens" if special else "the passage"
+
+    def _resting(self) -> list[str]:
+        said = []
         if blocks := blocks_that("carries", self.blocks):
-            verb = "carry" if len(blocks) > 1 else "carries"
-            parts.append(f"{layer_list(blocks, 'block')} only {verb} the choice on")
+            verbs = (
+                "read nor pick, and carry" if len(blocks) > 1 else "reads nor picks, and carries"
+            )
+            said.append(f"{layer_list(blocks, 'Block')} neither {verbs} the choice on.")
         if blocks := blocks_that("settled", self.blocks):
-            parts.append(f"in {layer_list(blocks, 'block')} the answer is already settled")
-        return f"{listed(parts).capitalize()}." if parts else ""
+            said.append(f"Before {layer_list(blocks, 'block')} the answer is already settled.")
+        if blocks := blocks_that_may("prepares", self.blocks):
+            said.append(
+                f"{_subject(blocks, 'prepare', 'possibly ')} the text: the interval of the "
+                f"question's share there spans the bar of {NEARLY_ALL:.0%}."
+            )
+        if blocks := blocks_that_may("settled", self.blocks):
+            said.append(
+                f"Before {layer_list(blocks, 'block')} the answer is possibly settled: the "
+                f"interval of the answers' share spans the bar of {NEARLY_ALL:.0%}."
+            )
+        return said
+
+    def _moving_back(self) -> list[str]:
+        """No role describes a block that undoes the work of earlier ones, so a sentence does."""
+        bar = 100 * least_change(len(self.blocks))
+        return [
+            f"Block {each.block} moves the choice back: {self._from_to(role, each.block)}."
+            for each in self.blocks
+            for role in _MOVES
+            if self._change(role, each.block).high <= -bar
+        ]
 
     def _halfway(self) -> list[str]:
         question, answers = (self.trace.shares[name].mean for name in ("question", "answers"))
-        left, arrived = (int(np.argmax(each)) for each in (question < 0.5, answers > 0.5))
-        return [
-            f"Most of the choice of answer has left the question's tokens by layer {left}.",
-            f"Most of it lies in the answers' own tokens by layer {arrived}.",
-        ]
+        said = []
+        for holds, words in (
+            (question < 0.5, "under half of the choice of answer lies in the question's tokens"),
+            (answers > 0.5, "over half of it lies in the answers' own tokens"),
+        ):
+            if holds[-1]:
+                layer = max(np.flatnonzero(~holds), default=-1) + 1
+                said.append(f"From layer {layer} on, {words}.")
+        return said
 
 
-def _subject(blocks: list[int], verb: str) -> str:
-    return f"{layer_list(blocks, 'Block')} {verb}{'s' * (len(blocks) == 1)}"
+def _why_no_pairs(unpaired: list[Skipped]) -> str:
+    if failed := [each for each in unpaired if each.retry]:
+        return f"Tracing failed for {count(len(failed), 'question')}. Run its command again."
+    if not unpaired:
+        return _NOT_ASKED
+    return (
+        f"For the {count(len(unpaired), 'question')} that the trace tried, it found no partner "
+        "with another answer in the same window. Bring passages that each have two questions with "
+        "different answers."
+    )
 
 
-def _across(blocks: list[int], most: int) -> str:
-    return "Across it," if len(blocks) == 1 else f"Block {most} does most: across it,"
+def _in_points(share: Estimate) -> Estimate:
+    return Estimate(100 * share.mean, 100 * share.low, 100 * share.high)
+
+
+def _subject(blocks: list[int], verb: str, adverb: str = "") -> str:
+    return f"{layer_list(blocks, 'Block')} {adverb}{verb}{'s' * (len(blocks) == 1)}"

@@ -6,7 +6,8 @@ from typing import Any, Self
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.wording import count, with_interval
 from layerscope.analysis.sample import Sample
-from layerscope.analysis.section import Measure, Section
+from layerscope.analysis.section import ATTRIBUTIONS, Measure, Section
+from layerscope.analysis.statistics import PERCENT, RATE
 from layerscope.data.scoring import (
     changed_by_null_rule,
     is_adversarial_twin,
@@ -17,6 +18,8 @@ from layerscope.data.scoring import (
 
 @dataclass(frozen=True)
 class Scores(Section):
+    needs = (ATTRIBUTIONS,)
+
     # By the names that `predict` prints. Empty if the data has no gold answers.
     official: dict[str, float]
     intervals: dict[str, Estimate]
@@ -32,7 +35,7 @@ class Scores(Section):
             [(each, each.answer) for each in predictions], version_2=version_2, language=language
         )
         intervals: dict[str, Estimate] = {
-            name: answered.bootstrap.estimate(answered[name], answered["general"])
+            name: answered.clusters.estimate(answered[name], answered["general"], RATE)
             for name in ("em", "f1")
             if name in official
         }
@@ -49,8 +52,15 @@ class Scores(Section):
     def measures(sample: Sample) -> list[Measure]:
         columns = sample.answered
         return [
-            Measure("F1", "points", columns, columns["f1"], columns["general"]),
-            Measure("confidence", "points", columns, 100 * columns["confidence"], columns.general),
+            Measure("F1", "points", columns, columns["f1"], columns["general"], RATE),
+            Measure(
+                "confidence",
+                "points",
+                columns,
+                100 * columns["confidence"],
+                columns.general,
+                PERCENT,
+            ),
         ]
 
     def entries(self) -> dict[str, Any]:
@@ -63,7 +73,7 @@ class Scores(Section):
 
     def sentences(self) -> list[str]:
         if not self.intervals:
-            return ["The data has no gold answers, so the model's answers are not scored."]
+            return ["The sampled questions have no gold answers, so the model is not scored."]
         f1, em = (with_interval(self.intervals[name], 1) for name in ("f1", "em"))
         questions = count(int(self.official["scored"]), "question")
         text = f"The model scores F1 {f1} and exact match {em} on {questions}"

@@ -1,0 +1,42 @@
+"""The settings that had an effect on a run and its report, for the page's last part."""
+
+from dataclasses import asdict
+from typing import Any
+
+from layerscope.analysis.sample import Sample
+from layerscope.config.recipe import Recipe
+
+# These are all that a report without attributions takes from its settings.
+_USED_BY_ANY_REPORT = ("by", "labels", "title", "note", "figures", "verification_drop")
+
+
+def settings_used(sample: Sample) -> dict[str, dict[str, Any]]:
+    """By heading and then by name. A setting that was left empty is not listed."""
+    manifest = sample.manifest
+    windows, analysis = asdict(manifest.answering), asdict(sample.analysis)
+    if not manifest.answering.abstain:
+        del windows["null_score"]
+    if not sample.pruning:
+        del analysis["verification_drop"]
+    if not manifest.data.english:
+        del analysis["tagger"]
+    analysis.pop("resamples", None)
+    groups = {"Windows": windows, "Recipe": _recipe_used(manifest.recipe), "Analysis": analysis}
+    if not sample.attributed:
+        del groups["Recipe"]
+        groups["Analysis"] = {k: v for k, v in analysis.items() if k in _USED_BY_ANY_REPORT}
+    return {
+        heading: {name: value for name, value in settings.items() if value not in (None, ())}
+        for heading, settings in groups.items()
+    }
+
+
+def _recipe_used(recipe: Recipe) -> dict[str, Any]:
+    settings, unused = asdict(recipe), ["nodes"]
+    if not recipe.integrates:
+        unused = ["rule", "nodes", "min_nodes", "max_nodes", "tolerance"]
+    elif recipe.rule == "riemann":
+        unused = ["min_nodes", "max_nodes"]
+    elif recipe.min_nodes == recipe.max_nodes:
+        settings["nodes"], unused = recipe.max_nodes, ["min_nodes", "max_nodes"]
+    return {name: value for name, value in settings.items() if name not in unused}

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import huggingface_hub
 import huggingface_hub.utils
@@ -106,7 +106,8 @@ def pinned(name: str, revision: str | None) -> Pinned:
         info = huggingface_hub.model_info(name, revision=revision, timeout=seconds)
     # Which errors a failed connection raises depends on the release of the hub's client.
     except Exception as error:
-        if isinstance(error, HfHubHTTPError) and not _is_outage(error.response.status_code):
+        answered = isinstance(error, HfHubHTTPError)
+        if answered and not (cached and _is_outage(error)):
             # A mirror may serve files and nothing else. If it refuses those too, a loader says why.
             return Pinned(revision)
         if not cached:
@@ -151,8 +152,8 @@ def _is_cached(name: str, file: str, revision: str | None) -> bool:
     return isinstance(huggingface_hub.try_to_load_from_cache(name, file, None, revision), str)
 
 
-def _is_outage(status: int) -> bool:
-    return status == 429 or status >= 500
+def _is_outage(error: Any) -> bool:
+    return error.response.status_code == 429 or error.response.status_code >= 500
 
 
 def _cause(error: BaseException, name: str) -> str:

@@ -68,10 +68,15 @@ def test_drops_are_paired_and_several_seeds_widen_them():
         f1 = {v: dict.fromkeys(range(len(shifts)), noisy) for v in (WHOLE, 2)}
         f1[1] = {seed: noisy - shift for seed, shift in enumerate(shifts)}
         result = PruningResult({"kind": "retrain", "model": ""}, list(map(str, range(50))), f1)
-        return vars(block_worth(result, 400).blocks[1].drop)
+        return block_worth(result).blocks[1].drop
 
-    assert drop([2]) == pytest.approx(vars(exact(2)))
-    assert drop([1, 3]) == pytest.approx({"mean": 2, "low": 1, "high": 3})
+    one, two = drop([2]), drop([-8, 12])
+    assert (one.mean, two.mean) == pytest.approx((2, 2))
+    assert one.low < 2 < one.high
+    assert two.low < min(one.low, -8) and two.high > max(one.high, 12)
+    # The questions' own spread cancels, whatever it is.
+    noisy = np.full(50, 50.0)
+    assert vars(drop([2])) == pytest.approx(vars(one))
 
 
 def test_skipping_a_block_equals_deleting_it():

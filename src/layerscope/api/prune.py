@@ -18,7 +18,6 @@ from layerscope.api.preflight import (
     warn_of_long_answers,
 )
 from layerscope.api.run import Run
-from layerscope.config.analysis import Analysis
 from layerscope.config.answering import Answering
 from layerscope.config.calls import takes
 from layerscope.config.commands import DEFAULT_BASE_MODEL, DEFAULT_MODEL, PruneCall
@@ -127,7 +126,7 @@ def prune(call: PruneCall) -> PruningResults:
             report = extend_report(RunFolder(run_path), manifest)
             worth = report[Roles].by_kind[pruning.kind]
         else:
-            worth = block_worth(result, Analysis().resamples)
+            worth = block_worth(result)
             build_pruning_report(folder, worth)
         saved = save_smallest(job, result) if pruning.save_to else None
     roles = [each.role for each in worth.roles] if isinstance(worth, WithRoles) else None

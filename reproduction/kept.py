@@ -17,7 +17,6 @@ MODELS = {
     "roberta": "RoBERTa-base",
     "bert-large": "BERT-large",
 }
-CHECKED = {f"{run}-checks": MODELS[run] for run in ("roberta", "distilbert")}
 
 Rows = Iterator[list[Any]]
 
@@ -32,14 +31,6 @@ def bert() -> dict[str, Any]:
     return kept("bert/summary")
 
 
-def checked_models() -> dict[str, dict[str, Any]]:
-    return {model: kept(name)["checks"] for name, model in CHECKED.items()}
-
-
 def shown(entry: dict[str, Any], digits: int, sign: str = "", *, at: tuple[int, ...] = ()) -> str:
     """A summary's estimate, or one cell of it, with its interval."""
     return wording.with_interval(Estimate.stored(entry).at(*at), digits, sign)
-
-
-def named(layers: list[int], noun: str = "layer") -> str:
-    return wording.layer_list(layers, noun) if layers else "none"

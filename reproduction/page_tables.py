@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import check_tables
 import claim_tables
 import map_tables
 import published_tables
@@ -11,7 +10,7 @@ import published_tables
 PAGE = Path(__file__).parents[1] / "docs" / "reproduction.md"
 TABLES = {
     table.__name__: table
-    for module in (claim_tables, map_tables, published_tables, check_tables)
+    for module in (claim_tables, map_tables, published_tables)
     for table in module.TABLES
 }
 _MARKED_TABLE = re.compile(r"(<!-- table: (\w+) -->\n)(?:\|.*\n)*")

@@ -10,25 +10,25 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from kept import CHECKED, RESULTS
+from kept import RESULTS
 from layerscope.report.build import SUMMARY_NAME
 from layerscope.report.comparison import INDEX_NAME
 from layerscope.runs.files import jsonable, read_json, write_json
 from page_tables import PAGE, with_tables
 
-SUMMARIES = ("bert", "duorc")
-# The entries that are kept of each run in a comparison.
-_WORDS = ("run", "counts", "claims", "semantic", "parts_of_speech")
-COMPARISONS = {
-    "methods": _WORDS,
-    "as-published": _WORDS,
-    "maps": ("run", "trace", "layer_map"),
-    "recipes": ("run", "counts", "claims", "convergence"),
+# By run, the entries of its summary that the page's tables need.
+SUMMARIES = {
+    "bert": (
+        *("run", "counts", "scores", "claims", "trace", "layer_map", "divergence", "plateau"),
+        *("semantic", "parts_of_speech", "quantifier"),
+    ),
+    "as-published": ("run", "counts", "claims", "semantic", "parts_of_speech"),
+    "duorc": ("run", "scores"),
 }
+_OF_EACH_MAP = ("run", "trace", "layer_map")
 FIGURES = ("maps/figures/trace_question.png", "bert/figures/divergence_top2.png")
-# The first holds words of the data. The others are large, and in no table of the page.
-_LEFT_OUT_OF_A_SUMMARY = ("top_words", "files", "divergence_by_question_type")
-_LEFT_OUT_ANYWHERE = ("shuffled", "fall")
+# These are large, and in no table of the page.
+_LEFT_OUT_ANYWHERE = ("shuffled",)
 _DIGITS = 5
 
 
@@ -48,19 +48,13 @@ def trimmed(value: Any) -> Any:
 def finished_parts(out: Path) -> dict[str, dict[str, Any]]:
     """Averages only, and no text of the data. The names are those under `results`."""
     parts = {}
-    for name, keys in COMPARISONS.items():
-        if (path := out / name / INDEX_NAME).exists():
-            comparison = read_json(path)
-            runs = {run: _only(keys, each) for run, each in comparison["runs"].items()}
-            paired = {run: {"claims": each["claims"]} for run, each in comparison["paired"].items()}
-            parts[name] = {"runs": runs, "paired": paired}
-    for name in (*SUMMARIES, *CHECKED):
+    if (path := out / "maps" / INDEX_NAME).exists():
+        runs = read_json(path)["runs"]
+        parts["maps"] = {"runs": {run: _only(_OF_EACH_MAP, each) for run, each in runs.items()}}
+    for name, keys in SUMMARIES.items():
         summary = read_json(path) if (path := out / name / SUMMARY_NAME).exists() else {}
-        if name in CHECKED and "checks" in summary:
-            parts[name] = _only(("run", "checks"), summary)
-        elif name in SUMMARIES and "claims" in summary:
-            wanted = tuple(key for key in summary if key not in _LEFT_OUT_OF_A_SUMMARY)
-            parts[f"{name}/summary"] = _only(wanted, summary)
+        if summary.keys() >= set(keys):
+            parts[f"{name}/summary"] = _only(keys, summary)
     return parts
 
 

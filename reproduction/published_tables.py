@@ -8,13 +8,11 @@ from layerscope.analysis.papers.published import all_published
 from layerscope.analysis.results.wording import label
 
 
-def sizes() -> Rows:
-    yield ["", "Attributed", "Passages", "Quantifier", "Answered", "F1", "Published F1"]
+def scores() -> Rows:
+    yield ["", "Answered", "F1", "Published F1"]
     for data, each in (("SQuAD", bert()), ("DuoRC", kept("duorc/summary"))):
-        counts, quantifier = each["counts"], each["run"]["sampling"]["quantifier"]
-        amounts = counts["general"], counts["passages"], quantifier, each["scores"]["scored"]
-        published = all_published()[data.lower()]["f1"]
-        yield [data, *amounts, shown(each["scores"]["intervals"]["f1"], 1), f"{published:.1f}"]
+        scores, published = each["scores"], all_published()[data.lower()]["f1"]
+        yield [data, scores["scored"], shown(scores["intervals"]["f1"], 1), f"{published:.1f}"]
 
 
 def ranges() -> Rows:
@@ -32,9 +30,8 @@ def ranges() -> Rows:
 
 def _shares(table: str, layers: tuple[int, ...], skip: str = "") -> Rows:
     runs = {
-        "Ours, counted alike": kept("as-published")["runs"]["bert"],
+        "Ours, counted alike": kept("as-published/summary"),
         "Ours": bert(),
-        "By flow": kept("methods")["runs"]["flow"],
     }
     yield ["Words", "Layer", "Published", *runs]
     for kind, theirs in all_published()["squad"][table].items():
@@ -69,4 +66,4 @@ def quantifier() -> Rows:
         yield [title, published, shown(ratios, 0, at=(layer,)), ratios["count"]]
 
 
-TABLES = (sizes, ranges, semantic, parts_of_speech, quantifier)
+TABLES = (scores, ranges, semantic, parts_of_speech, quantifier)

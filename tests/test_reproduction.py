@@ -3,9 +3,7 @@
 import json
 import re
 
-import pytest
-
-import check_tables
+import claim_tables
 import kept
 import page_tables
 import publish
@@ -38,54 +36,40 @@ def test_the_pages_tables_are_those_of_the_kept_summaries():
 def test_the_kept_summaries_hold_no_text_of_the_data_and_no_path():
     ours = {text for about in CLAIMS.values() for text in about}
     paths = list(kept.RESULTS.rglob("*.json"))
-    assert {path.stem for path in paths} >= {*publish.COMPARISONS, "summary"}
+    assert len(paths) == len(publish.SUMMARIES) + 1
     for path in paths:
         content = json.loads(path.read_bytes())
         summaries = content["runs"].values() if "runs" in content else [content]
         assert not any("top_words" in summary for summary in summaries)
         assert [
             text
-            for text in texts(content) - ours
+            for text in texts(content)
             if re.search("[ /]", text) and not OUR_LABELS.fullmatch(text)
+            if not any(statement.startswith(text) for statement in ours)
         ] == []
 
 
 def test_only_finished_parts_are_published_and_without_words_or_folders(tmp_path):
     begun = {"run": {"model": {"name": "/home/me/bert"}}, "top_words": {"id": ["Denver"]}}
-    for name, summary in {
-        "roberta-checks": begun,
-        "distilbert-checks": begun | {"checks": {"a": 1}},
-        "duorc": begun,
-        "bert": begun | {"claims": []},
-    }.items():
+    for name, summary in {"bert": begun, "duorc": begun | {"scores": {"f1": 50}}}.items():
         (tmp_path / name).mkdir()
         (tmp_path / name / "summary.json").write_text(json.dumps(summary))
     run = {"model": {"name": "bert"}}
-    assert publish.finished_parts(tmp_path) == {
-        "distilbert-checks": {"run": run, "checks": {"a": 1}},
-        "bert/summary": {"run": run, "claims": []},
-    }
+    assert publish.finished_parts(tmp_path) == {"duorc/summary": {"run": run, "scores": {"f1": 50}}}
 
 
-@pytest.fixture
-def faithfulness(monkeypatch):
-    lead = {"mean": [0.3, -0.2, 0.9], "low": [0.2, -0.3, 0.9], "high": [0.4, -0.1, 0.9]}
-    conditions = [
-        {"mode": "removed", "filler": filler, "protection": "answer_protected"}
-        | {"lead_over": {"random": lead}}
-        for filler in ("mean_state", "baseline")
-    ]
-    verdicts = ["passed", "failed", "not applicable"]
-    check = {"examples": 12, "statistic": lead, "verdicts": verdicts, "conditions": conditions}
-    monkeypatch.setattr(check_tables, "checked_models", lambda: {"M": {"faithfulness": check}})
-    return ["-0.20 [-0.30, -0.10] to 0.30 [0.20, 0.40]", "layer 0", "layer 1"]
+def test_the_page_holds_nothing_of_the_first_release_and_no_interval_without_width():
+    for path in kept.RESULTS.rglob("*.json"):
+        content = json.loads(path.read_bytes())
+        for summary in content["runs"].values() if "runs" in content else [content]:
+            assert summary["run"]["format_version"] > 1
+    page = page_tables.PAGE.read_text(encoding="utf-8")
+    intervals = re.findall(r"\[(-?[\d.]+), (-?[\d.]+)\]", page)
+    assert intervals and all(float(low) < float(high) for low, high in intervals)
 
 
-def test_the_checks_table_names_the_layers_that_pass_and_fail(faithfulness):
-    _, row = check_tables.checks()
-    assert row == ["M", "faithfulness", 12, *faithfulness]
-
-
-def test_the_leads_table_takes_the_hard_condition_and_skips_the_last_layer(faithfulness):
-    _, row = check_tables.leads()
-    assert row == ["M", "removed", "random", *faithfulness]
+def test_the_page_counts_only_the_claims_that_no_control_speaks_against():
+    verdicts = {row[0].split(".")[0]: row[2] for row in claim_tables.verdicts()}
+    holding = [claim for claim, verdict in verdicts.items() if verdict == "**supported**"]
+    assert (holding, verdicts["1"]) == (["2a", "2c", "4c"], "supported, but fails a control")
+    assert "Three of the eleven claims hold" in page_tables.PAGE.read_text(encoding="utf-8")

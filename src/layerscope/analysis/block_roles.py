@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -72,25 +72,24 @@ def roles_in_words(roles: Sequence[str], possible: Sequence[str]) -> str:
 def block_roles(shares: Array, clusters: Clusters, *, judged: bool) -> list[BlockRole]:
     """`shares` is [pair, group of tokens, layer]. The blocks get roles only if `judged`."""
     question, answers = (shares[:, TRACE_GROUPS.index(name)] for name in ("question", "answers"))
-    estimate = clusters.estimate
-    moving = {"reads": estimate(-np.diff(question)), "picks": estimate(np.diff(answers))}
-    resting = {"prepares": estimate(question[:, 1:]), "settled": estimate(answers[:, :-1])}
-    blocks = question.shape[1] - 1
-
-    def roles(index: int) -> tuple[list[str], list[str]]:
-        for figures, bar in ((moving, least_change(blocks)), (resting, NEARLY_ALL)):
-            firm = [role for role, each in figures.items() if each.low[index] >= bar]
-            possible = [
-                role for role, each in figures.items() if each.low[index] < bar <= each.high[index]
-            ]
-            if firm or possible:
-                return firm, possible
-        return ["carries"], []
-
-    return [
-        BlockRole(i + 1, *(roles(i) if judged else ([], [])), *(e.at(i) for e in moving.values()))
-        for i in range(blocks)
+    by_layer = clusters.estimate(question), clusters.estimate(answers)
+    reading, picking = clusters.estimate(-np.diff(question)), clusters.estimate(np.diff(answers))
+    blocks = [
+        BlockRole(i + 1, [], [], reading.at(i), picking.at(i)) for i in range(len(reading.mean))
     ]
+    return [with_roles(each, *by_layer) for each in blocks] if judged else blocks
+
+
+def with_roles(block: BlockRole, question: Estimate, answers: Estimate) -> BlockRole:
+    """The block with the roles that its intervals give it, from those two shares by layer."""
+    moving = {"reads": block.reading, "picks": block.picking}
+    resting = {"prepares": question.at(block.block), "settled": answers.at(block.block - 1)}
+    for figures, bar in ((moving, least_change(len(question.mean) - 1)), (resting, NEARLY_ALL)):
+        firm = [role for role, each in figures.items() if each.low >= bar]
+        possible = [role for role, each in figures.items() if each.low < bar <= each.high]
+        if firm or possible:
+            return replace(block, roles=firm, possible=possible)
+    return replace(block, roles=["carries"], possible=[])
 
 
 def least_change(blocks: int) -> float:

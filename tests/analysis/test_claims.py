@@ -3,7 +3,9 @@ import pytest
 
 import planted
 from layerscope.analysis.papers.claim_statistics import CLAIMS
-from layerscope.analysis.papers.claims import Claims
+from layerscope.analysis.papers.claims import Claims, qualified_verdict
+from layerscope.analysis.papers.learning import AgainstTwin
+from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.thirds import Thirds
 
 WORDS = ["filler"] * 90
@@ -100,6 +102,43 @@ def test_the_controls_expose_a_trend_that_belongs_to_the_method(tmp_path):
     }
     section = planted.report_of(tmp_path, last_only, last_only)[Claims]
     assert "belongs to the method" in " ".join(section.caveats(section.claims[1]))
+    assert claim["failed_controls"] == ["without_last_layer", "wrong_span"]
+
+
+def test_a_failed_control_is_part_of_the_verdict_wherever_that_is_shown_or_counted(tmp_path):
+    section = planted.report_of(tmp_path, examples(0))[Claims]
+    first, failing = section.claims[0], "supported, but fails a control"
+    assert (first.verdict, first.qualified_verdict) == ("supported", failing)
+    assert section.verdict(first).verdict == section.tables()[0].rows[0][-1] == failing
+    assert section.charts()[0].rows[0].name.endswith(failing)
+    [said] = section.sentences()
+    assert "supports none without reservation" in said and f"Claim 1 is {failing}." in said
+
+
+@pytest.mark.parametrize(
+    ("model", "twin", "lead", "learned", "like"),
+    [
+        ((10, 8, 12), (2, 1, 3), (6, 3, 9), "yes", False),
+        ((10, 8, 12), (9, 8, 10), (-8, -11, -5), "no", True),
+        ((10, 8, 12), (5, 3, 7), (0, -4, 4), "undecided", True),
+        # On the checked questions the model lacks the effect, so nothing of it is built in.
+        ((-5, -7, -3), (0, -1, 1), (-5, -8, -2), "undecided", False),
+        ((-1, -2, 0), (-9, -10, -8), (17, 15, 19), "undecided", False),
+    ],
+)
+def test_an_untrained_models_like_result_is_part_of_the_verdict(model, twin, lead, learned, like):
+    found = AgainstTwin(20, Estimate(*model), Estimate(*twin), np.nan, [], Estimate(*lead))
+    assert found.learned == learned
+    expected = "supported" + ", but an untrained model shows it too" * like
+    assert qualified_verdict("supported", [], found) == expected
+
+
+def test_a_claim_that_the_model_is_too_shallow_for_does_not_ask_for_more_questions(tmp_path):
+    made = [planted.measurement(i, "Who ?", f"Ada {i}", "Ada", np.ones((3, 2))) for i in range(20)]
+    section = planted.report_of(tmp_path, made)[Claims]
+    caveats = {each.claim: section.caveats(each) for each in section.claims}
+    assert caveats["4b"] == ["The model has too few blocks for this claim."]
+    assert "Raise --quantifier" in caveats["6"][0]
 
 
 def test_confidence_that_comes_from_short_answers_vanishes_within_one_length(tmp_path):
@@ -115,6 +154,7 @@ def test_confidence_that_comes_from_short_answers_vanishes_within_one_length(tmp
     assert (claim["verdict"], claim["mean"]) == ("supported", pytest.approx(0.25))
     assert claim["controls"]["same_answer_length"]["mean"] == pytest.approx(0)
     assert claim["controls"]["same_answer_length"]["verdict"] == "inconclusive"
+    assert claim["failed_controls"] == ["same_answer_length"]
 
 
 @pytest.mark.parametrize(

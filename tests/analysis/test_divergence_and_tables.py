@@ -1,4 +1,5 @@
 import itertools
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -10,10 +11,12 @@ import planted
 from layerscope.analysis.importance import top_indices
 from layerscope.analysis.papers.geometry import relative_distances
 from layerscope.analysis.papers.jensen_shannon import as_matrix, pair_divergences
-from layerscope.analysis.papers.plateau import plateau_start
+from layerscope.analysis.papers.plateau import plateau_of, plateau_start
 from layerscope.analysis.papers.published import all_published
 from layerscope.analysis.projection import project
+from layerscope.analysis.statistics import Clusters
 from layerscope.analysis.token_categories import token_categories
+from layerscope.config.analysis import Analysis
 from layerscope.data.records import Span
 from layerscope.data.text.sentences import sentence_around
 from layerscope.runs.records import TOKEN_CATEGORIES
@@ -163,6 +166,20 @@ def test_the_published_maps_have_their_plateau_at_layer_8(dataset):
     assert (
         plateau_start(np.array(all_published()[dataset]["divergence"]["top2_retained"]), 0.5) == 8
     )
+
+
+def test_the_plateaus_interval_usually_holds_its_true_first_layer():
+    """Layers 2 and 3 differ by just under half of the largest divergence."""
+    rng, true, held = np.random.default_rng(0), np.array([0.8, 0.8, 0.8, 0.6, 0.6, 0.38]), []
+    for _ in range(200):
+        divergence = np.zeros((20, 3, 6))
+        divergence[:, 1] = true + rng.normal(0, 0.15, (20, 6))
+        columns = MagicMock(clusters=Clusters(np.arange(20)), general=np.ones(20, bool))
+        columns.__getitem__.return_value = divergence
+        plateau = plateau_of(MagicMock(attributed=columns, analysis=Analysis(top_k=(2,))))
+        held.append((plateau.first_layer == 2, plateau.low <= 2 <= plateau.high))
+    by_the_mean, by_the_interval = np.mean(held, axis=0)
+    assert by_the_mean < 0.9 and by_the_interval >= 0.93
 
 
 @pytest.mark.parametrize("method", ["pca", "tsne", "umap"])

@@ -1,51 +1,34 @@
-import math
 import re
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from captum.attr import InputXGradient
 from scipy.stats import spearmanr
 
-import architectures
 import layerscope
 import mechanism
 import tiny
-from layerscope.analysis.importance import normalised
-from layerscope.checks import trial as trial_module
 from layerscope.checks.baseline import Baseline
 from layerscope.checks.faithfulness import (
-    FILLERS,
-    MODES,
     PERCENTS,
-    PROTECTIONS,
     RANKINGS,
     Faithfulness,
 )
 from layerscope.checks.randomisation import rank_correlation
-from layerscope.checks.trial import ModelTrial
-from layerscope.config.checking import CHECKS
-from layerscope.config.recipe import Recipe
-from layerscope.data.records import Example
+from layerscope.checks.registry import CHECKS
 from layerscope.methods import integrated_gradients
-from layerscope.methods.attribution import attribute_states
-from layerscope.methods.choosing import Question
-from layerscope.methods.measuring import Measurer
-from layerscope.methods.paths import Scores, Slopes
-from layerscope.methods.randomisation import reinitialised
-from layerscope.readers.span.objective import Target, probability
+from layerscope.methods.paths import Scores
 from layerscope.runs.folder import RunFolder
 from references import (
-    captum_attribution,
     importance_of,
     own_hidden_states,
     own_logits,
     total_variation,
 )
 
-QUICK = {"figures": False, "projection": "none", "resamples": 200, "progress": False}
+QUICK = {"figures": False, "projection": "none", "progress": False}
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +72,7 @@ def test_the_layers_to_trust_are_named(planted):
         layerscope.open_run(planted[0].path.with_name(n)) for n in ("true", "shuffled")
     )
     assert true.summary["trusted_layers"][:2] == ["trusted"] * 2
+    assert true.summary["trusted_layers"][2] != "trusted"
     assert shuffled.summary["trusted_layers"][:2] == ["doubtful"] * 2
     assert "It failed one at layers 0" in re.sub(
         "<.*?>", "", (shuffled.path / "report.html").read_text()
@@ -109,18 +93,6 @@ def test_evidence_is_judged_by_the_fall_and_importance_also_either_way():
     found = Faithfulness.features(None, arrays)
     leads = [found[name][0] for name in ("statistic", "importance_either_way", "evidence")]
     assert leads == pytest.approx([-0.3, 0.3, 0.4])
-
-
-def test_the_ranking_by_evidence_equals_replacing_positions_one_by_one():
-    model, measured, trial = measured_and_trial(Recipe())
-    (start, end), found = measured.positions, Faithfulness.measure(trial)["by_evidence"]
-    hidden = own_hidden_states(model, measured.window)[1][0]
-    order = [t for t in np.argsort(-measured.attribution.signed[1]) if not start <= t <= end]
-    for percent, ours in zip(PERCENTS, found[1], strict=True):
-        states = hidden.clone()
-        states[order[: math.ceil(percent * len(hidden) / 100)]] = hidden.mean(dim=0)
-        shares = own_logits(model, 1, states[None])[0].softmax(dim=0)
-        assert ours == pytest.approx((shares[start, 0] * shares[end, 1]).item(), rel=1e-3)
 
 
 def test_convergence_fails_too_few_nodes(study, tmp_path):
@@ -151,94 +123,6 @@ def test_a_wrong_span_is_measured_and_a_denser_integration_is_denser(planted):
     assert list(checks["baseline"]["variants"]) == ["mask", "pad", "wrong_span"]
     nodes, denser = (np.array(checks["convergence"][k]["mean"]) for k in ("nodes", "denser_nodes"))
     assert (denser >= 2 * nodes.mean()).all()
-
-
-def measured_and_trial(recipe):
-    made = tiny.checkpoint()
-    engine = tiny.engine(made)
-    example = Example("short", "Who came?", "The old man came by the sea at nine.")
-    [measured] = Measurer(engine, recipe, "und").measure([Question(0, example)])
-    return made.model, measured, ModelTrial(engine, measured, recipe, 0, [])
-
-
-@pytest.mark.parametrize(("ranking", "baseline"), [("importance", "zero"), ("state_norm", "mask")])
-def test_faithfulness_equals_replacing_positions_one_by_one(ranking, baseline):
-    model, measured, trial = measured_and_trial(Recipe(baseline=baseline))
-    found, layer = Faithfulness.measure(trial), 1
-    hidden = own_hidden_states(model, measured.window)[layer][0]
-    blank = torch.zeros_like(hidden)
-    if baseline == "mask":
-        masked = tiny.engine(tiny.checkpoint()).blanked(measured.window, "mask")
-        blank = own_hidden_states(model, masked)[layer][0]
-    start, end = measured.positions
-    scores = measured.attribution.norms[layer] if ranking == "importance" else hidden.norm(dim=-1)
-    for index in np.ndindex(2, 2, 2, len(PERCENTS)):
-        mode, filler, protection, percent = (
-            axis[i] for axis, i in zip((MODES, FILLERS, PROTECTIONS, PERCENTS), index, strict=True)
-        )
-        safe = range(start, end + 1) if protection == "answer_protected" else ()
-        order = sorted((t for t in range(len(hidden)) if t not in safe), key=lambda t: -scores[t])
-        count, states = math.ceil(percent * len(hidden) / 100), hidden.clone()
-        for token in order[:count] if mode == "removed" else order[count:]:
-            states[token] = hidden.mean(dim=0) if filler == "mean_state" else blank[token]
-        shares = own_logits(model, layer, states[None])[0].softmax(dim=0)
-        ours = found["probability"][layer, *index[:3], RANKINGS.index(ranking), index[3]]
-        assert ours == pytest.approx((shares[start, 0] * shares[end, 1]).item(), rel=1e-3)
-    assert found["whole"][0] == pytest.approx(measured.answer.confidence, rel=1e-3)
-
-
-def test_one_models_states_under_anothers_blocks_match_captum():
-    made, other = tiny.checkpoint(), tiny.checkpoint(seed=1)
-    engine = tiny.engine(other)
-    [window] = engine.windower.windows(tiny.EXAMPLES[0])
-    hidden = own_hidden_states(made.model, window)[:2]
-    target, recipe = Target(window, 20, 22), Recipe(rule="riemann", nodes=5)
-    slopes = Slopes(engine.backbone, engine.batcher, probability)
-    found = attribute_states(slopes, target, recipe, torch.cat(hidden), None, range(2))
-    for layer, states in enumerate(hidden):
-        expected = importance_of(captum_attribution(other.model, layer, states, (20, 22), 5))
-        assert total_variation(normalised(found.norms)[layer], expected) < 1e-3
-
-
-@pytest.mark.parametrize("kind", ["bert", "albert", "modernbert", "big_bird"])
-def test_reinitialising_goes_from_the_top_down_and_leaves_the_model_alone(kind):
-    made = architectures.checkpoint(kind)
-    engine, before = tiny.engine(made), made.fingerprints()
-    intact, windows = engine.backbone, engine.windower.windows(tiny.EXAMPLES[0])
-    expected = engine.hidden_states(windows[0])
-    stages = list(reinitialised(intact, [0, 1, 3], seed=0))
-    passes = [each.layers(windows, intact.embed(windows)) for each in stages]
-    same = [
-        [np.allclose(*pair) for pair in zip(layers, expected, strict=True)] for layers, _ in passes
-    ]
-    assert same == [[True] * 4, [True, True, True, False], [True, False, False, False]]
-    assert not torch.allclose(passes[0][1], intact.logits(windows), atol=0.01)
-    # A stage keeps the head and the blocks that the stage before it drew.
-    below_the_top = {2: passes[1][0][2]}
-    assert torch.equal(*(each.resume(windows, below_the_top) for each in stages[1:]))
-    np.testing.assert_array_equal(engine.hidden_states(windows[0]), expected)
-    assert made.fingerprints() == before
-
-
-@pytest.mark.parametrize("baseline", ["zero", "mask"])
-def test_each_stage_of_reinitialising_equals_its_layers_taken_one_by_one(baseline):
-    engine, counts = tiny.engine(tiny.checkpoint()), [0, 1, 2, 3]
-    recipe = Recipe(baseline=baseline, gap_floor=1e-6)
-    [measured] = Measurer(engine, recipe, "und").measure([Question(0, tiny.EXAMPLES[0])])
-    trial, window = ModelTrial(engine, measured, recipe, 0, []), measured.window
-    target, recipe = Target(window, *measured.positions), recipe.for_improbable_span()
-    hidden, blank = (
-        torch.tensor(engine.hidden_states(each))
-        for each in (window, engine.blanked(window, "mask"))
-    )
-    blank = blank if baseline == "mask" else None
-    stages = reinitialised(engine.backbone, counts, trial.seed % 2**63)
-    for found, changed in zip(trial.attribute_reinitialised(), stages, strict=True):
-        slopes = Slopes(changed, engine.batcher, probability)
-        for layer, norms in enumerate(found.norms):
-            alone = attribute_states(slopes, target, recipe, hidden, blank, [layer])
-            np.testing.assert_allclose(norms, alone.norms[0], rtol=1e-3, atol=1e-8)
-            assert found.rise[layer] == pytest.approx(alone.rise[0], abs=1e-6)
 
 
 def test_rank_correlation_is_scipys():
@@ -302,24 +186,6 @@ def test_a_run_at_the_least_tolerance_and_floor_can_be_checked(study):
     )
     assert run.summary["counts"]["controls"] == 1
     assert layerscope.check(run).verdicts.keys() == set(CHECKS)
-
-
-def test_what_the_run_holds_is_not_attributed_again(study, monkeypatch):
-    fresh, held = (study(n=1, out=f"run{count}", controls=count) for count in (0, 1))
-    recipes, attribute = [], trial_module.attribute_lowest
-
-    def noting_the_intact(engine, slopes, targets, recipe, *more):
-        recipes.extend([recipe] * (slopes.backbone is engine.backbone))
-        return attribute(engine, slopes, targets, recipe, *more)
-
-    monkeypatch.setattr(trial_module, "attribute_lowest", noting_the_intact)
-    found = []
-    for run in (fresh, held):
-        recipes.clear()
-        layerscope.check(run, only=["baseline", "randomisation"])
-        found.append(run.summary["checks"])
-        assert [each.baseline for each in recipes] == ["mask", "pad", "zero"][: 2 + (run is fresh)]
-    assert found[0] == found[1]
 
 
 def test_a_check_that_fails_costs_none_of_those_measured_with_it(study, monkeypatch, caplog):

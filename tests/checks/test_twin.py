@@ -40,6 +40,7 @@ def test_an_untrained_models_large_effects_do_not_come_out_as_learned(study):
         assert claim["verdict"] == "supported" and claim["twin"]["passages"] >= 10
         assert claim["learned"] == learned[name] in ("no", "undecided")
         assert claim["twin"]["built_in_share"] > 0.5
+        assert claim["qualified_verdict"].endswith("an untrained model shows it too")
     assert learned["4a"] == "no" and len(set(claim["twin"]["by_draw"])) == 3
     assert "Most of the effect is there without training" in (run.path / "report.html").read_text()
 

@@ -4,7 +4,6 @@ from dataclasses import asdict
 from typing import Any
 
 from layerscope.analysis.sample import Sample
-from layerscope.config.recipe import Recipe
 
 # These are all that a report without attributions takes from its settings.
 _USED_BY_ANY_REPORT = ("by", "labels", "title", "note", "figures", "verification_drop")
@@ -21,7 +20,7 @@ def settings_used(sample: Sample) -> dict[str, dict[str, Any]]:
     if not manifest.data.english:
         del analysis["tagger"]
     analysis.pop("resamples", None)
-    groups = {"Windows": windows, "Recipe": _recipe_used(manifest.recipe), "Analysis": analysis}
+    groups = {"Windows": windows, "Recipe": manifest.recipe.in_use, "Analysis": analysis}
     if not sample.attributed:
         del groups["Recipe"]
         groups["Analysis"] = {k: v for k, v in analysis.items() if k in _USED_BY_ANY_REPORT}
@@ -29,14 +28,3 @@ def settings_used(sample: Sample) -> dict[str, dict[str, Any]]:
         heading: {name: value for name, value in settings.items() if value not in (None, ())}
         for heading, settings in groups.items()
     }
-
-
-def _recipe_used(recipe: Recipe) -> dict[str, Any]:
-    settings, unused = asdict(recipe), ["nodes"]
-    if not recipe.integrates:
-        unused = ["rule", "nodes", "min_nodes", "max_nodes", "tolerance"]
-    elif recipe.rule == "riemann":
-        unused = ["min_nodes", "max_nodes"]
-    elif recipe.min_nodes == recipe.max_nodes:
-        settings["nodes"], unused = recipe.max_nodes, ["min_nodes", "max_nodes"]
-    return {name: value for name, value in settings.items() if name not in unused}

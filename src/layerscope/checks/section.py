@@ -144,8 +144,8 @@ class Checks(Section, GivesSecondOpinions):
         note = Note(
             "A layer passes or fails a check when its whole 95% interval lies on one side of the "
             f"bar, on at least {MIN_CHECKED_PASSAGES} passages. Otherwise more questions may "
-            "decide it: raise `check -n`. A layer is trusted only if it passes faithfulness and every "
-            "other check that was run. The bars are ours, not the papers'."
+            "decide it: raise `check -n`. A layer is trusted only if it passes faithfulness and "
+            "every other check that was run. The bars are ours, not the papers'."
         )
         blocks: list[Block] = [Findings([self._in_all()]), note, self.by_layer(), self.tables()[0]]
         for name, check in self.checks.items():

@@ -124,7 +124,8 @@ def _mean(columns: Columns, values: Array, where: Array, scale: Scale) -> Statis
 
 
 def _from_jackknife(jackknifed: Array, passages: int, where: Array) -> Statistic:
-    estimate = interval(jackknifed, passages)
+    # An effect of exactly 0 must not get a sign, and so a verdict, from rounding errors.
+    estimate = interval(jackknifed.round(12), passages)
     return Statistic(estimate, passages, int(where.sum()), jackknifed=jackknifed)
 
 

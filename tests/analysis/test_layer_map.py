@@ -14,7 +14,7 @@ NOISE = np.linspace(-0.1, 0.1, PAIRS)
 
 
 def shares_of(question, answers, special=0.0):
-    by_group = dict(question=np.array(question), answers=np.array(answers), special=special)
+    by_group = {"question": np.array(question), "answers": np.array(answers), "special": special}
     by_group["passage"] = 1 - sum(np.asarray(each) for each in by_group.values())
     one = np.stack(np.broadcast_arrays(*(by_group[name] for name in TRACE_GROUPS)))
     return np.tile(one.astype(float), (PAIRS, 1, 1))

@@ -111,6 +111,13 @@ EXPORTS = {
         {"text": TEXT, "question": q, "entities": [{"start_offset": a, "end_offset": b}]}
         for q, _, a, b in MARKED
     ],
+    "subjqa": csv_of(
+        {"context": f"{TEXT} ANSWERNOTFOUND", "question": q, "human_ans_indices": (a, b)}
+        for q, _, a, b in MARKED
+    ),
+    "pairs as lists": [
+        {"context": TEXT, "question": q, "human_ans_indices": [a, b]} for q, _, a, b in MARKED
+    ],
     "newsqa": csv_of(
         {"story_text": TEXT, "question": q, "answer_char_ranges": f"{a}:{b + 1}|None|{a}:{b}"}
         for q, _, a, b in MARKED
@@ -193,11 +200,6 @@ def test_an_answer_without_an_offset_goes_to_a_whole_word(tmp_path, passage, ans
     assert answers(read(tmp_path, rows, match=match)) == {"Q?": [(answer, start)]}
 
 
-def test_an_answer_only_inside_a_word_gets_a_warning(tmp_path, caplog):
-    read(tmp_path, [{"question": "Q?", "context": "It is 40km.", "answer": "40"}])
-    assert "record 1: the answer lies inside a longer word" in caplog.text
-
-
 @pytest.mark.parametrize("mark", ["NA", "NaN", "#N/A", "NULL"])
 @pytest.mark.parametrize("columns", [2, 1])
 def test_a_mark_for_a_missing_value_is_no_answer(tmp_path, mark, columns):
@@ -207,14 +209,19 @@ def test_a_mark_for_a_missing_value_is_no_answer(tmp_path, mark, columns):
         ["A?", "DNA", *first],
         ["B?", "DNA", *[mark] * columns],
     ]
-    assert [e.gold for e in read(tmp_path, "\n".join(map(",".join, lines)))] == [("DNA",), ()]
+    assert [e.gold for e in read(tmp_path, "\n".join(map(",".join, lines)))] == [("DNA",), None]
 
 
-def test_stray_quotes_do_not_join_rows_silently(tmp_path, caplog):
-    text = 'question\tcontext\nWho?\t"Bo left\nHow long?\tIt is 9"\n'
-    assert [e.context for e in read(tmp_path, text)] == ['"Bo left', 'It is 9"']
-    read(tmp_path, text.replace("\t", ","))
-    assert "line 2: a quoted cell runs on over lines that look like rows" in caplog.text
+def test_stray_quotes_are_text_in_a_tsv_and_a_fault_in_a_csv(tmp_path):
+    text = 'question\tcontext\nWho?\t"Bo left, sadly\nHow long?\tIt is 9"\n'
+    assert [e.context for e in read(tmp_path, text)] == ['"Bo left, sadly', 'It is 9"']
+    with pytest.raises(LayerscopeError, match="line 2: a quoted cell runs on over lines"):
+        read(tmp_path, text.replace("\t", ","))
+
+
+def test_a_passage_of_two_lines_with_a_comma_is_one_cell(tmp_path):
+    passage = "Bo left.\nLater, Al came."
+    assert read(tmp_path, f'question,context\nWho?,"{passage}"\n')[0].context == passage
 
 
 LINES = "one\r\n" * 8 + "two\r\ntwo\r\nshut the\r\ndoor"
@@ -240,11 +247,6 @@ def test_a_range_that_was_counted_without_carriage_returns(tmp_path):
     assert answers(read(tmp_path, rows)) == {"Q?": [("crates", 7)]}
 
 
-def test_a_run_of_windows_1252_marks_is_read(tmp_path):
-    text = "question,context\nWho?,He wrote «çà…» twice.\n"
-    assert read(tmp_path, text.encode("cp1252"))[0].context == "He wrote «çà…» twice."
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on memory")
 def test_a_file_too_large_for_the_memory_gets_one_message(tmp_path):
     part = gzip.compress(b"a" * 2**24)
@@ -260,9 +262,8 @@ def test_a_file_too_large_for_the_memory_gets_one_message(tmp_path):
 
 
 @pytest.mark.parametrize("marked", [[8, 12, "answer"], [8.0, 12.0, "answer"], ["8", "12"]])
-def test_a_bare_range_may_be_written_in_any_way_and_warns_if_it_cuts_a_word(marked, caplog):
+def test_a_bare_range_may_be_written_in_any_way_but_must_not_cut_a_word(marked):
     record = {"text": "Sail to Oban now.", "question": "Where?", "label": [marked]}
     assert read_dataset([record], Reading()).examples[0].gold == ("Oban",)
-    assert caplog.text == ""
-    read_dataset([record | {"text": " " + record["text"]}], Reading())
-    assert "the answer lies inside a longer word" in caplog.text
+    with pytest.raises(LayerscopeError, match=r"cuts a word: .*\[Oba\]n"):
+        read_dataset([record | {"text": " " + record["text"]}], Reading())

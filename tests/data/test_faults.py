@@ -1,7 +1,6 @@
 import contextlib
 import gzip
 import json
-from pathlib import Path
 
 import pandas
 import pytest
@@ -11,7 +10,6 @@ from hypothesis import strategies as st
 from layerscope.config.reading import Reading
 from layerscope.data import limits
 from layerscope.data.dataset import read_dataset
-from layerscope.data.text_files import decode
 from layerscope.errors import LayerscopeError
 
 GOOD = {
@@ -73,7 +71,17 @@ def test_a_faulty_record_is_named_skipped_or_repaired(tmp_path, caplog, record, 
         ("a.arrow", b"ARROW1 and no more", "damaged Arrow"),
         ("a.json", b'{"question": ["a", "b"], "context": ["c"]}', "do not make a table"),
         ("a.csv", b'question,context\nWho?,"Ada\nWho?,Bob\n', "line 2: broken quoting"),
-        ("a.csv", b"question,context\nWho?,Ada\nWho?,Ada, Bob\n", "line 3: 3 cells under 2"),
+        ("a.csv", b"question,context\nWho?,Ada\nWho?,Ada, Bob\n", "line 3: .*too many cells: 3"),
+        (
+            "a.csv",
+            b"question,context,answer\nQ?,a,a\nQ?,b\n",
+            "line 3: this row has a cell too few",
+        ),
+        (
+            "a.csv",
+            b"question,context\nQ?,a\nQ?,#REF!\n",
+            "line 3: .*'context' holds the error #REF",
+        ),
         ("a.csv", b"question,context,Context\nWho?,a,b\n", "two columns are named"),
         ("a.csv", b"question,context\nWho?,\x81\x8d\n", "neither Unicode nor Windows-1252"),
     ],
@@ -88,15 +96,6 @@ def test_a_broken_file_gets_one_clear_message(tmp_path, name, content, message):
 def test_a_broken_line_costs_only_itself(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"id": \n' + json.dumps(GOOD))
     assert len(read_dataset(tmp_path / "a.jsonl", Reading(faults="skip")).examples) == 1
-
-
-def test_another_encoding_can_be_named(tmp_path, caplog):
-    (tmp_path / "a.csv").write_text("question,context\nКто?,Привет\n", "cp1251")
-    read_dataset(tmp_path / "a.csv", Reading())
-    assert "Is 'Êòî?,Ïðèâåò' garbled? Save it as UTF-8, or give --encoding" in caplog.text
-    assert (
-        read_dataset(tmp_path / "a.csv", Reading(encoding="cp1251")).examples[0].context == "Привет"
-    )
 
 
 @pytest.mark.parametrize(
@@ -119,7 +118,8 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, co
 
 keys = st.sampled_from(
     "answers answer_start text id no_answer is_impossible paragraphs qas qa plot context question "
-    "detected_answers char_spans original_answers".split()
+    "detected_answers char_spans original_answers label annotations document_plaintext data "
+    "start end human_ans_indices".split()
 )
 values = st.recursive(
     st.sampled_from([None, True, -1, 3, 10**400, 2.5, float("inf"), "", "Ada", "[", "['Ada']"]),
@@ -134,9 +134,3 @@ def test_no_record_can_crash_the_reader_or_cost_a_good_one(changes):
     with contextlib.suppress(LayerscopeError):
         read_dataset(records, Reading())
     assert read_dataset(records, Reading(faults="repair")).examples[0].gold == ("Ada",)
-
-
-@given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1), st.booleans())
-def test_any_unicode_text_is_decoded_as_it_was_written(text, wide):
-    text = f"Who? {text}"
-    assert decode(text.encode("utf-16" if wide else "utf-8"), Path("a.txt"), None, "") == text

@@ -147,8 +147,12 @@ def test_options_name_unknown_columns(tmp_path):
 def test_answers_are_optional(tmp_path):
     assert read(tmp_path, "question,context\nWho?,Ada.\n").examples[0].gold is None
     assert read(tmp_path, "question,context,answer\nWho?,Ada.,\n").examples[0].gold is None
-    some = read(tmp_path, "question,context,answer\nWho?,Ada.,\nWho?,Ada.,Ada\n")
-    assert [example.gold for example in some.examples] == [(), ("Ada",)]
+
+
+def test_long_cells_leave_the_csv_modules_limit_as_it_was(tmp_path):
+    limit = csv.field_size_limit()
+    found = read(tmp_path, f"question\tcontext\nWho?\t{'long ' * 40_000}\n").examples
+    assert (len(found[0].context), csv.field_size_limit()) == (200_000, limit)
 
 
 def test_cells_that_only_look_like_something_else(tmp_path):
@@ -159,10 +163,6 @@ def test_cells_that_only_look_like_something_else(tmp_path):
     assert [(e.id, e.gold) for e in found] == [("007", ("[1]",)), ("7", ("NA",))]
     plain = read(tmp_path, 'question\tcontext\n"Why" me?\t"No," she said.\n').examples[0]
     assert (plain.question, plain.context) == ('"Why" me?', '"No," she said.')
-    assert (
-        len(read(tmp_path, f"question,context\nWho?,{'long ' * 40_000}\n").examples[0].context)
-        == 200_000
-    )
 
 
 PLOT = "Tessa meets Tom. I know Tom left."
@@ -259,7 +259,16 @@ class StandInHub(BaseHTTPRequestHandler):
         pass
 
 
-def test_a_data_set_by_name_from_a_stand_in_hub(tmp_path):
+def test_a_data_set_by_name_from_a_stand_in_hub_and_then_from_the_cache(tmp_path):
+    def convert(name, out):
+        command = [sys.executable, "-m", "layerscope", "convert", name, "--split", "train"]
+        return subprocess.run(
+            [*command, "--out", tmp_path / out],
+            env=os.environ | hub,
+            capture_output=True,
+            text=True,
+        )
+
     with ThreadingHTTPServer(("127.0.0.1", 0), StandInHub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hub = {
@@ -267,28 +276,11 @@ def test_a_data_set_by_name_from_a_stand_in_hub(tmp_path):
             "HF_HUB_CACHE": str(tmp_path),
             "HF_HUB_OFFLINE": "0",
         }
-        found, missing = (
-            subprocess.run(
-                [
-                    sys.executable,
-                    "-m",
-                    "layerscope",
-                    "convert",
-                    name,
-                    "--split",
-                    "train",
-                    "--out",
-                    "out.json",
-                ],
-                cwd=tmp_path,
-                env=os.environ | hub,
-                capture_output=True,
-                text=True,
-            )
-            for name in ("squad", "duorc")
-        )
+        found, missing = convert("squad", "found.json"), convert("duorc", "missing.json")
         server.shutdown()
-    assert found.returncode == 0, found.stderr
-    assert read_dataset(tmp_path / "out.json", Reading()).examples == EXPECTED
+    cached = convert("squad", "cached.json")
+    for done, out in ((found, "found.json"), (cached, "cached.json")):
+        assert done.returncode == 0, done.stderr
+        assert read_dataset(tmp_path / out, Reading()).examples == EXPECTED
     assert missing.returncode == 1
     assert missing.stderr.startswith("Error: Could not download ibm-research/duorc")

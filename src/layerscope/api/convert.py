@@ -22,6 +22,7 @@ class Conversion:
         read, kept: How many questions the data has, and how many the file has.
         unanswerable, unlabelled: Kept questions that have no answer, and whose answer is unknown.
         skipped, repaired: How many faulty records were left out, and how many faults were mended.
+        left_out: How many sound questions were left out, by reason.
         duorc_cases: For DuoRC, the counts of one_found, several_found, no_answer and not_found.
     """
 
@@ -32,6 +33,7 @@ class Conversion:
     unlabelled: int
     skipped: int
     repaired: int
+    left_out: dict[str, int]
     duorc_cases: dict[str, int]
 
 
@@ -49,5 +51,6 @@ def convert(call: ConvertCall) -> Conversion:
         unlabelled=sum(example.gold is None for example in dataset.examples),
         skipped=sum(not fault.repaired for fault in dataset.faults),
         repaired=sum(fault.repaired for fault in dataset.faults),
+        left_out=dict(dataset.left_out),
         duorc_cases=dict(dataset.duorc_cases),
     )

@@ -12,7 +12,7 @@ Language = Literal["auto", "english", "other", "ar", "de", "es", "hi", "ko", "vi
 class Reading(Options):
     """Reading data"""
 
-    # The columns by which a header is known.
+    # A row is a header if it names these columns.
     required: ClassVar[tuple[str, ...]] = ("question", "context")
 
     split: Literal["dev", "train"] | None = option(
@@ -26,7 +26,14 @@ class Reading(Options):
     faults: Literal["stop", "skip", "repair"] = option(
         "stop", "What to do with faulty records. Repair skips those that it cannot mend."
     )
-    encoding: str | None = option(None, "Text encoding, if not Unicode or Windows-1252.")
+    blank_answers: Literal["unlabelled", "unanswerable"] = option(
+        "unlabelled",
+        "What a blank answer means: that nobody has labelled the question, so it is not scored, "
+        "or that the passage has no answer.",
+    )
+    encoding: str | None = option(
+        None, "The encoding of files that are not Unicode, such as cp1250. Default: Windows-1252."
+    )
     language: Language = option(
         "auto",
         "The text's language, which sets the rules of scoring. "

@@ -20,9 +20,9 @@ _NUMPY_NOISE = re.compile(
 )
 _NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float)\d*\((.*)\)|np\.(True|False)_")
 # What R, pandas, databases and spreadsheets write into a cell that has no value.
-_MISSING_MARKS = frozenset(
-    ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
-)
+# The first four can also be labels, such as "None" for no negation or "NA" for North America.
+WORDLIKE_MARKS = frozenset(["None", "NA", "N/A", "n/a"])
+_MISSING_MARKS = WORDLIKE_MARKS | {"#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -31,7 +31,7 @@ def is_missing(value: Any) -> bool:
         return not value.strip()
     if isinstance(value, Real):
         return not isinstance(value, Integral) and math.isnan(value)
-    return value is None or type(value).__name__ == "NAType"
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def marks_missing(value: Any) -> bool:
@@ -99,9 +99,9 @@ def written_collection(cell: Any) -> Any:
 
 
 def _python_literal(cell: str) -> Any:
-    def mend(found: re.Match[str]) -> str:
+    def without_noise(found: re.Match[str]) -> str:
         if found[1]:
             return found[1] + ("" if found[2] is None else ",")
         return f"{found[3]}," if found[3] else ""
 
-    return ast.literal_eval(_NUMPY_NOISE.sub(mend, cell))
+    return ast.literal_eval(_NUMPY_NOISE.sub(without_noise, cell))

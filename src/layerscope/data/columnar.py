@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from layerscope.data import limits
+from layerscope.data.frames import PlacedRecord
 from layerscope.data.text_files import too_large
 from layerscope.errors import LayerscopeError, first_line
 
@@ -12,7 +13,7 @@ _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 COLUMNAR_MAGIC = (_PARQUET, _ARROW_FILE, _ARROW_STREAM)
 
 
-def columnar_records(data: bytes, path: Path) -> Iterator[tuple[str, Any]]:
+def columnar_records(data: bytes, path: Path) -> Iterator[PlacedRecord]:
     import pyarrow
 
     size = number = 0
@@ -22,14 +23,22 @@ def columnar_records(data: bytes, path: Path) -> Iterator[tuple[str, Any]]:
             size += batch.nbytes
             if size > limits.MAX_FILE_BYTES:
                 raise too_large(path)
+            ranges = _range_indexes(batch.schema)
             for record in batch.to_pylist():
+                index = {each["name"]: each["start"] + number * each["step"] for each in ranges}
                 number += 1
-                yield f"row {number}", record
+                yield f"row {number}", index | record
     except MemoryError:
         raise
     except (pyarrow.ArrowException, OSError) as error:
         kind = "Parquet" if data.startswith(_PARQUET) else "Arrow"
         raise LayerscopeError(f"{path}: damaged {kind} ({first_line(error)}).") from None
+
+
+def _range_indexes(schema: Any) -> list[dict[str, Any]]:
+    """pandas saves a named index such as 101, 102, 103 as a range, and not as a column."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [each for each in indexes if isinstance(each, dict) and each.get("name")]
 
 
 def _batches(data: bytes, path: Path) -> Iterator[Any]:

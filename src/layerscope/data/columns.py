@@ -1,14 +1,14 @@
 """Which column of a flat record holds what."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from layerscope.config.reading import Reading
-from layerscope.errors import RecordError
+from layerscope.errors import LayerscopeError, RecordError
 
-# The best name comes first, and wins when a file has several.
+# The names of each role's column. If a file has several of them, the first wins.
 _NAMES = {
     "id": ("question_id", "qid", "qas_id", "id"),
     "question": ("question", "question_text", "query", "questions"),
@@ -30,6 +30,7 @@ _NAMES = {
         "gold_answer",
         "answer_char_ranges",
         "answer_token_ranges",
+        "human_ans_indices",
     ),
     "start": ("answer_start", "answers_answer_start", "answer_starts", "start"),
     "end": ("answer_end",),
@@ -40,6 +41,18 @@ _NAMES = {
     "original_answers": ("original_answers",),
     "accepted_answers": ("accepted_answers",),
 }
+
+
+class SheetRow(dict[str, Any]):
+    """A row of CSV or of a workbook. Its text may spell out a list, a number or a missing value."""
+
+
+class NestedRow(dict[str, Any]):
+    """A question's row, with the fields of its paragraph or article as columns of the user's."""
+
+    def __init__(self, inherited: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+        super().__init__(own)
+        self.inherited = inherited
 
 
 def plain_name(name: Any) -> str:
@@ -66,13 +79,27 @@ def has_answer_column(names: Iterable[Any]) -> bool:
     return not set(map(plain_name, names)).isdisjoint(map(plain_name, _NAMES["answer"]))
 
 
+def has_id_column(names: Iterable[Any], reading: Reading) -> bool:
+    return not set(map(plain_name, names)).isdisjoint(_candidates("id", reading))
+
+
+def header_roles(header: Sequence[str], source: str, reading: Reading) -> dict[str, str]:
+    """Map each column that has a role to that role. A faulty header stops the whole file."""
+    try:
+        columns = find_columns(tuple(header), reading)
+    except RecordError as error:
+        raise LayerscopeError(f"{source}: {error}.") from None
+    return {name: role for role, name in columns.items()}
+
+
 @lru_cache(maxsize=256)
 def find_columns(names: tuple[Any, ...], reading: Reading) -> dict[str, Any]:
     """Map each role that the record has to its column."""
     if not is_header(names, reading):
         raise RecordError(unrecognised_columns(names, reading))
     found = {}
-    for role in _NAMES:
+    # A file of labels has ids alone. Its other columns are the user's, whatever their names.
+    for role in _NAMES if "question" in reading.required else reading.required:
         for candidate in _candidates(role, reading):
             matches = [name for name in names if plain_name(name) == candidate]
             if len(matches) > 1:

@@ -1,11 +1,11 @@
-"""Any source of questions to a checked data set."""
+"""Reading a file, a name on the hub or records into a checked data set."""
 
 import hashlib
 import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +14,15 @@ from typing import Any
 from layerscope.config.reading import Reading
 from layerscope.data import hub
 from layerscope.data.columns import is_header
-from layerscope.data.containers import Placed, document_records, file_records
 from layerscope.data.faults import Fault, settle_faults
-from layerscope.data.layouts import flatten
+from layerscope.data.files import file_records
+from layerscope.data.frames import PlacedRecord, python_records
+from layerscope.data.layouts import LeftOut, Row, flatten
+from layerscope.data.matching import cuts_word
 from layerscope.data.records import Example
 from layerscope.data.rows import ReadRow, read_row, row_id
 from layerscope.data.text.language import excerpt, language_of
+from layerscope.data.user_columns import drop_missing_marks
 from layerscope.errors import LayerscopeError, RecordError
 
 log = logging.getLogger(__name__)
@@ -36,7 +39,9 @@ class Dataset:
     examples: list[Example] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     duorc_cases: Counter[str] = field(default_factory=Counter)
-    # Questions in the source, kept or not.
+    # How many sound questions were left out, by reason.
+    left_out: Counter[str] = field(default_factory=Counter)
+    # How many questions the source has, kept or not.
     total: int = 0
     has_unanswerable: bool = False
     # What may be wrong with the data though it was read, in whole sentences for the report.
@@ -54,7 +59,7 @@ class Dataset:
         return self.language == "en"
 
     def fingerprint(self) -> str:
-        """Of the content alone: the same for any layout, order or file name."""
+        """A hash of the content alone, so it is the same for any layout, order or file name."""
         digest = hashlib.sha256()
         for e in sorted(self.examples, key=lambda example: example.id):
             content = [e.id, e.question, e.context, e.gold, e.gold_spans, e.original_answers]
@@ -65,18 +70,21 @@ class Dataset:
 def read_dataset(source: Source | None, reading: Reading) -> Dataset:
     """Read a file, a data set's name on the hub, or records; None is the bundled sample."""
     try:
-        name, records = _open(source, reading)
+        doubts: list[str] = []
+        name, records = _open(source, reading, doubts)
         collector = _Collector(Dataset(name), reading)
         for place, record in records:
             collector.add_record(place, record)
-        return collector.finish()
+        return collector.finish(doubts)
     except MemoryError:
         name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the records"
-    # It is raised out here, where what was read so far has been freed.
+    # The error is raised outside the handler, so that the traceback keeps no records alive.
     raise LayerscopeError(f"{name}: there is not enough memory to read it. Split it into parts.")
 
 
-def _open(source: Source | None, reading: Reading) -> tuple[str, Iterator[Placed]]:
+def _open(
+    source: Source | None, reading: Reading, doubts: list[str]
+) -> tuple[str, Iterator[PlacedRecord]]:
     if source is None:
         records = file_records(BUNDLED_SAMPLE, Reading())
         return "the bundled sample (model-labelled)", records
@@ -85,138 +93,149 @@ def _open(source: Source | None, reading: Reading) -> tuple[str, Iterator[Placed
         paths = hub.download(source, split)
         return f"{source} ({split})", (r for path in paths for r in file_records(path, reading))
     if isinstance(source, (str, os.PathLike)):
-        return os.fspath(source), file_records(Path(source), reading)
+        return os.fspath(source), file_records(Path(source), reading, doubts)
     return "the records", python_records(source, reading)
 
 
-def python_records(source: Any, reading: Reading) -> Iterator[Placed]:
-    if isinstance(source, Mapping):
-        yield from document_records(dict(source), reading)
-        return
-    if hasattr(source, "iterrows"):
-        source = source.to_dict("records")
-    elif hasattr(source, "to_pylist"):
-        source = source.to_pylist()
-    if not isinstance(source, Iterable):
-        raise LayerscopeError(f"Data must be a path or records, not {type(source).__name__}.")
-    for number, record in enumerate(source, 1):
-        if hasattr(record, "_asdict"):
-            record = record._asdict()
-        elif isinstance(record, tuple) and len(record) == 2 and hasattr(record[1], "to_dict"):
-            record = record[1]
-        yield f"record {number}", record.to_dict() if hasattr(record, "to_dict") else record
-
-
 class _Collector:
+    """Gathers the examples and the faults of a source's records."""
+
     def __init__(self, dataset: Dataset, reading: Reading) -> None:
         self.dataset = dataset
         self.reading = reading
-        self.by_id: dict[str, Example] = {}
-        self.repeats: Counter[str] = Counter()
-        # Flat files repeat the passage on every row; one copy is kept.
+        self.by_id: dict[str, ReadRow] = {}
+        self.repeated_ids: Counter[str] = Counter()
+        # Flat files repeat the passage on every row. One copy is kept.
         self.passages: dict[str, str] = {}
-        # Of the questions whose answer is blank, with no flag to say that they are unanswerable.
-        self.blank_ids: set[str] = set()
-        self.answer_ids: dict[str, str] = {}
-        self.inside_words: list[str] = []
-        self.recognised = False
+        self.has_known_columns = False
 
     def add_record(self, place: str, record: Any) -> None:
+        reading = self.reading
         try:
             if isinstance(record, RecordError):
                 raise record
-            self.dataset.layout, rows = flatten(record)
+            layout, rows = flatten(record)
+            self.dataset.layout, reading = layout.name, layout.reading_of_rows(reading)
         except RecordError as error:
             rows = [error]
         for number, row in enumerate(rows, 1):
             self.dataset.total += 1
-            self._add_row(f"{place}, question {number}" if len(rows) > 1 else place, row)
+            self._add_row(f"{place}, question {number}" if len(rows) > 1 else place, row, reading)
 
-    def _add_row(self, place: str, row: Mapping[str, Any] | RecordError) -> None:
+    def _add_row(self, place: str, row: Row, reading: Reading) -> None:
+        if isinstance(row, LeftOut):
+            self.dataset.left_out[row.reason] += 1
+            return
         try:
             if isinstance(row, RecordError):
                 raise row
-            self.recognised = self.recognised or is_header(row, self.reading)
-            id = row_id(row, self.reading)
+            self.has_known_columns = self.has_known_columns or is_header(row, reading)
+            id = row_id(row, reading)
             if id:
                 place = f"{place} (id {id[:60]!r})"
-            read = read_row(row, id or str(self.dataset.total), self.reading)
+            read = read_row(row, id or str(self.dataset.total), reading)
             self._join_or_rename(read)
         except RecordError as error:
             self.dataset.faults.append(Fault(place, str(error)))
             return
         self.dataset.faults += [Fault(place, cause, repaired=True) for cause in read.repairs]
-        self.blank_ids.discard(read.example.id)
-        if read.blank_answer and not read.example.gold:
-            self.blank_ids.add(read.example.id)
-        self.answer_ids[read.example.id] = read.answer_id
-        if read.inside_word:
-            self.inside_words.append(place)
         if read.duorc_case:
             self.dataset.duorc_cases[read.duorc_case] += 1
-        if read.duorc_case != "not_found" or self.reading.split != "train":
-            example = read.example
-            context = self.passages.setdefault(example.context, example.context)
-            if context is not example.context:
-                example = replace(example, context=context)
-            self.by_id[example.id] = example
+        if read.duorc_case == "not_found" and reading.split == "train":
+            return
+        context = self.passages.setdefault(read.example.context, read.example.context)
+        if context is not read.example.context:
+            read.example = replace(read.example, context=context)
+        self.by_id[read.example.id] = read
 
     def _join_or_rename(self, read: ReadRow) -> None:
         """Annotation tools write a row for each answer, so rows of one question are joined."""
         new, id = read.example, read.example.id
-        if (old := self.by_id.get(id)) is None:
+        if (earlier := self.by_id.get(id)) is None:
             return
-        if old == new and read.answer_id == self.answer_ids[id]:
+        old = earlier.example
+        if old == new and read.answer_id == earlier.answer_id:
             raise RecordError("it repeats an earlier record")
         if (old.question, old.context) == (new.question, new.context) and not read.duorc_case:
             gold = None if old.gold is new.gold is None else (*(old.gold or ()), *(new.gold or ()))
             spans, meta = old.gold_spans + new.gold_spans, new.meta | old.meta
             read.example = replace(old, gold=gold, gold_spans=spans, meta=meta)
+            read.absence = earlier.absence and read.absence
+            read.guessed_place |= earlier.guessed_place
             self.dataset.total -= 1
             return
         if self.reading.faults != "repair":
             raise RecordError("an earlier question has the same id")
         while read.example.id in self.by_id:
-            self.repeats[id] += 1
-            read.example = replace(read.example, id=f"{id}#{self.repeats[id] + 1}")
+            self.repeated_ids[id] += 1
+            read.example = replace(read.example, id=f"{id}#{self.repeated_ids[id] + 1}")
         read.repairs.append(f"an earlier question has the same id; now {read.example.id!r}")
 
-    def finish(self) -> Dataset:
-        dataset = self.dataset
-        if dataset.faults and not self.recognised:
+    def finish(self, doubts: list[str]) -> Dataset:
+        dataset, rows = self.dataset, self.by_id.values()
+        if dataset.faults and not self.has_known_columns:
             first = dataset.faults[0]
             raise LayerscopeError(f"{dataset.name}, {first.place}: {first.cause}.")
         settle_faults(dataset.name, dataset.faults, self.reading)
-        dataset.examples = list(self.by_id.values())
-        if not dataset.examples:
-            raise LayerscopeError(f"{dataset.name}: there is no usable question in it.")
-        if len(self.blank_ids) == len(dataset.examples):
-            dataset.examples = [replace(example, gold=None) for example in dataset.examples]
-        elif self.blank_ids and dataset.layout == "flat":
-            log.warning(
-                "%s: blank answers count as unanswerable (%d).", dataset.name, len(self.blank_ids)
-            )
-        if self.inside_words:
-            log.warning(
-                "%s, %s: the answer lies inside a longer word, and the file does not give both its "
-                "text and its offset to confirm that place. Questions like this: %d.",
-                dataset.name,
-                self.inside_words[0],
-                len(self.inside_words),
-            )
+        if not rows:
+            why = "".join(f" Questions were left out, since {each}." for each in dataset.left_out)
+            raise LayerscopeError(f"{dataset.name}: there is no usable question in it.{why}")
+        if self.reading.blank_answers == "unlabelled" and all(
+            row.absence or row.example.gold is None for row in rows
+        ):
+            # A test set hides its answers by leaving every list empty.
+            for row in rows:
+                row.example, row.absence = replace(row.example, gold=None), None
+        dataset.examples = [row.example for row in rows]
+        drop_missing_marks([example.meta for example in dataset.examples])
         dataset.has_unanswerable = any(example.gold == () for example in dataset.examples)
         if dataset.duorc_cases:
             dataset.layout = "duorc"
-        if lost := dataset.duorc_cases["not_found"]:
-            fate = "dropped" if self.reading.split == "train" else "kept as unanswerable"
-            log.warning(
-                "%s: questions whose answer is not in the plot are %s (%d).",
-                dataset.name,
-                fate,
-                lost,
-            )
-        step = max(1, len(dataset.examples) // _EXAMPLES_FOR_LANGUAGE)
-        spread = [example for _, example in sorted(self.by_id.items())[::step]]
+
+        dataset.doubts = (*doubts, *_doubts(dataset, rows, self.reading))
+        for doubt in dataset.doubts:
+            log.warning("%s", doubt)
+        step = max(1, len(rows) // _EXAMPLES_FOR_LANGUAGE)
+        spread = sorted(dataset.examples, key=lambda example: example.id)[::step]
         dataset.excerpts = [excerpt(each.question, each.context) for each in spread]
         dataset.named_language = self.reading.language
         return dataset
+
+
+def _doubts(dataset: Dataset, rows: Collection[ReadRow], reading: Reading) -> Iterator[str]:
+    """What whoever reads the results should know of how the data was read."""
+
+    def some(count: int) -> str:
+        return f"{count:,} of the data's {dataset.total:,} questions"
+
+    absences = Counter(row.absence for row in rows)
+    if absences["blank"] and reading.blank_answers == "unlabelled":
+        yield (
+            f"The answer is blank for {some(absences['blank'])}, and a question without one is not "
+            "scored. If blank means that there is no answer, give --blank-answers unanswerable."
+        )
+    if absences["empty list"]:
+        yield (
+            f"The list of answers is empty for {some(absences['empty list'])}. As in SQuAD 2.0, "
+            "that counts as unanswerable."
+        )
+    if guessed := sum(row.guessed_place for row in rows):
+        yield (
+            f"For {some(guessed)}, an answer has no offset and occurs more than once in the "
+            "passage. Its first place was taken."
+        )
+    if not_found := dataset.duorc_cases["not_found"]:
+        fate = "dropped" if reading.split == "train" else "kept as unanswerable"
+        yield (
+            f"For {some(not_found)}, no answer occurs in the plot. By DuoRC's rules, such a "
+            f"question is {fate}."
+        )
+    duorc = [row.example for row in rows if row.duorc_case]
+    if inside := sum(any(cuts_word(s, each.context) for s in each.gold_spans) for each in duorc):
+        yield f"For {some(inside)}, DuoRC's rules place an answer inside a longer word."
+    for reason, count in dataset.left_out.items():
+        yield f"Reading left out {some(count)}, since {reason}."
+    if repaired := sum(fault.repaired for fault in dataset.faults):
+        yield f"Reading repaired {repaired:,} of the data's faults."
+    if skipped := len(dataset.faults) - repaired:
+        yield f"Reading skipped {skipped:,} of the data's records as faulty."

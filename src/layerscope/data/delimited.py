@@ -2,50 +2,46 @@
 
 import csv
 import itertools
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from layerscope.config.reading import Reading
 from layerscope.data import limits
-from layerscope.data.columns import is_header, unrecognised_columns
-from layerscope.data.sheets import SheetRow, check_header
+from layerscope.data.columns import SheetRow, header_roles, is_header, unrecognised_columns
+from layerscope.data.frames import PlacedRecord
 from layerscope.errors import LayerscopeError, RecordError
-
-log = logging.getLogger(__name__)
 
 _DELIMITERS = ",\t;|"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_SPREADSHEET_ERROR = re.compile(r"#(REF!|NAME\?|VALUE!|DIV/0!|NUM!|NULL!|SPILL!|ERROR!|N/A)")
+_JOINED_ROWS = (
+    "a quoted cell runs on over lines that look like rows of their own; if its quotes are text, "
+    "double them and put the cell in quotes, and if it is one cell, save the file as .xlsx"
+)
 
 
-def delimited_records(text: str, path: Path, reading: Reading) -> Iterator[tuple[str, Any]]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_FILE_BYTES - 1))
+def delimited_records(text: str, path: Path, reading: Reading) -> Iterator[PlacedRecord]:
     delimiter, header_start, header = _find_header(text, path, reading)
-    check_header(header, str(path), reading)
+    roles = header_roles(header, str(path), reading)
     quoted = not (delimiter == "\t" and _is_plain_tsv(text, header_start, len(header)))
-    rows = csv.reader(
+    spaced = f"{delimiter} " in next(_lines(text, header_start))
+    reader = csv.reader(
         _lines(text, header_start),
         delimiter=delimiter,
         strict=True,
-        skipinitialspace=f"{delimiter} " in next(_lines(text, header_start)),
+        skipinitialspace=spaced,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
     lines_above = len(_LINE.findall(text, 0, header_start))
     line = lines_above + 1
     try:
-        for cells in rows:
-            place, line = f"line {line}", lines_above + rows.line_num + 1
-            if _swallows_rows(cells, delimiter, len(header)):
-                log.warning(
-                    "%s, %s: a quoted cell runs on over lines that look like rows of their own. "
-                    "If its quotes are text, double them and put the whole cell in quotes.",
-                    path,
-                    place,
-                )
-            if cells != header and any(cell.strip() for cell in cells):
-                yield place, _row(header, cells)
+        for cells in _with_long_cells(reader):
+            place, line = f"line {line}", lines_above + reader.line_num + 1
+            if _joins_rows(cells, delimiter, len(header), spaced):
+                yield place, RecordError(_JOINED_ROWS)
+            elif cells != header and any(cell.strip() for cell in cells):
+                yield place, _row(header, cells, roles)
     except csv.Error as error:
         raise LayerscopeError(
             f"{path}, line {line}: broken quoting ({error}). A quote inside a cell is doubled."
@@ -56,24 +52,49 @@ def _lines(text: str, start: int) -> Iterator[str]:
     return (line[0] for line in _LINE.finditer(text, start))
 
 
-def _row(header: list[str], cells: list[str]) -> SheetRow | RecordError:
-    named = max(i for i, name in enumerate(header, 1) if name.strip())
-    if len(cells) < named or any(cell.strip() for cell in cells[named:]):
+def _with_long_cells(reader: Iterator[list[str]]) -> Iterator[list[str]]:
+    """The csv module has one limit on cells for the whole process, so it is always put back."""
+    while True:
+        limit = csv.field_size_limit(limits.MAX_FILE_BYTES - 1)
+        try:
+            cells = next(reader, None)
+        finally:
+            csv.field_size_limit(limit)
+        if cells is None:
+            return
+        yield cells
+
+
+def _row(header: list[str], cells: list[str], roles: dict[str, str]) -> SheetRow | RecordError:
+    width = max(number for number, name in enumerate(header, 1) if name.strip())
+    counts = f"{len(cells)} under {width} columns"
+    if (lacking := width - len(cells)) > 0:
+        too_few = "a cell" if lacking == 1 else f"{lacking} cells"
+        return RecordError(f"this row has {too_few} too few: {counts}")
+    if any(cell.strip() for cell in cells[width:]):
         return RecordError(
-            f"{len(cells)} cells under {named} columns; a cell with a delimiter needs quotes"
+            f"this row has too many cells: {counts}; a cell with a delimiter needs quotes"
         )
-    return SheetRow(zip(header, cells, strict=False))
+    row = SheetRow(zip(header, cells, strict=False))
+    for name, role in roles.items():
+        if role in ("id", "question", "context") and _SPREADSHEET_ERROR.fullmatch(row[name]):
+            return RecordError(f"the cell under {name!r} holds the error {row[name]}")
+    return row
 
 
-def _swallows_rows(cells: list[str], delimiter: str, width: int) -> bool:
-    """Whether a row of several lines would be as many whole rows, were its quotes text."""
+def _joins_rows(cells: list[str], delimiter: str, width: int, spaced: bool) -> bool:
+    """Whether each line of this row would be a whole row, if its quotes were text."""
+    if not any("\n" in cell or "\r" in cell for cell in cells):
+        return False
+    # A comma before a space belongs to a sentence, unless the header is spaced in that way too.
+    separator = re.compile(re.escape(delimiter) + ("" if spaced else "(?! )"))
     lines = [line for line in _lines(delimiter.join(cells), 0) if line.strip()]
-    return len(lines) > 1 and all(line.count(delimiter) == width - 1 for line in lines)
+    return len(lines) > 1 and all(len(separator.findall(line)) == width - 1 for line in lines)
 
 
 def _find_header(text: str, path: Path, reading: Reading) -> tuple[str, int, list[str]]:
     """The first line that names a question and a passage column, under any delimiter."""
-    seen: list[str] = []
+    first_names: list[str] = []
     for line in itertools.islice(_LINE.finditer(text), limits.ROWS_ABOVE_HEADER + 1):
         for delimiter in _DELIMITERS:
             spaced = f"{delimiter} " in line[0]
@@ -85,9 +106,9 @@ def _find_header(text: str, path: Path, reading: Reading) -> tuple[str, int, lis
                 continue
             if is_header(cells, reading):
                 return delimiter, line.start(), cells
-            if not seen and sum(bool(cell.strip()) for cell in cells) > 1:
-                seen = cells
-    raise LayerscopeError(f"{path}: {unrecognised_columns(seen, reading)}.")
+            if not first_names and sum(bool(cell.strip()) for cell in cells) > 1:
+                first_names = cells
+    raise LayerscopeError(f"{path}: {unrecognised_columns(first_names, reading)}.")
 
 
 def _is_plain_tsv(text: str, start: int, width: int) -> bool:
@@ -96,7 +117,7 @@ def _is_plain_tsv(text: str, start: int, width: int) -> bool:
     if set(tabs) != {width - 1}:
         return False
     try:
-        rows = csv.reader(_lines(text, start), delimiter="\t", strict=True)
+        rows = _with_long_cells(csv.reader(_lines(text, start), delimiter="\t", strict=True))
         return sum(any(cell.strip() for cell in cells) for cells in rows) < len(tabs)
     except csv.Error:
         return True

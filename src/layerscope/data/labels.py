@@ -1,4 +1,4 @@
-"""A file of more columns, by id."""
+"""Labels: more columns for the questions, joined to them by id."""
 
 import os
 from collections.abc import Mapping
@@ -9,9 +9,9 @@ from typing import Any
 from layerscope.config.reading import Reading
 from layerscope.data.cells import as_text
 from layerscope.data.columns import find_columns, is_header
-from layerscope.data.containers import file_records
-from layerscope.data.dataset import python_records
-from layerscope.data.user_columns import other_columns
+from layerscope.data.files import file_records
+from layerscope.data.frames import python_records
+from layerscope.data.user_columns import drop_missing_marks, other_columns
 from layerscope.errors import LayerscopeError, RecordError
 
 
@@ -24,9 +24,9 @@ def labels_name(source: Any) -> str:
     return Path(source).name if isinstance(source, (str, os.PathLike)) else "the labels"
 
 
-def read_labels(source: Any) -> dict[str, dict[str, Any]]:
+def read_labels(source: Any, encoding: str | None = None) -> dict[str, dict[str, Any]]:
     """From a file in any format that data may have, from records, or from {id: {column: value}}."""
-    reading, name = _LabelReading(), labels_name(source)
+    reading, name = _LabelReading(encoding=encoding), labels_name(source)
     is_file = isinstance(source, (str, os.PathLike))
     records = file_records(Path(source), reading) if is_file else python_records(source, reading)
     labels: dict[str, dict[str, Any]] = {}
@@ -39,6 +39,7 @@ def read_labels(source: Any) -> dict[str, dict[str, Any]]:
                 labels[id], places[id] = values, place
         except RecordError as error:
             raise LayerscopeError(f"{name}, {place}: {error}.") from None
+    drop_missing_marks(labels.values())
     if not any(labels.values()):
         raise LayerscopeError(f"{name}: it has no filled column besides the ids.")
     return labels

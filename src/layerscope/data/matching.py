@@ -10,6 +10,8 @@ from layerscope.data.text.words import WORD_CHARACTER, word_spans
 
 _END_MARKS = regex.compile(r"^[\s\p{P}]+|[\s\p{P}]+$")
 _JOINED = regex.compile(rf"{WORD_CHARACTER}{{2}}", regex.V1)
+_HANGUL = regex.compile(r"\p{Hangul}")
+_INSIDE_NUMBER = regex.compile(r"(?<=\d[.,]?)\d|(?<=\d)[.,]\d")
 
 
 def is_whole_words(span: Span, passage: str) -> bool:
@@ -17,6 +19,17 @@ def is_whole_words(span: Span, passage: str) -> bool:
     starts, ends = word_spans(passage).T
     before = np.searchsorted(starts, span) - 1
     return not any(word >= 0 and edge < ends[word] for word, edge in zip(before, span, strict=True))
+
+
+def cuts_word(span: Span, passage: str) -> bool:
+    """Korean writes its particles onto a word, so an answer may end before one."""
+    if _HANGUL.match(passage, span.end):
+        span = Span(span.start, span.start)
+    return not is_whole_words(span, passage)
+
+
+def cuts_number(span: Span, passage: str) -> bool:
+    return any(_INSIDE_NUMBER.match(passage, edge) for edge in span)
 
 
 def occurrences(answer: str, passage: str) -> Iterator[Span]:
@@ -29,12 +42,6 @@ def occurrences(answer: str, passage: str) -> Iterator[Span]:
 def find_first(answer: str, passage: str) -> Span | None:
     """DuoRC's rule, which also takes a match inside a word."""
     return next(occurrences(answer, passage), None)
-
-
-def find_exact(answer: str, passage: str) -> Span | None:
-    """The first match in whole words, or else the first match."""
-    whole = (span for span in occurrences(answer, passage) if is_whole_words(span, passage))
-    return next(whole, None) or find_first(answer, passage)
 
 
 def find_forgiving(answer: str, passage: str) -> Span | None:
@@ -67,13 +74,21 @@ def with_carriage_returns(offset: int, passage: str) -> int:
     return offset
 
 
+def from_utf16_units(offset: int, passage: str) -> int:
+    """Where an offset lies that counted each emoji or other rare character as two."""
+    for found in regex.finditer("[\U00010000-\U0010ffff]", passage):
+        if found.start() >= offset:
+            break
+        offset -= 1
+    return offset
+
+
 def _recounted(start: int, passage: str) -> Iterator[tuple[int, str]]:
     """Where the offset points under each other way of counting."""
     yield start, "the line ends in the answer are not the passage's"
     yield with_carriage_returns(start, passage), "it does not count carriage returns"
-    for encoding, width, unit in (("utf-8", 1, "bytes"), ("utf-16-le", 2, "UTF-16 units")):
-        counted = len(passage.encode(encoding)[: start * width].decode(encoding, "ignore"))
-        yield counted, f"it counts {unit}, not characters"
+    yield len(passage.encode()[:start].decode(errors="ignore")), "it counts bytes, not characters"
+    yield from_utf16_units(start, passage), "it counts UTF-16 units, not characters"
     returns = passage.replace("\r\n", "\n").replace("\n", "\r\n")[:start].count("\r")
     yield start - returns, "it counts carriage returns that the passage lacks"
 

@@ -1,4 +1,4 @@
-"""One flat row to one example."""
+"""Turning one flat row into one example, with its answers placed in the passage."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,13 @@ from typing import Any, Literal
 
 from layerscope.config.reading import Reading
 from layerscope.data import limits
-from layerscope.data.answers import CutOut, Given, given_answers
+from layerscope.data.answers import (
+    Absence,
+    GivenAnswer,
+    RangeText,
+    given_answers,
+    without_no_answer_word,
+)
 from layerscope.data.cells import (
     as_list,
     as_text,
@@ -15,18 +21,19 @@ from layerscope.data.cells import (
     marks_missing,
     written_collection,
 )
-from layerscope.data.columns import find_columns, plain_name
-from layerscope.data.layouts import Inheriting
+from layerscope.data.columns import NestedRow, SheetRow, find_columns, plain_name
 from layerscope.data.matching import (
-    find_exact,
+    cuts_number,
+    cuts_word,
     find_first,
     find_forgiving,
     find_forgiving_in_plot,
+    forgiving_matches,
     is_whole_words,
     mend_offset,
+    occurrences,
 )
 from layerscope.data.records import Example, Span
-from layerscope.data.sheets import SheetRow
 from layerscope.data.user_columns import other_columns
 from layerscope.errors import RecordError
 
@@ -38,10 +45,10 @@ class ReadRow:
     example: Example
     repairs: list[str] = field(default_factory=list)
     duorc_case: DuorcCase | None = None
-    # The answer is blank, and no flag says that this means 'unanswerable'.
-    blank_answer: bool = False
-    # An answer that came without its offset, or without its text, lies inside a longer word.
-    inside_word: bool = False
+    # How the row says that it has no answer, if no flag says so.
+    absence: Absence | None = None
+    # An answer without an offset occurs several times, and the first place was taken.
+    guessed_place: bool = False
     # Haystack's id of the row's one answer.
     answer_id: str = ""
 
@@ -57,34 +64,43 @@ def read_row(row: Mapping[str, Any], id: str, reading: Reading) -> ReadRow:
     question = checked_text(cells["question"], "question").strip()
     context = checked_text(cells["context"], "passage")
     title = as_text(cells.get("title"), "title")
-    typed = not isinstance(row, SheetRow)
-    given = given_answers(cells, plain_name(columns.get("answer", "")), context, typed)
-    if not typed:
+    from_sheet = isinstance(row, SheetRow)
+    answer_column = plain_name(columns.get("answer", ""))
+    given, absence = given_answers(cells, answer_column, context, from_sheet)
+    if from_sheet:
         question = question.replace("\r\n", "\n")
         context, given = _with_plain_line_ends(context, given)
+    context, given, has_no_answer_word = without_no_answer_word(context, given)
     flags = [as_truth(cells.get(name), name) for name in ("is_impossible", "no_answer")]
-    meta = other_columns(row, [name for role, name in columns.items() if role != "answer_id"])
-    if isinstance(row, Inheriting):
-        meta = other_columns(row.inherited, row) | meta
-    if "answer" not in cells and not given and not any(flags):
-        return ReadRow(Example(id, question, context, title=title, meta=meta))
+    unanswerable = any(flags) or has_no_answer_word
 
-    read = ReadRow(Example(id, question, context), answer_id=str(cells.get("answer_id", "")))
-    flag = cells.get("is_impossible")
-    original, accepted = (
-        _texts(cells.get(name)) for name in ("original_answers", "accepted_answers")
-    )
-    is_duorc = plain_name(columns["context"]) == "plot" or "no_answer" in cells
+    meta = other_columns(row, [name for role, name in columns.items() if role != "answer_id"])
+    if isinstance(row, NestedRow):
+        meta = other_columns(row.inherited, row) | meta
+    unlabelled = Example(id, question, checked_text(context, "passage"), title=title, meta=meta)
+    read = ReadRow(unlabelled, answer_id=str(cells.get("answer_id", "")))
+    original = _texts(cells.get("original_answers"))
+    accepted = _texts(cells.get("accepted_answers"))
+
+    if not given and not unanswerable and not accepted:
+        if "answer" not in cells and "end" not in cells:
+            return read
+        flag = cells.get("is_impossible")
+        if not is_missing(flag) and not marks_missing(flag):
+            raise RecordError("it is marked answerable but has no answer")
+        read.absence = absence
+        if absence == "blank" and reading.blank_answers == "unlabelled":
+            return read
+
+    is_duorc = plain_name(columns["context"]) == "plot" and "no_answer" in cells
     if is_duorc and all(start is None for _, start in given):
-        original = () if any(flags) else tuple(text for text, _ in given)
+        original = () if unanswerable else tuple(text for text, _ in given)
         spans, read.duorc_case = _duorc_spans(original, context, reading)
-    elif any(flags) and given:
+        read.absence = None
+    elif unanswerable and given:
         raise RecordError("it is marked unanswerable but has an answer")
-    elif not given and not any(flags) and not (is_missing(flag) or marks_missing(flag)):
-        raise RecordError("it is marked answerable but has no answer")
     else:
         spans = [_locate(text, start, context, reading, read) for text, start in given]
-        read.blank_answer = not given and not any(flags)
     gold = accepted or tuple(context[start:end] for start, end in spans)
     read.example = Example(id, question, context, gold, tuple(spans), original, title, meta)
     return read
@@ -105,10 +121,10 @@ def _texts(value: Any) -> tuple[str, ...] | None:
     return None if items is None else tuple(as_text(item, "answer") for item in items)
 
 
-def _with_plain_line_ends(context: str, given: list[Given]) -> tuple[str, list[Given]]:
+def _with_plain_line_ends(context: str, given: list[GivenAnswer]) -> tuple[str, list[GivenAnswer]]:
     """Undo CRLF inside cells, whichever line end the offsets were counted with."""
     plain = context.replace("\r\n", "\n")
-    moved: list[Given] = []
+    moved: list[GivenAnswer] = []
     for text, start in given:
         answer = type(text)(text.replace("\r\n", "\n"))
         if start and not plain.startswith(answer, start) and context.startswith(text, start):
@@ -129,25 +145,51 @@ def _duorc_spans(
 
 
 def _locate(text: str, start: int | None, context: str, reading: Reading, read: ReadRow) -> Span:
+    """Where an answer lies. A repair or a guess is noted in `read`."""
     if start is None:
-        find = find_exact if reading.match == "exact" else find_forgiving
-        if span := find(text.strip(), context):
-            read.inside_word |= not is_whole_words(span, context)
-            return span
-        fault = f"the answer {text[:60]!r} is not in the passage"
-        mended = find_forgiving(text, context)
-        if mended:
-            fault += " as written (--match forgiving finds it)"
+        places = _places(text.strip(), context, reading)
+        if places:
+            read.guessed_place |= len(places) > 1
+            return places[0]
+        repair, fault = _why_not_found(text.strip(), context)
     elif context.startswith(text, start):
-        span = Span(start, start + len(text))
-        read.inside_word |= isinstance(text, CutOut) and not is_whole_words(span, context)
-        return span
+        repair = Span(start, start + len(text))
+        if not (isinstance(text, RangeText) and cuts_word(repair, context)):
+            return repair
+        fault = f"the range {repair.start} to {repair.end} cuts a word: {_shown(repair, context)}"
     elif context.startswith(text.strip(), start):
         return Span(start, start + len(text.strip()))
     else:
-        mended, cause = mend_offset(text, start, context)
+        repair, cause = mend_offset(text, start, context)
         fault = f"offset {start} does not match the answer {text[:60]!r}: {cause}"
-    if mended is None or reading.faults != "repair":
+    if repair is None or reading.faults != "repair" or cuts_number(repair, context):
         raise RecordError(fault)
     read.repairs.append(fault)
-    return mended
+    return repair
+
+
+def _places(answer: str, context: str, reading: Reading) -> list[Span]:
+    """The answer's matches that cut no word. Whole words come before Korean words' stems."""
+    find = occurrences if reading.match == "exact" else forgiving_matches
+    spans = [span for span in find(answer, context) if not cuts_word(span, context)]
+    return sorted(spans, key=lambda span: not is_whole_words(span, context))
+
+
+def _why_not_found(answer: str, context: str) -> tuple[Span | None, str]:
+    """The place that a repair would take, and the fault."""
+    named = f"the answer {answer[:60]!r}"
+    if (near := find_forgiving(answer, context)) and not cuts_word(near, context):
+        return near, f"{named} is not in the passage as written (--match forgiving finds it)"
+    inside = sorted(occurrences(answer, context), key=lambda span: cuts_number(span, context))
+    if inside:
+        return inside[0], (
+            f"{named} occurs only inside a longer word: {_shown(inside[0], context)}; "
+            "if that is meant, give its offset"
+        )
+    return None, f"{named} is not in the passage"
+
+
+def _shown(span: Span, context: str) -> str:
+    """The span in brackets, with a little of the passage on each side."""
+    before, after = context[max(0, span.start - 15) : span.start], context[span.end : span.end + 15]
+    return repr(f"{before}[{context[span.start : span.end][:60]}]{after}")

@@ -1,9 +1,9 @@
 """A file's bytes, unpacked, and its text."""
 
+import contextlib
 import gzip
 import json
 import logging
-import math
 import re
 import zlib
 from pathlib import Path
@@ -12,15 +12,20 @@ from typing import IO, cast
 from charset_normalizer import from_bytes
 
 from layerscope.data import limits
+from layerscope.data.text.language import language_of
 from layerscope.errors import LayerscopeError, first_line
 
 log = logging.getLogger(__name__)
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 2**22
-# How garbled, from 0 to 1, Windows-1252 may look. Short Western files look rather garbled.
-_MOST_GARBLED = 0.9
-_ACCENTED_WORD = re.compile(r"\w{0,12}[^\0-\x7f]\S{0,12}")
+# charset-normalizer rates how garbled a text looks, from 0 to 1. Short Western files reach 0.08.
+_MOST_GARBLED = 0.1
+# It rates these languages no worse in Windows-1252 than in their own code pages ("Gdañsk").
+_NOT_WESTERN = frozenset("az bs cs hr hu lt lv pl ro sk sl sr tr vi".split())
+# It looks at five samples of a file, and so can miss UTF-8 that was misread ("OrlÃ©ans").
+_MISREAD_UTF_8 = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80")
+_ACCENTED_WORD = re.compile(r"\w{0,12}[^\0-\x7f]\w{0,12}")
 
 
 def too_large(path: Path) -> LayerscopeError:
@@ -38,7 +43,7 @@ def read_bytes(path: Path) -> bytes:
             packed = file.read(2) == _GZIP_MAGIC
             file.seek(0)
             stream = cast(IO[bytes], gzip.GzipFile(fileobj=file) if packed else file)
-            # Measured before it is kept, so an endless stream costs no memory.
+            # The size is measured first, so that a file which unpacks without end costs no memory.
             size = 0
             while chunk := stream.read(_CHUNK_BYTES):
                 size += len(chunk)
@@ -54,11 +59,21 @@ def read_bytes(path: Path) -> bytes:
         raise LayerscopeError(f"{path}: cannot be read ({error.strerror}).") from None
 
 
-def decode(data: bytes, path: Path, encoding: str | None, remedy: str) -> str:
-    """The named encoding, else Unicode in any form or Windows-1252.
+def decode(
+    data: bytes,
+    path: Path,
+    encoding: str | None = None,
+    remedy: str = "Save it as UTF-8, or give --encoding.",
+    doubts: list[str] | None = None,
+) -> str:
+    """The text in Unicode if it is valid as that, else in `encoding`, else in Windows-1252.
 
-    Other encodings are not guessed: given the choice, the library misreads short Western files.
+    Unicode comes first since one --encoding serves the data, the labels and the note.
     """
+    # An encoding such as ISO-2022-JP uses only ASCII's bytes, which are valid UTF-8 too.
+    if not (encoding and data.isascii()):
+        with contextlib.suppress(UnicodeError):
+            return data.decode(json.detect_encoding(data)).removeprefix("\ufeff")
     if encoding:
         try:
             return data.decode(encoding).removeprefix("\ufeff")
@@ -68,17 +83,18 @@ def decode(data: bytes, path: Path, encoding: str | None, remedy: str) -> str:
             ) from None
         except UnicodeError as error:
             raise LayerscopeError(f"{path}: not valid {encoding} ({error}).") from None
-    forms = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
-    readings = from_bytes(data, cp_isolation=forms, threshold=math.inf, preemptive_behaviour=False)
-    # Valid Unicode wins, since the library's own favourite for "¢" in UTF-8 is "Â¢".
-    found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
-    if found is None or (found.encoding == "cp1252" and found.chaos > _MOST_GARBLED):
+    # Given a choice of code pages, the library takes many Western files for Central European.
+    western = from_bytes(data, cp_isolation=["cp1252"], threshold=_MOST_GARBLED).best()
+    text = str(western)
+    if western is None or _MISREAD_UTF_8.search(data) or language_of([text[:5000]]) in _NOT_WESTERN:
         raise LayerscopeError(f"{path}: neither Unicode nor Windows-1252. {remedy}")
-    if found.encoding == "cp1252" and (word := _ACCENTED_WORD.search(str(found))):
-        log.warning(
-            "%s is not UTF-8, and was read as Windows-1252. Is %r garbled? %s",
-            path,
-            word[0],
-            remedy,
+    if word := _ACCENTED_WORD.search(text):
+        doubt = (
+            f"{path.name} is not UTF-8, and was read as Windows-1252. "
+            f"Is {word[0]!r} garbled? {remedy}"
         )
-    return str(found).removeprefix("\ufeff")
+        if doubts is None:
+            log.warning("%s", doubt)
+        else:
+            doubts.append(doubt)
+    return text

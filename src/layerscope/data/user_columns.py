@@ -4,15 +4,15 @@ import json
 import math
 import re
 from collections.abc import Collection, Mapping
+from datetime import datetime, time
 from numbers import Integral, Real
 from typing import Any
 
-from layerscope.data.cells import as_list, is_missing, marks_missing
-from layerscope.data.columns import plain_name
-from layerscope.data.sheets import SheetRow
+from layerscope.data.cells import WORDLIKE_MARKS, as_list, is_missing, marks_missing
+from layerscope.data.columns import SheetRow, plain_name
 from layerscope.errors import LayerscopeError
 
-# Only a number that is written as Python would write it, so that "007" and "1.10" stay text.
+# A cell is a number only if Python would write it so. That keeps "007" and "1.10" as text.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.(0|\d{0,14}[1-9]))?", re.ASCII)
 _MOST_LISTED = 20
 
@@ -25,15 +25,30 @@ def other_columns(row: Mapping[str, Any], taken: Collection[Any]) -> dict[str, A
 
 
 def typed_cell(cell: Any) -> Any:
-    """A sheet holds text, and must give the values that the same data gives as JSON."""
+    """The value of a sheet's cell, as the same data would give it in JSON."""
     if not isinstance(cell, str):
         return _plain(cell)
-    if marks_missing(cell):
-        return None
     text = cell.strip()
+    if marks_missing(text) and text not in WORDLIKE_MARKS:
+        return None
     if text.lower() in ("true", "false") or _PLAIN_NUMBER.fullmatch(text):
         return json.loads(text.lower())
     return _plain(text.replace("\r\n", "\n"))
+
+
+def drop_missing_marks(rows: Collection[dict[str, Any]]) -> None:
+    """Among numbers, "NA" or "None" marks a missing value. Among texts it is a label, and stays."""
+    has_text: dict[str, bool] = {}
+    marks = []
+    for row in rows:
+        for name, value in row.items():
+            if isinstance(value, str) and value in WORDLIKE_MARKS:
+                marks.append((row, name))
+            else:
+                has_text[name] = has_text.get(name, False) or isinstance(value, str)
+    for row, name in marks:
+        if not has_text.get(name, True):
+            del row[name]
 
 
 def _plain(value: Any) -> Any:
@@ -41,8 +56,11 @@ def _plain(value: Any) -> Any:
         return {_text(name): _plain(item) for name, item in value.items()}
     if (items := as_list(value)) is not None:
         return [_plain(item) for item in items]
-    if is_missing(value) or type(value).__name__ == "NaTType":
+    if is_missing(value):
         return None
+    if isinstance(value, datetime) and value.time() == time():
+        # Workbooks and frames hold a date as its midnight.
+        return value.date().isoformat()
     if type(value).__name__ in ("bool", "bool_"):
         return bool(value)
     if isinstance(value, Integral):

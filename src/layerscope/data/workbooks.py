@@ -2,46 +2,48 @@
 
 import io
 import itertools
+import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from layerscope.config.reading import Reading
 from layerscope.data import limits
 from layerscope.data.cells import is_missing
-from layerscope.data.columns import is_header, unrecognised_columns
-from layerscope.data.sheets import SheetRow, check_header
+from layerscope.data.columns import SheetRow, header_roles, is_header, unrecognised_columns
+from layerscope.data.frames import PlacedRecord
+from layerscope.data.number_formats import shown_number
 from layerscope.data.text_files import too_large
-from layerscope.errors import LayerscopeError, first_line
+from layerscope.errors import LayerscopeError, RecordError, first_line
+
+_MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
+# In these columns a number stands for the text that its cell shows.
+_TEXT_ROLES = ("id", "question", "context", "answer", "title")
 
 
-def workbook_records(data: bytes, path: Path, reading: Reading) -> Iterator[tuple[str, Any]]:
-    # The rows are streamed, since one stray cell far down would make a data frame of them huge.
-    from openpyxl import load_workbook
-
+def workbook_records(data: bytes, path: Path, reading: Reading) -> Iterator[PlacedRecord]:
     try:
-        parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
-        if sum(part.file_size for part in parts) > limits.MAX_FILE_BYTES:
-            raise too_large(path)
-        if not any(part.filename == "xl/workbook.xml" for part in parts):
-            raise LayerscopeError(
-                f"{path}: a zip archive, and no .xlsx workbook. Unpack it, or save it as .xlsx."
-            )
-        with warnings.catch_warnings():
-            # It warns of styles and other features that we do not read.
-            warnings.simplefilter("ignore", UserWarning)
-            book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-        sheet, above, header = _find_header(book, path, reading)
-        check_header(header, f"{path}, sheet {sheet.title!r}", reading)
-        for number, cells in enumerate(_rows(sheet), 1):
-            if number > above and not all(map(is_missing, cells)):
+        workbook = _open(data, path)
+        sheet, header_row, header = _find_header(workbook.wb, path, reading)
+        roles = header_roles(header, f"{path}, sheet {sheet.title!r}", reading)
+        for number, cells in _filled_rows(sheet, _merged_cells(workbook, sheet.title)):
+            if number <= header_row:
+                continue
+            place = f"sheet {sheet.title!r}, row {number}"
+            try:
                 row = SheetRow(
-                    zip(header, itertools.chain(cells, itertools.repeat("")), strict=False)
+                    (name, _value(cells.get(column), roles.get(name)))
+                    for column, name in enumerate(header, 1)
                 )
-                if list(row.values()) != list(row):
-                    yield f"sheet {sheet.title!r}, row {number}", row
+            except RecordError as error:
+                yield place, error
+                continue
+            # Long sheets repeat their header.
+            if list(row.values()) != list(row):
+                yield place, row
     except (LayerscopeError, MemoryError):
         raise
     # The zip, XML and workbook readers each raise errors of their own.
@@ -49,16 +51,80 @@ def workbook_records(data: bytes, path: Path, reading: Reading) -> Iterator[tupl
         raise LayerscopeError(f"{path}: a damaged workbook ({first_line(error)}).") from None
 
 
-def _rows(sheet: Any) -> Iterator[list[Any]]:
+def _open(data: bytes, path: Path) -> Any:
+    """The rows are streamed, since one stray cell far down would make a whole sheet huge."""
+    from openpyxl.reader.excel import ExcelReader
+
+    parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    if sum(part.file_size for part in parts) > limits.MAX_FILE_BYTES:
+        raise too_large(path)
+    if not any(part.filename == "xl/workbook.xml" for part in parts):
+        raise LayerscopeError(
+            f"{path}: a zip archive, and no .xlsx workbook. Unpack it, or save it as .xlsx."
+        )
+    workbook = ExcelReader(io.BytesIO(data), read_only=True, data_only=True)
+    with warnings.catch_warnings():
+        # openpyxl warns of features that are not read here, such as styles.
+        warnings.simplefilter("ignore", UserWarning)
+        workbook.read()
+    for sheet in workbook.wb.worksheets:
+        # Some programs write a wrong size for the sheet.
+        sheet.reset_dimensions()
+    return workbook
+
+
+def _merged_cells(workbook: Any, title: str) -> dict[int, list[tuple[int, int]]]:
+    """By first row, each merged range's first column and last row. A streamed sheet omits them."""
+    from openpyxl.utils import range_boundaries
+
+    part = next(link.target for each, link in workbook.parser.find_sheets() if each.name == title)
+    merged = defaultdict(list)
+    for name in _MERGED_RANGE.findall(workbook.archive.read(part)):
+        column, first_row, _, last_row = range_boundaries(name.decode())
+        merged[first_row].append((column, last_row))
+    return merged
+
+
+def _filled_rows(
+    sheet: Any, merged: Mapping[int, Sequence[tuple[int, int]]]
+) -> Iterator[tuple[int, dict[int, Any]]]:
+    """Each row that has a value of its own, with its cells by column.
+
+    A merged value belongs to all its rows. It is not spread sideways, which would turn a heading
+    across the table into a question, a passage and an answer.
+    """
+    above: dict[int, tuple[Any, int]] = {}
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = {cell.column: cell for cell in row if not is_missing(cell.value)}
+        for column, last_row in merged.get(number, ()):
+            above[column] = cells.get(column), last_row
+        if cells:
+            yield number, cells | {c: cell for c, (cell, last) in above.items() if number <= last}
+
+
+def _value(cell: Any, role: str | None) -> Any:
+    """What a cell holds. `role` is None in a column of the user's own."""
     from openpyxl.utils.escape import unescape
 
-    # Some programs write a wrong size for the sheet.
-    sheet.reset_dimensions()
-    for cells in sheet.iter_rows(values_only=True):
-        yield [
-            unescape(each) if isinstance(each, str) else "" if each is None else each
-            for each in cells
-        ]
+    if cell is None:
+        return ""
+    if cell.data_type == "e":
+        if role is None or (cell.value == "#N/A" and role not in ("id", "question", "context")):
+            return ""
+        raise RecordError(f"cell {cell.coordinate} holds the error {cell.value}")
+    if isinstance(cell.value, str):
+        return unescape(cell.value)
+    if cell.data_type != "n" or cell.number_format.lower() in ("general", "@"):
+        return cell.value
+    # A code with leading zeros, such as 007, is text in any column.
+    if role not in _TEXT_ROLES and not re.fullmatch("00+", cell.number_format):
+        return cell.value
+    if (shown := shown_number(cell.value, cell.number_format)) is None:
+        raise RecordError(
+            f"cell {cell.coordinate} shows the number {cell.value} in the format "
+            f"{cell.number_format[:40]!r}; format the cell as text, and type it again"
+        )
+    return shown
 
 
 def _find_header(book: Any, path: Path, reading: Reading) -> tuple[Any, int, list[str]]:
@@ -69,21 +135,23 @@ def _find_header(book: Any, path: Path, reading: Reading) -> tuple[Any, int, lis
             f"{path}: there is no sheet {reading.sheet!r} among {book.sheetnames}."
         )
     found = []
-    seen: list[Any] = []
+    first_names: list[str] = []
     for sheet in sheets:
-        for number, cells in enumerate(
-            itertools.islice(_rows(sheet), limits.ROWS_ABOVE_HEADER + 1), 1
-        ):
-            if is_header(cells, reading):
-                found.append((sheet, number, list(map(str, cells))))
+        top = itertools.islice(sheet.iter_rows(values_only=True), limits.ROWS_ABOVE_HEADER + 1)
+        for number, values in enumerate(top, 1):
+            names = ["" if value is None else str(value) for value in values]
+            if is_header(names, reading):
+                found.append((sheet, number, names))
                 break
-            if not seen and sum(not is_missing(cell) for cell in cells) > 1:
-                seen = cells
+            if not first_names and sum(not is_missing(name) for name in names) > 1:
+                first_names = names
     if not found:
-        raise LayerscopeError(f"{path}: {unrecognised_columns(seen, reading)}.")
+        raise LayerscopeError(f"{path}: {unrecognised_columns(first_names, reading)}.")
     if len(found) > 1:
-        names = [sheet.title for sheet, _, _ in found]
-        raise LayerscopeError(
-            f"{path}: the sheets {names} all hold questions. Choose with --sheet."
-        )
+        titles = [sheet.title for sheet, _, _ in found]
+        if "question" in reading.required:
+            problem = "all hold questions. Choose with --sheet"
+        else:
+            problem = "all have a column of ids. Save the one with the labels by itself"
+        raise LayerscopeError(f"{path}: the sheets {titles} {problem}.")
     return found[0]

@@ -1,4 +1,4 @@
-"""The records of a file of any format, each with its place in the file."""
+"""The records of a file in any format, each with its place in the file."""
 
 import json
 import re
@@ -9,14 +9,11 @@ from typing import Any
 from layerscope.config.reading import Reading
 from layerscope.data import limits
 from layerscope.data.columnar import COLUMNAR_MAGIC, columnar_records, saved_split
-from layerscope.data.columns import is_header
 from layerscope.data.delimited import delimited_records
+from layerscope.data.frames import PlacedRecord, document_records
 from layerscope.data.text_files import decode, read_bytes
 from layerscope.data.workbooks import workbook_records
 from layerscope.errors import LayerscopeError, RecordError, first_line
-
-# A record that could not be parsed travels as a RecordError, so that the rest can still be read.
-Placed = tuple[str, Any]
 
 _JSON_START = re.compile(r"\s*(\{\s*[\"}]|\[\s*[\[{\]])")
 _FILLED_LINE = re.compile(r"[^\r\n]+")
@@ -24,10 +21,16 @@ _BLANK = re.compile(r"\s*")
 _ZIP_MAGIC, _OLD_OFFICE_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
-def file_records(path: Path, reading: Reading) -> Iterator[Placed]:
+def file_records(
+    path: Path, reading: Reading, doubts: list[str] | None = None
+) -> Iterator[PlacedRecord]:
+    """A doubt about the file's encoding is added to `doubts`, or without that list is logged."""
     if path.is_dir():
-        parts = saved_split(path)
-        return ((f"{p.name}, {at}", r) for p in parts for at, r in file_records(p, reading))
+        return (
+            (f"{part.name}, {place}", record)
+            for part in saved_split(path)
+            for place, record in file_records(part, reading)
+        )
     data = read_bytes(path)
     if data.startswith(COLUMNAR_MAGIC):
         return columnar_records(data, path)
@@ -35,7 +38,8 @@ def file_records(path: Path, reading: Reading) -> Iterator[Placed]:
         return workbook_records(data, path, reading)
     if data.startswith(_OLD_OFFICE_MAGIC):
         raise LayerscopeError(f"{path}: an .xls or a locked workbook. Save it as a plain .xlsx.")
-    text = decode(data, path, reading.encoding, "Save it as UTF-8, or give --encoding.")
+    text = decode(data, path, reading.encoding, doubts=doubts)
+    # A large file's bytes would otherwise stay in memory while its text is parsed.
     del data
     if _BLANK.fullmatch(text):
         raise LayerscopeError(f"{path}: the file is empty.")
@@ -44,37 +48,9 @@ def file_records(path: Path, reading: Reading) -> Iterator[Placed]:
     return delimited_records(text, path, reading)
 
 
-def document_records(document: Any, reading: Reading) -> Iterator[Placed]:
-    """The records of a parsed document: a list, a list under "data", a frame, or one record."""
-    if isinstance(document, dict):
-        document = _frame_records(document, reading) or document
-    if isinstance(document, dict) and isinstance(document.get("data"), list):
-        document = document["data"]
-    for number, record in enumerate(document if isinstance(document, list) else [document], 1):
-        yield f"record {number}", record
-
-
-def _frame_records(document: dict[str, Any], reading: Reading) -> list[Any] | None:
-    """The rows of a data frame that was saved by column, by index or split; else None."""
-    values, kinds = list(document.values()), {type(value) for value in document.values()}
-    frame: dict[str, Any]
-    if isinstance(names := document.get("columns"), list) and "data" in document:
-        frame = {"data": document["data"], "columns": names}
-    elif kinds in ({dict}, {list}) and is_header(document, reading):
-        frame = {"data": document}
-    elif kinds == {dict} and is_header(values[0], reading):
-        return values
-    else:
-        return None
-    import pandas
-
-    try:
-        return pandas.DataFrame(**frame, dtype=object).to_dict("records")
-    except (ValueError, TypeError) as error:
-        return [RecordError(f"its columns do not make a table ({first_line(error)})")]
-
-
-def _json_records(text: str, path: Path, reading: Reading, *, by_line: bool) -> Iterator[Placed]:
+def _json_records(
+    text: str, path: Path, reading: Reading, *, by_line: bool
+) -> Iterator[PlacedRecord]:
     try:
         return document_records(_parse(text, path), reading)
     except json.JSONDecodeError as error:
@@ -88,8 +64,8 @@ def _json_records(text: str, path: Path, reading: Reading, *, by_line: bool) -> 
         raise LayerscopeError(f"{path}, {place}: broken JSON ({error.msg}).") from None
 
 
-def _json_lines(text: str, path: Path) -> Iterator[Placed]:
-    # Not splitlines(): JSON strings may hold U+2028 and the like.
+def _json_lines(text: str, path: Path) -> Iterator[PlacedRecord]:
+    # splitlines() would also split at U+2028 and the like, which JSON strings may hold.
     number, position = 1, 0
     for line in _FILLED_LINE.finditer(text):
         number += text.count("\n", position, line.start())

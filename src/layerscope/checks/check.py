@@ -100,7 +100,7 @@ class Check(ABC):
         """The mean of [question, layer] values, and each layer's verdict against the bar."""
         standard = self.standard
         mean = self.columns.clusters.mean(values, None, standard.scale)
-        statistic, enough = mean.estimate(standard.scale), mean.clusters >= MIN_CHECKED_PASSAGES
+        statistic, enough = mean.estimate(), mean.clusters >= MIN_CHECKED_PASSAGES
         above, below = statistic.low > standard.bar, statistic.high < standard.bar
         passed, failed = (below, above) if standard.passes == "under" else (above, below)
         verdicts = np.select(

@@ -98,7 +98,7 @@ def _print_claims(claims: Claims) -> None:
     grid.add_column("")
     grid.add_column("claim")
     grid.add_column(
-        "verdict, and effect [95% interval]", min_width=_VERDICT_WIDTH, max_width=_VERDICT_WIDTH
+        "verdict, effect [interval]", min_width=_VERDICT_WIDTH, max_width=_VERDICT_WIDTH
     )
     for claim in claims.claims:
         # Where the whole sample is too small, a sentence above has said so once.

@@ -142,7 +142,7 @@ def view_in_run(
     language: str,
     annotations: Annotations,
 ) -> WordView:
-    shard = replace(shard, miss=stored_miss(shard, manifest.answering.max_answer_tokens))
+    shard = replace(shard, miss=stored_miss(shard, manifest.answering.longest_answer))
     return WordView(shard, manifest.recipe, analysis, language, annotations)
 
 

@@ -69,7 +69,7 @@ def check(call: CheckCall) -> CheckResults:
     manifest, folder = read_manifest(path), RunFolder(path)
     if execution.precision not in ("auto", manifest.precision):
         raise LayerscopeError(f"{path} was measured in {manifest.precision}, and is checked in it.")
-    if call.max_answer_tokens not in (None, longest := manifest.answering.max_answer_tokens):
+    if call.max_answer_tokens not in (None, longest := manifest.answering.longest_answer):
         raise LayerscopeError(
             f"{path} has --max-answer-tokens {longest}, and is checked with that."
         )

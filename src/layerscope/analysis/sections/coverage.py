@@ -57,7 +57,7 @@ class Coverage(Section):
             added_quantifier=int((~columns["general"]).sum()),
             abstained=int((columns["abstained"] & columns["general"]).sum()),
             averaged=int(columns.general.sum()),
-            passages=columns.bootstrap.passages(columns.general),
+            passages=columns.clusters.count(columns.general),
             controls=len(sample.controls["rank"]) if sample.controls else 0,
             answered=len(sample.answered["rank"]),
             skipped=[SkippedQuestion(each.id, each.reason) for each in sample.skipped],

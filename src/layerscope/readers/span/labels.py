@@ -31,5 +31,6 @@ def require_gold(source: str, examples: Iterable[Example]) -> None:
         if example.gold is None:
             raise LayerscopeError(
                 f"{source}, id {example.id!r}: no gold answer, and this command needs them. "
-                "--answer-column names their column."
+                "--answer-column names their column, and --blank-answers unanswerable makes a "
+                "blank one unanswerable."
             )

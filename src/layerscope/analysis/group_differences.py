@@ -1,129 +1,132 @@
-"""The differences between the groups of one column, on every measure that the analyses offer."""
+"""The differences between the groups of a report, on every measure that the analyses offer."""
 
 import itertools
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from layerscope.analysis.bootstrap import Bootstrap, interval
-from layerscope.analysis.permutation import MIN_GROUP_PASSAGES, Comparisons
-from layerscope.analysis.results.estimate import Estimate
-from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Measure
+from layerscope.analysis.statistics import (
+    MIN_TEST_PASSAGES,
+    Difference,
+    Mean,
+    Side,
+    difference_within_keys,
+    judge_family,
+    unpaired_difference,
+)
 from layerscope.data.records import Array
 
-ERROR_RATE = 0.05
-# With more groups than this, each is compared with the largest alone.
+# With more groups than this, each is compared with the first alone.
 _MOST_ALL_PAIRS = 6
 # A measure that varies by less is the same for all questions, but for rounding.
 _LEAST_RANGE = 1e-3
 
 
+class Split(NamedTuple):
+    """How one column splits the questions, and what is to be compared."""
+
+    # By id, the name of each question's group.
+    names: Mapping[str, str]
+    # The groups to compare. A difference is a later group's mean minus an earlier one's.
+    groups: Sequence[str]
+    measures: Sequence[Measure]
+
+    def rows(self, measure: Measure, group: str) -> Array:
+        """Which rows of the measure count for the group."""
+        ids = measure.columns["id"].tolist()
+        return measure.where & np.array([self.names.get(id) == group for id in ids], bool)
+
+    def lacks(self, measure: Measure, group: str) -> bool:
+        """Whether a share is 0 at every layer, which means that the group has no such words."""
+        values = measure.values[self.rows(measure, group)]
+        known = values[np.isfinite(values)]
+        return values.ndim > 1 and known.size > 0 and not known.any()
+
+
 @dataclass(frozen=True)
-class GroupDifference(Estimate):
-    """One group's mean less another's."""
+class GroupDifference(Difference):
+    """The mean of `group` minus that of `against`."""
 
     group: str
     against: str
     measure: str
     layer: int | None
     unit: str
-    passages: int
-    # How often chance would give so large a difference anywhere in the family; NaN if untested.
-    p: float
-    clear: bool
-
-
-@dataclass(frozen=True)
-class GroupDifferences:
+    # Whether it is taken within the keys of --pair-by.
     paired: bool
-    differences: list[GroupDifference]
+
+
+class _Untested(NamedTuple):
+    """The differences in one measure between two groups, with a cell for each of `layers`."""
+
+    mean: Mean
+    group: str
+    against: str
+    measure: Measure
+    layers: Sequence[int | None]
+    paired: bool
 
 
 def group_differences(
-    sample: Sample, names: Mapping[str, str], measures: Sequence[Measure], columns_tested: int
-) -> GroupDifferences:
-    """`names` gives each id's group. The error rate is shared among the columns that are tested."""
-    ids, values, clusters, about = _matrix(measures, names)
-    passages = Counter(
-        name for name, _ in {(names[id], c) for id, c in zip(ids, clusters, strict=True)}
-    )
-    order = sorted(passages, key=lambda name: (name != "original", -passages[name], name))
-    large = [name for name in order if passages[name] >= MIN_GROUP_PASSAGES]
-    if len(large) < 2 or not about:
-        return GroupDifferences(False, [])
-    kept = np.array([names[id] in large for id in ids])
-    ids, values, clusters = ids[kept], values[kept], _numbered(clusters[kept])
-    groups = np.array([large.index(names[id]) for id in ids])
-    keys = _numbered([sample.annotations.columns.keys.get(id, f"\1{id}") for id in ids])
-    mixed = np.bincount(np.unique(np.c_[keys, groups], axis=0)[:, 0])[keys] > 1
-    paired = len({*clusters[mixed]}) >= MIN_GROUP_PASSAGES
-    pairs = list(itertools.combinations(range(len(large)), 2))
-    pairs = pairs if len(large) <= _MOST_ALL_PAIRS else pairs[: len(large) - 1]
-    compared = Comparisons(values, groups, clusters, keys * paired, pairs)
-    seed = sample.manifest.sampling.seed
-    p = np.minimum(1, columns_tested * compared.adjusted_p(np.random.default_rng(seed)))
-    found = []
-    for index, estimate in enumerate(_intervals(compared, sample.analysis.resamples, seed)):
-        against, group = (large[each] for each in pairs[index])
-        clear = (p[index] <= ERROR_RATE) & ((estimate.low > 0) | (estimate.high < 0))
-        found += [
-            GroupDifference.around(
-                estimate.at(place),
-                group=group,
-                against=against,
-                measure=measure.name,
+    splits: Mapping[str, Split], keys: Mapping[str, str]
+) -> dict[str, list[GroupDifference]]:
+    """The differences by each column, tested as one family. `keys` holds those of --pair-by."""
+    family = [(name, each) for name, split in splits.items() for each in _untested(split, keys)]
+    tested = judge_family([each.mean for _, each in family])
+    found: dict[str, list[GroupDifference]] = {column: [] for column in splits}
+    for (column, each), difference in zip(family, tested, strict=True):
+        found[column] += [
+            GroupDifference(
+                **vars(difference.cell(index)),
+                group=each.group,
+                against=each.against,
+                measure=each.measure.name,
                 layer=layer,
-                unit=measure.unit,
-                passages=int(compared.passages[index, place]),
-                p=float(p[index, place]),
-                clear=bool(clear[place]),
+                unit=each.measure.unit,
+                paired=each.paired,
             )
-            for place, (measure, layer) in enumerate(about)
-            if np.isfinite(estimate.mean[place])
+            for index, layer in enumerate(each.layers)
+            if np.isfinite(difference.mean[index])
         ]
-    return GroupDifferences(paired, found)
+    return found
 
 
-def _matrix(
-    measures: Sequence[Measure], names: Mapping[str, str]
-) -> tuple[Array, Array, Array, list[tuple[Measure, int | None]]]:
-    """The ids, their values [question, measure], their clusters, and what each measure is."""
-    clusters = {
-        id: cluster
-        for each in measures
-        for id, cluster in zip(
-            *(each.columns[k][each.where].tolist() for k in ("id", "cluster")), strict=True
-        )
-        if id in names
-    }
-    rows, columns, about = {id: row for row, id in enumerate(clusters)}, [], []
-    for each in measures:
-        places = np.array([rows.get(id, -1) for id in each.columns["id"].tolist()], int)
-        used = each.where & (places >= 0)
-        for layer, values in enumerate(each.values.reshape(len(used), -1).T):
-            known = values[used & np.isfinite(values)]
-            if known.size and np.ptp(known) >= _LEAST_RANGE:
-                columns.append(np.full(len(rows), np.nan))
-                columns[-1][places[used]] = values[used]
-                about.append((each, layer if each.values.ndim > 1 else None))
-    return np.array(list(rows), object), np.array(columns).T, np.array([*clusters.values()]), about
+def _untested(split: Split, keys: Mapping[str, str]) -> Iterator[_Untested]:
+    pairs = list(itertools.combinations(split.groups, 2))
+    if len(split.groups) > _MOST_ALL_PAIRS:
+        pairs = pairs[: len(split.groups) - 1]
+    for measure in split.measures:
+        by_layer = measure.values.ndim > 1
+        values = measure.values if by_layer else measure.values[:, None]
+        known = np.isfinite(values).any(axis=1)
+        rows = {
+            group: split.rows(measure, group) & known
+            for group in split.groups
+            if not split.lacks(measure, group)
+        }
+        varying = [i for i, each in enumerate(values[measure.where].T) if _varies(each)]
+        clusters = measure.columns["cluster"]
+        key = np.array([keys.get(id, "") for id in measure.columns["id"].tolist()], str)
+        for against, group in pairs:
+            if not (varying and against in rows and group in rows):
+                continue
+            both = [rows[against], rows[group]]
+            shared = np.isin(key, np.intersect1d(key[both[0]], key[both[1]])) & (key != "")
+            paired = measure.columns.clusters.count(shared) >= MIN_TEST_PASSAGES
+            if paired:
+                both = [each & shared for each in both]
+            first, second = (Side(values[each][:, varying], clusters[each]) for each in both)
+            if paired:
+                own_keys = key[both[0]], key[both[1]]
+                mean = difference_within_keys(first, second, own_keys, measure.scale)
+            else:
+                mean = unpaired_difference(first, second, measure.scale)
+            yield _Untested(mean, group, against, measure, varying if by_layer else [None], paired)
 
 
-def _intervals(compared: Comparisons, resamples: int, seed: int) -> list[Estimate]:
-    if compared.keys.any():
-        clusters = np.zeros(compared.keys.max() + 1, int)
-        clusters[compared.keys] = compared.clusters
-        bootstrap = Bootstrap(clusters, resamples, seed)
-        return [bootstrap.estimate(each) for each in compared.by_key(compared.groups)]
-    bootstrap = Bootstrap(compared.clusters, resamples, seed)
-    means = [
-        bootstrap.mean(compared.values, compared.groups == g) for g in np.unique(compared.groups)
-    ]
-    return [interval(means[second] - means[first]) for first, second in compared.pairs]
-
-
-def _numbered(names: Sequence[str] | Array) -> Array:
-    return np.unique(names, return_inverse=True)[1]
+def _varies(values: Array) -> bool:
+    known = values[np.isfinite(values)]
+    return bool(known.size and np.ptp(known) >= _LEAST_RANGE)

@@ -93,6 +93,11 @@ class Difference(Estimate):
     p: Any
     clear: Any
 
+    @property
+    def verdict(self) -> str:
+        """What a table says of a single difference."""
+        return "clear" if self.clear else "" if math.isfinite(self.p) else "too few passages"
+
     def cell(self, index: int) -> "Difference":
         """One of the differences that a `Difference` of arrays holds."""
         return Difference(**{name: values[index].item() for name, values in vars(self).items()})

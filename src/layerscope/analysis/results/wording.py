@@ -83,7 +83,17 @@ def with_interval(estimate: "Estimate", digits: int, sign: str = "") -> str:
 def effect(estimate: "Estimate", unit: str) -> str:
     if not math.isfinite(estimate.mean):
         return "no data"
-    return f"{with_interval(estimate, 1 if unit == 'points' else 3, '+')} {unit}".strip()
+    return f"{with_interval(estimate, 1 if unit in ('points', 'layers') else 3, '+')} {unit}".strip()
+
+
+def what_clear_means(family: int) -> str:
+    """`family` is the number of differences that were tested together."""
+    return (
+        f"A difference is called clear only if it passes Holm's correction over all "
+        f"{count(family, 'difference')} tested on this page. Where nothing truly differs, at most "
+        "one page in twenty shows any. Each interval is that of one difference alone, so it can "
+        "leave out 0 though the difference is not clear."
+    )
 
 
 def count(amount: int, noun: str) -> str:

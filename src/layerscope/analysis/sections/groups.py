@@ -9,28 +9,30 @@ from typing import Any, Self
 import numpy as np
 
 from layerscope.analysis.annotations import group_names
-from layerscope.analysis.group_differences import (
-    GroupDifference,
-    GroupDifferences,
-    group_differences,
-)
-from layerscope.analysis.permutation import MIN_GROUP_PASSAGES
+from layerscope.analysis.group_differences import GroupDifference, Split, group_differences
 from layerscope.analysis.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
 from layerscope.analysis.results.charts import PALETTE, Chart, Curves, Series
+from layerscope.analysis.results.estimate import Counted, Estimate
 from layerscope.analysis.results.tables import Table, stacked
 from layerscope.analysis.results.wording import (
     count,
+    effect,
     layer_list,
     listed,
     one_line,
     quoted,
+    what_clear_means,
     with_interval,
 )
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import Measure, Section
+from layerscope.analysis.statistics import MIN_TEST_PASSAGES
+from layerscope.data.records import Array
 
 _MOST_SENTENCES = 8
-# Right answers have a higher F1 by definition.
+# The findings on these measures come first, in this order.
+_SCORES = ("F1", "confidence")
+# The groups of these columns differ in F1 by definition.
 _DEFINED_BY_SCORE = ("correct", "error")
 
 
@@ -38,7 +40,13 @@ _DEFINED_BY_SCORE = ("correct", "error")
 class Group:
     questions: int
     passages: int
+    # None if none of its questions is scored.
+    f1: Counted | None
     sections: list[Section]
+
+    @property
+    def too_small(self) -> bool:
+        return self.passages < MIN_TEST_PASSAGES
 
 
 @dataclass(frozen=True)
@@ -48,90 +56,97 @@ class Grouping:
     stem: str
     groups: dict[str, Group]
     without_value: int
-    compared: GroupDifferences
+    # By group, the measures of words that none of its passages has.
+    lacking: dict[str, list[str]]
+    compared: list[GroupDifference]
+    # How many differences were tested, those of the report's other columns included.
+    family: int
     curves: list[Curves]
 
     @property
     def large(self) -> dict[str, Group]:
-        return {k: v for k, v in self.groups.items() if v.passages >= MIN_GROUP_PASSAGES}
+        return {name: group for name, group in self.groups.items() if not group.too_small}
 
     def sentences(self) -> list[str]:
-        opening, tested = f"By {one_line(self.column, 60)}", self._tested
-        if not tested:
+        """The groups' scores, and then their clear differences, the largest first."""
+        texts = [*self._scores(), *self._findings()]
+        return [f"By {one_line(self.column, 60)}, {text}" for text in texts]
+
+    def _scores(self) -> list[str]:
+        scores = [
+            f"{with_interval(f1, 1)} for {quoted(name, 40)} ({count(f1.count, 'question')})"
+            for name, group in self.groups.items()
+            if (f1 := group.f1)
+        ]
+        if not scores or self.column in _DEFINED_BY_SCORE:
+            return []
+        text = f"F1 is {listed(scores[:_MOST_SENTENCES])}."
+        if more := scores[_MOST_SENTENCES:]:
+            text += f" The table of groups has {len(more)} more."
+        tested = [each for each in self._tested if each.measure == "F1"]
+        if tested and not any(each.clear for each in tested):
+            text += " No difference in F1 is clear."
+        return [text]
+
+    def _findings(self) -> list[str]:
+        if not self._tested:
             return [
-                f"{opening}, nothing can be compared: that takes two groups of "
-                f"{MIN_GROUP_PASSAGES} passages."
+                f"no difference is tested: that takes two groups of {MIN_TEST_PASSAGES} passages."
+                if len(self.large) < 2
+                else f"no difference is tested: no measure that varies has values on "
+                f"{MIN_TEST_PASSAGES} passages in each of two groups."
             ]
-        clear: dict[tuple[str, str, str, bool], list[GroupDifference]] = {}
-        for each in sorted(
-            tested, key=lambda each: (each.p, -abs(each.mean) / (each.high - each.low or 1))
-        ):
-            if each.clear:
-                clear.setdefault(
-                    (each.group, each.against, each.measure, each.mean > 0), []
-                ).append(each)
-        if not clear:
-            return [
-                f"{opening}, none of {count(len(tested), 'comparison')} shows a clear difference."
-            ]
-        said = [f"{opening}, {_sentence(same)}" for same in clear.values()][:_MOST_SENTENCES]
-        if more := len(clear) - len(said):
-            said.append(f"{opening}, the table of differences has {more:,} more that are clear.")
+        # One finding covers all the layers at which two groups differ in one direction.
+        findings: dict[tuple[str, str, str, bool], list[GroupDifference]] = {}
+        for each in sorted((each for each in self._tested if each.clear), key=_precedence):
+            finding = (each.group, each.against, each.measure, each.mean > 0)
+            findings.setdefault(finding, []).append(each)
+        if not findings:
+            return [f"none of {count(len(self._tested), 'comparison')} shows a clear difference."]
+        ranked = list(findings.values())
+        said = [_finding(each) for each in ranked[:_MOST_SENTENCES]]
+        if more := sum(map(len, ranked[_MOST_SENTENCES:])):
+            said.append(f"the table of differences has {count(more, 'more clear difference')}.")
         return said
 
     def cautions(self) -> list[str]:
-        small = [
-            f"{quoted(k, 30)} ({v.passages})" for k, v in self.groups.items() if k not in self.large
-        ]
-        notes = []
+        column, notes = one_line(self.column, 60), []
+        small = [f"{quoted(k, 30)} ({v.passages})" for k, v in self.groups.items() if v.too_small]
         if small:
             named = listed(small[:_MOST_SENTENCES] + ["others"] * (len(small) > _MOST_SENTENCES))
             notes.append(
-                f"By {one_line(self.column, 60)}, these groups are too small to compare, with "
-                f"fewer than {MIN_GROUP_PASSAGES} passages: {named}."
+                f"By {column}, these groups are too small to compare, with fewer than "
+                f"{MIN_TEST_PASSAGES} passages: {named}."
             )
+        notes += [
+            f"By {column}, {quoted(name, 30)} is not compared in {listed(measures)}, since its "
+            "passages have no such words."
+            for name, measures in self.lacking.items()
+            if measures and len(self.large) > 1
+        ]
         if self.without_value:
             notes.append(
-                f"{one_line(self.column, 60)} has no value for "
-                f"{count(self.without_value, 'question')}, and those belong to no group."
+                f"The column {column} has no value for {count(self.without_value, 'question')}, "
+                "which no group holds."
             )
         return notes
 
     def sizes(self) -> Table:
         rows = [
-            [name, each.questions, each.passages, "" if name in self.large else "too small"]
+            [name, each.questions, each.passages, each.f1, "too small" if each.too_small else ""]
             for name, each in self.groups.items()
         ]
-        columns = ["group", "questions", "passages", "note"]
+        columns = ["group", "questions", "passages", "F1", "note"]
         return Table(f"{self.stem}_groups", "The groups", columns, rows)
 
     def differences(self, *, only_clear: bool = False) -> Table:
         rows = [
-            [
-                e.group,
-                e.against,
-                e.measure,
-                e.layer,
-                e.at(),
-                e.unit,
-                e.passages,
-                e.p,
-                "clear" * e.clear,
-            ]
-            for e in self.compared.differences
+            [e.group, e.against, e.measure, e.layer, e.at(), e.unit, e.passages, e.p, e.verdict]
+            for e in self.compared
             if e.clear or not only_clear
         ]
-        columns = [
-            "group",
-            "against",
-            "measure",
-            "layer",
-            "difference",
-            "unit",
-            "passages",
-            "p",
-            "verdict",
-        ]
+        columns = ["group", "against", "measure", "layer", "difference", "unit"]
+        columns += ["passages", "p", "verdict"]
         title = f"{'The clear' if only_clear else 'All'} differences, with 95% intervals"
         return Table(f"{self.stem}_{'clear_' * only_clear}differences", title, columns, rows, 3)
 
@@ -151,18 +166,12 @@ class Grouping:
             if section.leads
             for chart in section.charts()
         ]
-        return [*self.curves, *maps]
+        return [*(each for each in self.curves if each.has_data), *maps]
 
     def page(self) -> list[Block]:
-        paired = "within each key of `--pair-by`, " * self.compared.paired
-        note = Note(
-            f"Differences are taken {paired}over {count(len(self._tested), 'comparison')}. One is "
-            "called clear only if shuffling the labels seldom gives so large a one anywhere among "
-            "them: with labels that mean nothing, about one report in twenty would show any. "
-            f"Every analysis of each group is in summary.json, and in `tables/{self.stem}_*`."
-        )
         blocks: list[Block] = [Heading(f"By {self.column}"), Findings(self.sentences())]
-        blocks += [*map(Caution, self.cautions()), Unfolded(self.sizes()), note, *self.charts()]
+        blocks += [*map(Caution, self.cautions()), Unfolded(self.sizes())]
+        blocks += [Note(self._how_to_read()), *self.charts()]
         blocks += [t for t in (self.differences(only_clear=True), self.differences()) if t.rows]
         shown = [
             f"{self.stem}_{name}"
@@ -170,9 +179,21 @@ class Grouping:
         ]
         return blocks + [table for table in self.analyses() if table.name in shown]
 
+    def _how_to_read(self) -> str:
+        texts = [what_clear_means(self.family)] if self._tested else []
+        if any(each.paired for each in self.compared):
+            texts.append(
+                "A paired difference is taken within each key of `--pair-by` that both groups "
+                "have, so it need not equal the difference between the groups' means."
+            )
+        texts.append(
+            f"Every analysis of each group is in summary.json, and in `tables/{self.stem}_*`."
+        )
+        return " ".join(texts)
+
     @property
     def _tested(self) -> list[GroupDifference]:
-        return [each for each in self.compared.differences if np.isfinite(each.p)]
+        return [each for each in self.compared if np.isfinite(each.p)]
 
 
 @dataclass(frozen=True)
@@ -192,34 +213,51 @@ class Groups(Section):
         measures: Sequence[Measure],
         analysed: Callable[[Sample], list[Section]],
     ) -> Self:
-        columns, groupings = sample.annotations.grouping_columns(sample.analysis.by), []
-        for column, stem in zip(columns, _stems(columns), strict=True):
-            names = group_names(
-                column, {id: each.get(column) for id, each in sample.values.items()}
-            )
-            groups = {}
-            for name, size in sorted(Counter(names.values()).items(), key=lambda e: (-e[1], e[0])):
-                part = sample.of_ids({id for id, own in names.items() if own == name})
-                clusters = {*part.answered["cluster"], *part.traced["cluster"]}
-                groups[name] = Group(size, len(clusters), analysed(part))
-            open_ = [m for m in measures if m.name != "F1" or column not in _DEFINED_BY_SCORE]
-            compared = group_differences(sample, names, open_, len(columns))
-            curves = list(_curves(column, stem, names, list(groups)[: len(PALETTE)], measures))
-            groupings.append(
-                Grouping(column, stem, groups, len(sample.values) - len(names), compared, curves)
-            )
-        return cls(groupings)
+        columns = sample.annotations.grouping_columns(sample.analysis.by)
+        splits, groups = {}, {}
+        for column in columns:
+            values = {id: each.get(column) for id, each in sample.values.items()}
+            names = group_names(column, values)
+            groups[column] = _groups(sample, Split(names, [], measures), analysed)
+            # The others are set against the originals, or else against the largest group.
+            large = [name for name, group in groups[column].items() if not group.too_small]
+            large.sort(key=lambda name: (name != "original", -groups[column][name].passages, name))
+            free = [m for m in measures if m.name != "F1" or column not in _DEFINED_BY_SCORE]
+            splits[column] = Split(names, large, free)
+        compared = group_differences(splits, sample.annotations.columns.keys)
+        family = sum(int(np.isfinite(e.p)) for each in compared.values() for e in each)
+        return cls(
+            [
+                Grouping(
+                    column=column,
+                    stem=f"by_{slug}",
+                    groups=groups[column],
+                    without_value=len(sample.values) - len(split.names),
+                    lacking={
+                        name: [each.name for each in measures if split.lacks(each, name)]
+                        for name in split.groups
+                    },
+                    compared=compared[column],
+                    family=family,
+                    curves=list(_curves(column, f"by_{slug}", split, list(groups[column]))),
+                )
+                for (column, split), slug in zip(splits.items(), _slugs(columns), strict=True)
+            ]
+        )
 
     def entries(self) -> dict[str, Any]:
         def of_group(group: Group) -> dict[str, Any]:
-            own = {"too_small": group.passages < MIN_GROUP_PASSAGES}
+            own = {"too_small": group.too_small}
             return own | {k: v for each in group.sections for k, v in each.entries().items()}
 
         return {
             "groups": {
                 g.column: {k: of_group(v) for k, v in g.groups.items()} for g in self.groupings
             },
-            "group_differences": {each.column: each.compared for each in self.groupings},
+            "group_differences": {
+                g.column: {"paired": any(e.paired for e in g.compared), "differences": g.compared}
+                for g in self.groupings
+            },
         }
 
     def sentences(self) -> list[str]:
@@ -235,9 +273,36 @@ class Groups(Section):
         return [block for each in self.groupings for block in each.page()]
 
 
-def _sentence(same: list[GroupDifference]) -> str:
+def _groups(
+    sample: Sample, split: Split, analysed: Callable[[Sample], list[Section]]
+) -> dict[str, Group]:
+    """Every group of the column, the one with most questions first."""
+    groups = {}
+    for name, size in sorted(Counter(split.names.values()).items(), key=lambda e: (-e[1], e[0])):
+        part = sample.of_ids({id for id, own in split.names.items() if own == name})
+        clusters = {*part.answered["cluster"], *part.traced["cluster"]}
+        f1 = None
+        for measure in (each for each in split.measures if each.name == "F1"):
+            rows = split.rows(measure, name) & np.isfinite(measure.values)
+            if rows.any():
+                f1 = Counted.around(_estimate(measure, rows), count=int(rows.sum()))
+        groups[name] = Group(size, len(clusters), f1, analysed(part))
+    return groups
+
+
+def _estimate(measure: Measure, rows: Array) -> Estimate:
+    return measure.columns.clusters.estimate(measure.values, rows, measure.scale)
+
+
+def _precedence(difference: GroupDifference) -> tuple[int, bool, float]:
+    """The scores come first, then the differences in points by size, and then the rest by size."""
+    name = difference.measure
+    place = _SCORES.index(name) if name in _SCORES else len(_SCORES)
+    return place, difference.unit != "points", -abs(difference.mean)
+
+
+def _finding(same: list[GroupDifference]) -> str:
     most = max(same, key=lambda each: abs(each.mean))
-    size = f"{with_interval(most, 1 if most.unit in ('points', 'layers') else 3, '+')} {most.unit}"
     text = (
         f"{most.measure} is {'higher' if most.mean > 0 else 'lower'} for {quoted(most.group, 40)} "
         f"than for {quoted(most.against, 40)}"
@@ -245,31 +310,21 @@ def _sentence(same: list[GroupDifference]) -> str:
     layers = sorted(each.layer for each in same if each.layer is not None)
     if layers:
         text += f" at {layer_list(layers)}" + f", most at layer {most.layer}" * (len(layers) > 1)
-    return f"{text}: {size.strip()}."
+    passages = count(most.passages, "passage")
+    basis = f"paired, on {passages}" if most.paired else f"the smaller group has {passages}"
+    return f"{text}: {effect(most, most.unit)} ({basis})."
 
 
-def _curves(
-    column: str, stem: str, names: dict[str, str], shown: list[str], measures: Sequence[Measure]
-) -> Iterator[Curves]:
-    by_layer = [each for each in measures if each.values.ndim > 1]
+def _curves(column: str, stem: str, split: Split, groups: list[str]) -> Iterator[Curves]:
+    by_layer = [each for each in split.measures if each.values.ndim > 1]
     for each, slug in zip(by_layer, _slugs([m.name for m in by_layer]), strict=True):
-        groups = np.array([names.get(id, "") for id in each.columns["id"].tolist()], object)
         series = [
-            Series(
-                name,
-                index,
-                range(each.values.shape[1]),
-                each.columns.bootstrap.estimate(each.values, where),
-            )
-            for index, name in enumerate(shown)
-            if (where := each.where & (groups == name)).any()
+            Series(name, index, range(each.values.shape[1]), _estimate(each, rows))
+            for index, name in enumerate(groups[: len(PALETTE)])
+            if (rows := split.rows(each, name)).any() and not split.lacks(each, name)
         ]
         title = f"{each.name[0].upper()}{each.name[1:]}, by {column}"
         yield Curves(f"{stem}_{slug}", one_line(title, 66), "%", series)
-
-
-def _stems(columns: list[str]) -> list[str]:
-    return [f"by_{slug}" for slug in _slugs(columns)]
 
 
 def _slugs(names: list[str]) -> list[str]:

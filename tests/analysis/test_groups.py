@@ -1,64 +1,24 @@
 """Groups, and which of their differences are called clear."""
 
+import html
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import stats
 
 import layerscope
 import planted
 import relay
 import tiny
 from layerscope import LayerscopeError
-from layerscope.analysis.permutation import Comparisons
+from layerscope.analysis.columns import Columns
+from layerscope.analysis.group_differences import Split, group_differences
+from layerscope.analysis.section import Measure
+from layerscope.config.analysis import Analysis
 
 HOSTILE = "=1+1</b><img src=x>\x1b[31m"
-
-
-def clustered(rng, passages=40, measures=12):
-    """Questions whose values are alike within a passage, and alike between measures."""
-    clusters = np.repeat(np.arange(passages), rng.integers(1, 5, passages))
-    shared = 2 * rng.normal(size=(passages, measures))[clusters]
-    values = (shared + rng.exponential(size=shared.shape)).cumsum(axis=1)
-    values[rng.random(len(values)) < 0.3, :3] = np.nan
-    return values, clusters
-
-
-@pytest.mark.parametrize("labelled", ["passages", "questions", "mostly passages", "within keys"])
-def test_shuffled_labels_show_a_difference_in_about_one_run_in_twenty(labelled, monkeypatch):
-    monkeypatch.setattr("layerscope.analysis.permutation.PERMUTATIONS", 19)
-    rng, found, runs = np.random.default_rng(0), 0, 1500
-    for _ in range(runs):
-        values, clusters = clustered(rng)
-        own, of_passage = rng.integers(2, size=len(values)), rng.integers(2, size=40)[clusters]
-        mostly = np.where(rng.random(len(values)) < 0.1, own, of_passage)
-        groups = {"passages": of_passage, "mostly passages": mostly}.get(labelled, own)
-        keys = clusters * (labelled == "within keys")
-        found += (
-            Comparisons(values, groups, clusters, keys, [(0, 1)]).adjusted_p(rng) <= 0.05
-        ).any()
-    # These bounds lie three standard errors from 5%.
-    assert 0.033 < found / runs < 0.067
-
-
-def test_the_adjusted_p_of_a_single_measure_is_scipys():
-    rng = np.random.default_rng(0)
-    values, groups = rng.normal(size=(40, 1)), np.arange(40) % 2
-    values[groups == 1] += 0.1
-    ours = Comparisons(values, groups, np.arange(40), 0 * groups, [(0, 1)]).adjusted_p(rng)
-    theirs = stats.ttest_ind(values[groups == 0], values[groups == 1]).pvalue
-    assert 0.005 < theirs < 0.5 and ours[0, 0] == pytest.approx(theirs[0], abs=0.03)
-
-
-def test_pairing_finds_a_shift_that_the_spread_between_passages_hides():
-    rng, keys, groups = np.random.default_rng(0), np.arange(60) // 2, np.arange(60) % 2
-    values = (10 * rng.normal(size=30)[keys] + groups + 0.3 * rng.normal(size=60))[:, None]
-    paired = Comparisons(values, groups, keys, keys, [(0, 1)])
-    assert paired.differences(groups)[0, 0] == pytest.approx((values[1::2] - values[::2]).mean())
-    assert paired.adjusted_p(rng) < 0.01
-    assert Comparisons(values, groups, np.arange(60), 0 * keys, [(0, 1)]).adjusted_p(rng) > 0.3
 
 
 @pytest.fixture
@@ -114,18 +74,94 @@ def test_a_group_has_the_numbers_of_a_run_of_its_questions_alone(run, tmp_path):
     )
 
 
-def test_whole_reports_on_shuffled_labels_seldom_find_a_difference(run, monkeypatch):
-    # Only the summary is read, and twenty pages take long to write.
-    monkeypatch.setattr("layerscope.report.build.report_page", lambda *_, **__: "")
-    rng, found = np.random.default_rng(0), 0
-    for _ in range(20):
-        first, second = rng.integers(3, size=45), rng.integers(2, size=45)
-        shuffled = labels(a=first.item, b=second.item)
-        run.report(labels=shuffled, by=["a", "b"], classes={"rare": "rare"}, resamples=100)
-        compared = run.summary["group_differences"].values()
-        assert all(len(each["differences"]) > 10 for each in compared)
-        found += any(one["clear"] for each in compared for one in each["differences"])
-    assert found <= 3
+def columns_of(passages):
+    rows = [{"id": f"q{i}", "passage": str(p), "abstained": False} for i, p in enumerate(passages)]
+    return Columns(rows, Analysis(), 0)
+
+
+def test_all_the_columns_of_a_report_are_one_family():
+    rng, columns, found = np.random.default_rng(0), columns_of(np.arange(60) // 2), 0
+    for _ in range(150):
+        values = rng.normal(size=(30, 5)).repeat(2, axis=0) + rng.normal(size=(60, 5))
+        measures = [Measure("noise", "", columns, values, np.ones(60, bool))]
+        splits = {
+            name: Split(dict(zip(columns["id"], groups, strict=True)), ["a", "b"], measures)
+            for name in "wxyz"
+            for groups in [rng.permutation(["a", "b"] * 15).repeat(2)]
+        }
+        compared = group_differences(splits, {}).values()
+        assert sum(np.isfinite(one.p) for each in compared for one in each) == 20
+        found += any(one.clear for each in compared for one in each)
+    assert found / 150 <= 0.07
+
+
+def test_pairing_finds_a_shift_that_the_spread_between_passages_hides():
+    rng, keys, changed = np.random.default_rng(0), np.arange(60) // 2, np.arange(60) % 2
+    values = 10 * rng.normal(size=30)[keys] + changed + 0.3 * rng.normal(size=60)
+    columns = columns_of(keys)
+    names = dict(zip(columns["id"], np.array(["a", "b"])[changed], strict=True))
+    split = {"x": Split(names, ["a", "b"], [Measure("m", "", columns, values, keys >= 0)])}
+    [paired] = group_differences(split, dict(zip(names, map(str, keys), strict=True)))["x"]
+    [unpaired] = group_differences(split, {})["x"]
+    assert paired.mean == pytest.approx((values[1::2] - values[::2]).mean())
+    assert paired.paired and paired.clear and not unpaired.paired and not unpaired.clear
+
+
+@pytest.fixture(scope="module")
+def twins(tmp_path_factory):
+    """Only the odd questions have the word "added", and most of those are answered wrongly."""
+    rng, made = np.random.default_rng(0), []
+    for rank in range(40):
+        odd, weights = rank % 2, 1 + rng.random((3, 10))
+        # The word "tiny" differs surely but very little, and the word "large" much but noisily.
+        weights[:, 2] = 0
+        weights[:, 3] += odd * rng.uniform(2, 8)
+        weights[:, 2] = weights.sum(axis=1) * (1 + odd + 0.01 * rng.random(3)) * 1e-4
+        context = f"Ada saw tiny large {'added' if odd else 'b'} c d e f {rank}"
+        gold = ("saw",) if odd and rank > 4 else ("Ada",)
+        made.append(planted.measurement(rank, "Who ?", context, "Ada", weights, gold=gold))
+    path = tmp_path_factory.mktemp("twins")
+    planted.store(path, made)
+    run = layerscope.open_run(path)
+    kinds = [{"id": f"q{i}", "kind": ["original", "changed"][i % 2]} for i in range(40)]
+    classes = {name: name for name in ("added", "tiny", "large")}
+    run.report(labels=kinds, by="kind", classes=classes, figures=False)
+    return run
+
+
+def findings_of(run):
+    found = re.findall(r"By kind, .*?</(?:li|p)>", (run.path / "report.html").read_text())
+    return list(dict.fromkeys(html.unescape(re.sub("<.*?>", "", each)) for each in found))
+
+
+def test_findings_open_with_the_scores_and_go_on_by_size(twins):
+    scores, f1, largest, *rest = findings_of(twins)
+    assert re.fullmatch(
+        r"By kind, F1 is 10\.0 \[.*\] for “changed” \(20 questions\) and "
+        r"100\.0 \[8\d\.\d, 100\.0\] for “original” \(20 questions\)\.",
+        scores,
+    )
+    assert f1.startswith("By kind, F1 is lower for “changed” than for “original”: -90.0 [")
+    assert "the class “large” is higher for “changed”" in largest
+    sizes = [abs(float(each)) for each in re.findall(r": ([-+][\d.]+) \[", largest + "".join(rest))]
+    assert len(sizes) > 2 and sizes == sorted(sizes, reverse=True) and sizes[-1] > 0
+
+
+def test_a_class_that_one_group_cannot_have_is_not_compared(twins):
+    differences = twins.summary["group_differences"]["kind"]["differences"]
+    assert not [each for each in differences if "added" in each["measure"]]
+    [said] = [each for each in findings_of(twins) if "“added”" in each]
+    assert said.startswith("By kind, “original” is not compared in importance on the class “added”")
+
+
+def test_a_groups_quantity_has_one_interval_wherever_it_stands(twins):
+    tables, group = twins.tables(), twins.summary["groups"]["kind"]["changed"]
+    row = tables["by_kind_groups"].set_index("group").loc["changed"]
+    assert row["F1 high"] == group["scores"]["intervals"]["f1"]["high"]
+    share = group["classes"]["large"]["importance"]
+    band = twins.plot("by_kind_importance_on_the_class_large").axes[0].collections[0]
+    drawn = band.get_paths()[0].vertices[:, 1]
+    assert (drawn.min(), drawn.max()) == pytest.approx((min(share["low"]), max(share["high"])))
 
 
 @pytest.mark.drawn

@@ -1,6 +1,5 @@
 import csv
 import io
-import json
 import shutil
 import subprocess
 import sys
@@ -129,32 +128,6 @@ def test_flagged_layers_lead_the_report(cli, tmp_path):
     out = cli("report", tmp_path, "--no-figures").out
     assert "1 of 2 layer integrals miss the 5% completeness gap" in out
     assert "largest gap is 30%" in out
-
-
-@pytest.mark.drawn
-def test_compare_pairs_shared_questions_on_relative_depth(cli, tmp_path):
-    def run(name, ranks, layers, gold):
-        weights = np.ones((layers, 9))
-        weights[:, 7] = 9 if gold == "Ada" else 0.1
-        made = [
-            planted.measurement(
-                i, "Who ?", f"a b c d e f g Ada {rank}", "Ada", weights, gold=(gold,)
-            )
-            for i, rank in enumerate(ranks)
-        ]
-        planted.store(tmp_path / name, made)
-
-    run("a", range(10), 3, "Bob")
-    run("b", range(14, 3, -1), 7, "Ada")
-    run("c", range(50, 53), 3, "Ada")
-    assert cli("compare", "a", "b", "c").code == 0
-    paired = json.loads((tmp_path / "comparison" / "comparison.json").read_text())["paired"]
-    assert paired["b"]["scores"]["f1"] == {"mean": 100, "low": 100, "high": 100, "questions": 6}
-    assert paired["b"]["depths"] == [0, 0.5, 1]
-    assert paired["b"]["semantic"]["answer"]["mean"] == pytest.approx([20, 20, 20])
-    assert paired["c"]["shared_answers"] == 0
-    assert (tmp_path / "comparison" / "figures" / "answer_paired.pdf").exists()
-    assert "holds other files" in cli("compare", "a", "b", "--out", "c").err
 
 
 def test_a_csv_has_the_mark_that_excel_needs():

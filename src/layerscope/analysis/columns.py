@@ -59,7 +59,3 @@ class Columns:
     def general(self) -> Array:
         """The rows of the general averages."""
         return self.counted & self["general"]
-
-    @property
-    def quantifier(self) -> Array:
-        return self.counted & self["quantifier"]

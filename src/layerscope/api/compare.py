@@ -26,7 +26,10 @@ class Comparison:
     _result: SideBySide = field(repr=False)
 
     def tables(self) -> dict[str, "pandas.DataFrame"]:
-        """Those with rows, by name: settings, runs, layer_maps, claims, semantic, paired."""
+        """The tables that have rows, by name.
+
+        They are settings, runs, layer_maps, claims, semantic, paired, unpaired and by_depth.
+        """
         return {name: to_frame(table) for name, table in self._result.tables().items()}
 
     def _repr_html_(self) -> str:

@@ -3,8 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, get_args
 
-from layerscope.analysis.comparison import Paired, paired_differences, relative_depths
+import numpy as np
+
+from layerscope.analysis.comparison import (
+    AgainstFirst,
+    Part,
+    RunDifference,
+    against_first,
+    importance_definition,
+    relative_depths,
+)
 from layerscope.analysis.papers.claims import Claims
 from layerscope.analysis.papers.distances import Distances
 from layerscope.analysis.papers.divergence import Divergence
@@ -13,8 +23,9 @@ from layerscope.analysis.papers.words import Words
 from layerscope.analysis.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
 from layerscope.analysis.results.charts import Chart, Curves, Heatmaps, Series
 from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.names import shown_name
 from layerscope.analysis.results.tables import Table
-from layerscope.analysis.results.wording import effect, label
+from layerscope.analysis.results.wording import effect, label, what_clear_means
 from layerscope.analysis.sections.coverage import Coverage
 from layerscope.analysis.sections.layer_map import LayerMap
 from layerscope.analysis.sections.scores import Scores
@@ -23,7 +34,7 @@ from layerscope.config.analysis import Analysis
 from layerscope.errors import LayerscopeError
 from layerscope.report.build import PAGE_NAME
 from layerscope.report.contents import Report, analyse
-from layerscope.report.differences import quantities, settings_table, what_differs
+from layerscope.report.differences import settings_table, what_differs
 from layerscope.report.output import Output
 from layerscope.report.page import render_page
 from layerscope.runs.files import locked, refuse_foreign_folder, write_file, write_json
@@ -31,24 +42,47 @@ from layerscope.runs.folder import RunFolder
 from layerscope.runs.manifest import read_manifest
 
 INDEX_NAME = "comparison.json"
+_UNLIKE_IMPORTANCE = (
+    "These runs do not all measure importance in one way. So their top words, their divergences "
+    "and their effects for claims 1, 2, 3 and 6 stand side by side, but are unlike quantities."
+)
 
 
 @dataclass(frozen=True)
 class SideBySide:
     runs: dict[str, Report]
-    # Each later run's differences from the first.
-    paired: dict[str, Paired]
-
-    @property
-    def _attributed(self) -> dict[str, Report]:
-        return {name: run for name, run in self.runs.items() if Claims in run}
+    # Each later run, set against the first.
+    compared: dict[str, AgainstFirst]
 
     def sentences(self) -> list[str]:
-        return list(what_differs(self.runs, self.paired))
+        return list(what_differs(self.runs, self.compared))
+
+    def cautions(self) -> list[str]:
+        return [f"{name}: {note}" for name, run in self.runs.items() for note in run.cautions()]
+
+    def entries(self) -> dict[str, Any]:
+        """The content of comparison.json."""
+        return {
+            "runs": {name: run.entries() for name, run in self.runs.items()},
+            "paired": {
+                name: {
+                    "shared_answers": each.shared_answers,
+                    "shared_attributions": each.shared_attributions,
+                    **_entries(each, paired=True),
+                }
+                for name, each in self.compared.items()
+            },
+            "unpaired": {k: _entries(each, paired=False) for k, each in self.compared.items()},
+            "not_subtracted": {
+                name: {f"{part}.{own}": settings for (part, own), settings in each.unlike.items()}
+                for name, each in self.compared.items()
+            },
+        }
 
     def tables(self) -> dict[str, Table]:
         tables = [settings_table(self.runs), self._runs(), self._layer_maps(), self._claims()]
-        tables += [self._semantic(), self._differences()]
+        tables += [self._semantic(), *(self._differences(paired=each) for each in (True, False))]
+        tables.append(self._differences_by_depth())
         return {table.name: table for table in tables if table.rows}
 
     def charts(self) -> list[Chart]:
@@ -63,23 +97,32 @@ class SideBySide:
         depth = Note(
             "Relative depth is 0 at the embeddings and 1 at the top. Bands are 95% intervals."
         )
+        unlike = [Caution(_UNLIKE_IMPORTANCE)] * self._importance_differs
         blocks: list[Block] = [Heading("What differs"), Findings(self.sentences())]
-        blocks += [
-            Note(
-                "A difference is called clear if its interval leaves out 0. Among many, one in "
-                "twenty does so by chance."
-            )
-        ]
-        blocks += [
-            Caution(f"{k}: {note}") for k, run in self.runs.items() for note in run.cautions()
-        ]
-        blocks += unfolded("settings", "paired")
+        if family := sum(int(np.isfinite(e.difference.p).sum()) for _, e in self._all_differences):
+            blocks.append(Note(what_clear_means(family)))
+        blocks += [*map(Caution, self.cautions()), *unfolded("settings", "paired", "unpaired")]
+        blocks += [tables[name] for name in ["by_depth"] if name in tables]
         if traces := self._trace_charts():
             blocks += [Heading("Layer maps"), depth, *traces, tables["layer_maps"]]
-        blocks += [*unfolded("runs", "claims"), *self._maps()]
+        blocks += [Heading("The runs"), *unfolded("runs"), *unlike, *unfolded("claims")]
+        blocks += self._maps()
         if curves := self._attribution_charts():
-            blocks += [Heading("By relative depth"), depth, *curves, tables["semantic"]]
+            blocks += [Heading("By relative depth"), depth, *unlike, *curves, tables["semantic"]]
         return blocks
+
+    @property
+    def _attributed(self) -> dict[str, Report]:
+        return {name: run for name, run in self.runs.items() if Claims in run}
+
+    @property
+    def _importance_differs(self) -> bool:
+        found = [importance_definition(run[Coverage].manifest) for run in self._attributed.values()]
+        return any(each != found[0] for each in found)
+
+    @property
+    def _all_differences(self) -> list[tuple[str, RunDifference]]:
+        return [(name, e) for name, each in self.compared.items() for e in each.differences]
 
     def _maps(self) -> list[Chart]:
         maps = {
@@ -123,7 +166,7 @@ class SideBySide:
                 name,
                 each.block,
                 _depths(run)[each.block],
-                " and ".join(each.roles) or "none",
+                each.in_words,
                 each.reading,
                 each.picking,
             ]
@@ -144,9 +187,10 @@ class SideBySide:
         rows = [
             [
                 name,
-                manifest.model.name,
-                manifest.data.name,
-                manifest.recipe_name,
+                shown_name(manifest.model.name),
+                shown_name(manifest.data.name),
+                manifest.recipe_name if Claims in run else None,
+                manifest.recipe.in_words if Claims in run else None,
                 manifest.model.blocks,
                 run[Coverage].counts.general,
                 run[Scores].intervals.get("f1") if Scores in run else None,
@@ -154,13 +198,13 @@ class SideBySide:
             for name, run in self.runs.items()
             for manifest in [run[Coverage].manifest]
         ]
-        columns = ["run", "model", "data", "recipe", "blocks", "questions", "F1"]
+        columns = ["run", "model", "data", "recipe", "importance", "blocks", "questions", "F1"]
         return Table("runs", "The runs", columns, rows)
 
     def _claims(self) -> Table:
         rows = [
             [f"{same[0].claim}. {same[0].statement}"]
-            + [f"{claim.verdict}: {effect(claim, claim.unit)}" for claim in same]
+            + [f"{claim.qualified_verdict}: {effect(claim, claim.unit)}" for claim in same]
             for same in zip(*(run[Claims].claims for run in self._attributed.values()), strict=True)
         ]
         names = [name + run[Claims].by_method for name, run in self._attributed.items()]
@@ -181,15 +225,40 @@ class SideBySide:
             "semantic", "% of the top words", ["run", "layer", "depth", *SEMANTIC], rows, 2
         )
 
-    def _differences(self) -> Table:
+    def _differences(self, *, paired: bool) -> Table:
+        first = next(iter(self.runs))
         rows = [
-            [name, quantity, difference.questions, difference.at(), unit, about]
-            for name, each in self.paired.items()
-            for quantity, about, unit, difference in quantities(each)
+            [
+                name,
+                f"claim {each.name}" if each.part == "claims" else each.name,
+                *(each.questions[:1] if paired else each.questions[::-1]),
+                *(cell.at(), each.unit, cell.p, cell.verdict, each.about),
+            ]
+            for name, each in self._all_differences
+            if each.paired == paired and not each.by_depth
+            for cell in each.cells()
         ]
-        title = f"Paired differences from {next(iter(self.runs))}, on shared questions"
-        columns = ["run", "quantity", "questions", "difference", "unit", "of"]
-        return Table("paired", title, columns, rows, 3)
+        sizes = ["questions"] if paired else ["questions", "first run's questions"]
+        columns = ["run", "quantity", *sizes, "difference", "unit", "p", "verdict", "of"]
+        if paired:
+            title = f"Paired differences from {first}, on shared questions"
+            return Table("paired", title, columns, rows, 3)
+        title = f"Unpaired differences from {first}, on all of each run's questions"
+        return Table("unpaired", title, columns, rows, 3)
+
+    def _differences_by_depth(self) -> Table:
+        rows = [
+            [
+                *(name, each.about, float(depth), "paired" if each.paired else "unpaired"),
+                *(cell.passages, cell.at(), each.unit, cell.p, cell.verdict),
+            ]
+            for name, each in self._all_differences
+            if each.by_depth
+            for depth, cell in zip(self.compared[name].depths, each.cells(), strict=True)
+        ]
+        columns = ["run", "quantity", "depth", "comparison", "passages", "difference", "unit"]
+        title = f"Differences from {next(iter(self.runs))}, by relative depth"
+        return Table("by_depth", title, [*columns, "p", "verdict"], rows, 3)
 
     def _attribution_charts(self) -> list[Chart]:
         return [chart for chart in self._curves() if chart.has_data]
@@ -203,20 +272,40 @@ class SideBySide:
             yield self._across_runs(
                 kind, f"{kind.capitalize()} words", "% of the top words", shares
             )
-            series = [
-                Series(name, index, each.depths.tolist(), each.semantic[kind])
-                for index, (name, each) in enumerate(self.paired.items(), 1)
-                if each.semantic
-            ]
-            title = f"{kind.capitalize()} words: paired difference from the first run"
-            yield Curves(
-                f"{kind}_paired", title, "points", series, "relative depth", from_zero=False
-            )
+            yield from (self._difference_curves(kind, paired=each) for each in (True, False))
         for kind in DISTANCES:
             distances = {name: run[Distances].distances[kind] for name, run in runs}
             yield self._across_runs(
                 kind, f"Distance: {label(kind)}", "relative to random pairs", distances
             )
+
+    def _difference_curves(self, kind: str, *, paired: bool) -> Curves:
+        places, how = list(self.runs), "paired" if paired else "unpaired"
+        series = [
+            Series(name, places.index(name), self.compared[name].depths.tolist(), each.difference)
+            for name, each in self._all_differences
+            if (each.part, each.name, each.paired) == ("semantic", kind, paired)
+        ]
+        title = f"{kind.capitalize()} words: {how} difference from the first run"
+        return Curves(f"{kind}_{how}", title, "points", series, "relative depth", from_zero=False)
+
+
+def _entries(against: AgainstFirst, *, paired: bool) -> dict[str, Any]:
+    entries: dict[str, Any] = {part: {} for part in get_args(Part)} | {"depths": against.depths}
+    for each in against.differences:
+        if each.paired == paired:
+            found = each.difference if each.by_depth else each.cells()[0]
+            questions = each.questions[0] if paired else each.questions
+            entries[each.part][each.name] = replace(found, questions=questions)
+    return entries
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    """The folders' names, with as many of their parents as it takes to tell them apart."""
+    parts, kept = [path.resolve().parts for path in paths], 1
+    while len({each[-kept:] for each in parts}) < len(parts):
+        kept += 1
+    return [Path(*each[-kept:]).as_posix() for each in parts]
 
 
 def _depths(run: Report) -> list[float]:
@@ -229,21 +318,14 @@ def build_comparison(paths: Sequence[Path], out: Path, analysis: Analysis) -> Si
         raise LayerscopeError("Give two or more different runs to compare.")
     refuse_foreign_folder(out, INDEX_NAME, ["runs", "paired"], "--out")
     manifests = [read_manifest(path) for path in paths]
-    names = [path.resolve().name for path in paths]
-    if len(set(names)) < len(names):
-        names = [str(path) for path in paths]
     if analysis.unit is None and len({manifest.recipe.scope for manifest in manifests}) > 1:
         analysis = replace(analysis, unit="words")
-    runs, paired, first = {}, {}, None
-    for name, path, manifest in zip(names, paths, manifests, strict=True):
-        sample, runs[name] = analyse(RunFolder(path), manifest, analysis)
-        if first is None:
-            first = sample
-        else:
-            paired[name] = paired_differences(first, sample)
-    comparison = SideBySide(runs, paired)
+    samples, runs = {}, {}
+    for name, path, manifest in zip(_names(paths), paths, manifests, strict=True):
+        samples[name], runs[name] = analyse(RunFolder(path), manifest, analysis)
+    comparison = SideBySide(runs, against_first(samples))
     with locked(out):
-        index = {"runs": {name: run.entries() for name, run in runs.items()}, "paired": paired}
+        index = comparison.entries()
         if not (out / INDEX_NAME).exists():
             # This comes first, so that the folder is known as ours even if we are stopped.
             write_json(out / INDEX_NAME, index)

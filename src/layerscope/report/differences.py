@@ -1,125 +1,224 @@
 """What differs between runs, in sentences: their settings, their sizes, and their results."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 
-from layerscope.analysis.block_roles import blocks_that
-from layerscope.analysis.comparison import Difference, Paired
-from layerscope.analysis.papers.claim_statistics import CLAIMS
+from layerscope.analysis.block_roles import blocks_that, blocks_that_may
+from layerscope.analysis.comparison import AgainstFirst, Part, RunDifference
 from layerscope.analysis.papers.claims import Claims
 from layerscope.analysis.papers.verdicts import MIN_PASSAGES
+from layerscope.analysis.results.names import shown_name
 from layerscope.analysis.results.tables import Table
-from layerscope.analysis.results.wording import count, effect, layer_list, listed
+from layerscope.analysis.results.wording import count, effect, layer_list, listed, with_interval
 from layerscope.analysis.sections.coverage import Coverage
 from layerscope.analysis.sections.layer_map import LayerMap
+from layerscope.analysis.sections.scores import Scores
+from layerscope.analysis.statistics import MIN_TEST_PASSAGES
 from layerscope.report.contents import Report
 
-_SCORES = {
-    "f1": ("F1", "points"),
-    "em": ("exact match", "points"),
-    "confidence": ("confidence", ""),
+# For each part, in the order of the sentences: its name, what it counts, and what a run did to it.
+_PARTS: dict[Part, tuple[str, str, str]] = {
+    "scores": ("the scores", "question", "answered"),
+    "trace": ("the layer map", "pair", "traced"),
+    "claims": ("the claims' effects", "question", "attributed"),
+    "semantic": ("the top words", "question", "attributed"),
 }
-# Rounding alone leaves differences of this size between two runs of one model.
-_NEGLIGIBLE = 1e-4
+_MOST_FINDINGS_OF_A_PART = 3
 
 
 def settings_table(runs: Mapping[str, Report]) -> Table:
-    """The settings in which the runs differ."""
+    """The settings and sizes in which the runs differ."""
     settings = [_settings(run) for run in runs.values()]
     rows = [
-        [name, *(str(each[name]) for each in settings)]
-        for name in settings[0]
-        if len({each[name] for each in settings}) > 1
+        [name, *(each.get(name, "not used") for each in settings)]
+        for name in dict.fromkeys(name for each in settings for name in each)
+        if len({each[name] for each in settings if name in each}) > 1
     ]
     return Table("settings", "Settings that differ", ["setting", *runs], rows)
 
 
-def _settings(run: Report) -> dict[str, Any]:
-    manifest = run[Coverage].manifest
-    own = asdict(manifest.answering) | asdict(manifest.recipe)
-    return {
-        "model": f"{manifest.model.name} ({manifest.model.fingerprint[:8]})",
-        "data": f"{manifest.data.name} ({manifest.data.fingerprint[:8]})",
-        "questions attributed": run[Coverage].counts.general,
+def _settings(run: Report) -> dict[str, str]:
+    """The settings that had an effect on the run, and its sizes."""
+    manifest, counts = run[Coverage].manifest, run[Coverage].counts
+    model, data, sampling = manifest.model, manifest.data, manifest.sampling
+    answering = manifest.answering
+    settings = {
+        "model": f"{shown_name(model.name)} ({model.fingerprint[:8]})",
+        "tokenizer": model.tokenizer and shown_name(model.tokenizer),
+        "data": f"{shown_name(data.name)} ({data.fingerprint[:8]})",
+        "language": data.code,
+        "where": ", ".join(sorted(sampling.where)) or None,
+        "pair by": sampling.pair_by,
+        "seed": sampling.seed,
+        "questions answered": counts.answered,
+        "questions attributed": counts.attributed,
+        "controls": counts.controls,
         "pairs traced": run[LayerMap].trace.pairs,
-        "seed": manifest.sampling.seed,
         "precision": manifest.precision,
-        "versus": manifest.versus,
-        **{name.replace("_", " "): value for name, value in own.items()},
+        **asdict(answering),
+        # An older run leaves these two unset, which means their defaults.
+        "passage_first": bool(answering.passage_first),
+        "max_answer_tokens": answering.longest_answer,
     }
+    if counts.attributed:
+        settings |= manifest.recipe.in_use | {"versus": manifest.versus}
+    return {k.replace("_", " "): "none" if v is None else str(v) for k, v in settings.items()}
 
 
-def quantities(paired: Paired) -> list[tuple[str, str, str, Difference]]:
-    """Each paired difference that has data, with its name, what it is, and its unit."""
-    found = [(name, *_SCORES[name], each) for name, each in paired.scores.items()]
-    found += [
-        (f"claim {name}", f"“{CLAIMS[name][0].lower()}”", CLAIMS[name][2], each)
-        for name, each in paired.claims.items()
-    ]
-    return [each for each in found if each[-1].questions]
-
-
-def what_differs(runs: Mapping[str, Report], paired: Mapping[str, Paired]) -> Iterator[str]:
-    names = [row[0] for row in settings_table(runs).rows]
-    yield f"The runs differ in: {listed(names)}." if names else "The runs have the same settings."
+def what_differs(runs: Mapping[str, Report], compared: Mapping[str, AgainstFirst]) -> Iterator[str]:
+    if names := [row[0] for row in settings_table(runs).rows]:
+        yield f"The runs differ in: {listed(names)}."
+    else:
+        yield "The runs have the same settings and sizes."
+    yield from _scores(runs)
     for name, run in runs.items():
-        blocks = run[LayerMap].blocks
-        roles = [
-            f"{verb} in {layer_list(found, 'block')}"
-            for role, verb in (("reads", "reads the question"), ("picks", "picks the answer"))
-            if (found := blocks_that(role, blocks))
-        ]
-        if roles:
-            yield f"{name}, of {count(len(blocks), 'block')}, {'; it '.join(roles)}."
+        yield _layer_map(name, run[LayerMap])
+        if not run[Coverage].counts.attributed:
+            yield f"{name} was only traced, so it has no scores and no attributions."
     first = next(iter(runs))
-    for name, each in paired.items():
-        yield from _results(name, first, each)
+    for name, against in compared.items():
+        yield from _unlike(name, first, against)
+        for part in _PARTS:
+            for paired in (True, False):
+                found = [e for e in against.differences if (e.part, e.paired) == (part, paired)]
+                if found:
+                    yield _outcome(name, first, found)
+                    yield from _findings(name, first, found, against)
         if Claims in runs[name] and Claims in runs[first]:
-            yield from _verdicts(name, runs[name][Claims], runs[first][Claims])
+            yield from _verdicts({first: runs[first][Claims], name: runs[name][Claims]}, against)
 
 
-def _results(name: str, first: str, paired: Paired) -> Iterator[str]:
-    traced = paired.trace.get("question")
-    if traced and traced.questions:
-        depths = paired.depths[_is_clear(traced) | _is_clear(paired.trace["answers"])]
-        where = listed([f"{depth:.2f}" for depth in depths])
-        yield (
-            f"On the {count(traced.questions, 'pair')} that both traced, the layer map of {name} "
-            + (
-                f"differs from that of {first} at relative depth {where}."
-                if where
-                else f"does not differ clearly from that of {first}."
-            )
-        )
-    if found := quantities(paired):
-        clear = [f"{what} {effect(each, unit)}" for _, what, unit, each in found if _is_clear(each)]
-        shared = count(max(paired.shared_answers, paired.shared_attributions), "question")
-        yield (
-            f"On the {shared} that {name} shares with {first}, "
-            + (f"it differs in {'; '.join(clear)}." if clear else "no result differs clearly.")
-        )
-    elif not (traced and traced.questions):
-        yield f"{name} shares no question with {first}, so there are no paired differences."
-
-
-def _verdicts(name: str, own: Claims, first: Claims) -> Iterator[str]:
-    changed = [
-        (a, b) for a, b in zip(own.claims, first.claims, strict=True) if a.verdict != b.verdict
+def _scores(runs: Mapping[str, Report]) -> Iterator[str]:
+    scored = {k: run[Scores] for k, run in runs.items() if Scores in run and run[Scores].intervals}
+    rules_differ = len({each.rule for each in scored.values()}) > 1
+    texts = [
+        f"{with_interval(each.intervals['f1'], 1)} for {name} "
+        f"({count(int(each.official['scored']), 'question')}{f', by {each.rule}' * rules_differ})"
+        for name, each in scored.items()
     ]
-    if by_size := sum(min(a.passages, b.passages) < MIN_PASSAGES for a, b in changed):
+    if texts:
+        yield f"F1 is {listed(texts)}."
+    for name, run in runs.items():
+        if Scores in run and name not in scored:
+            yield f"The questions of {name} have no gold answers, so it has no F1."
+
+
+def _layer_map(name: str, layer_map: LayerMap) -> str:
+    blocks, obstacle = layer_map.blocks, layer_map.trace.obstacle
+    if obstacle:
+        return f"{name} {'gives no block a role' if blocks else 'has no layer map'}. {obstacle}"
+    roles = []
+    for role, verb in (("reads", "reads the question"), ("picks", "picks the answer")):
+        firm, possible = blocks_that(role, blocks), blocks_that_may(role, blocks)
+        if firm:
+            also = f", and possibly in {layer_list(possible, 'block')}" if possible else ""
+            roles.append(f"{verb} in {layer_list(firm, 'block')}{also}")
+        elif possible:
+            roles.append(f"possibly {verb} in {layer_list(possible, 'block')}")
+    said = "; it ".join(roles) or "has none that reads the question or picks the answer"
+    return f"{name}, of {count(len(blocks), 'block')}, {said}."
+
+
+def _unlike(name: str, first: str, against: AgainstFirst) -> Iterator[str]:
+    for settings in dict.fromkeys(against.unlike.values()):
+        left = [key for key, own in against.unlike.items() if own == settings]
+        claims = [claim for part, claim in left if part == "claims"]
+        quantities = ["F1", "exact match"] * (("scores", "f1") in left)
+        quantities += [f"the effects of {_claims(claims)}"] * bool(claims)
+        quantities += ["the shares of the top words"] * any(part == "semantic" for part, _ in left)
         yield (
-            f"{name} has another verdict on {count(len(changed), 'claim')}. For {by_size} of them "
-            f"the cause is size: a verdict needs {MIN_PASSAGES} passages, and one run has fewer."
-        )
-    elif changed:
-        yield (
-            f"{name} has another verdict on {count(len(changed), 'claim')}. A smaller sample "
-            "leaves more claims open, so judge by the paired differences."
+            f"{name} and {first} differ in {listed(list(settings))}, so these are unlike "
+            f"quantities and are not subtracted: {'; '.join(quantities)}."
         )
 
 
-def _is_clear(difference: Difference) -> Any:
-    return np.logical_or(difference.low > _NEGLIGIBLE, difference.high < -_NEGLIGIBLE)
+def _outcome(name: str, first: str, found: Sequence[RunDifference]) -> str:
+    """What the differences of one part rest on, and how many of them are clear."""
+    part = found[0].part
+    subject, noun, verb = _PARTS[part]
+    theirs, own = (_counted([each.questions[side] for each in found], noun) for side in (0, 1))
+    if found[0].paired:
+        opening = f"On {own} that both {verb}, {subject} of {name}"
+    else:
+        opening = f"Unpaired, on {theirs} of {first} and {own} of {name}, {subject} of {name}"
+    do, differ, those = (
+        ("does", "differs", "that") if part == "trace" else ("do", "differ", "those")
+    )
+    cells = [cell for each in found for cell in each.cells()]
+    tested, clear = sum(np.isfinite(e.p) for e in cells), sum(e.clear for e in cells)
+    if not tested:
+        return (
+            f"{opening} cannot be tested against {those} of {first}: a test needs "
+            f"{MIN_TEST_PASSAGES} passages{'' if found[0].paired else ' in each run'}."
+        )
+    comparisons = count(tested, "comparison")
+    if clear:
+        text = f"{opening} {differ} clearly from {those} of {first} in {clear} of {comparisons}."
+    else:
+        text = f"{opening} {do} not differ clearly from {those} of {first} ({comparisons})."
+    if untested := len(cells) - tested:
+        text += f" Too few passages leave {untested} more untested."
+    return text
+
+
+def _findings(
+    name: str, first: str, found: Sequence[RunDifference], against: AgainstFirst
+) -> list[str]:
+    """The largest clear differences. Each covers the depths that differ in one direction."""
+    findings = []
+    for each in found:
+        for direction, sign in (("higher", 1), ("lower", -1)):
+            clear = {i: e for i, e in enumerate(each.cells()) if e.clear and e.mean * sign > 0}
+            if not clear:
+                continue
+            most = max(clear, key=lambda index: abs(clear[index].mean))
+            text = f"{each.about[0].upper()}{each.about[1:]} is {direction} for {name} than for "
+            text += first
+            if each.by_depth:
+                text += f" at relative depth {listed([f'{against.depths[i]:.2f}' for i in clear])}"
+                text += f", most at {against.depths[most]:.2f}" * (len(clear) > 1)
+            theirs, own = (count(size, _PARTS[each.part][1]) for size in each.questions)
+            basis = f"paired, on {own}" if each.paired else f"unpaired, {own} against {theirs}"
+            precedence = (each.name != "f1", each.unit != "points", -abs(clear[most].mean))
+            findings.append((precedence, f"{text}: {effect(clear[most], each.unit)} ({basis})."))
+    return [text for _, text in sorted(findings)[:_MOST_FINDINGS_OF_A_PART]]
+
+
+def _verdicts(runs: Mapping[str, Claims], against: AgainstFirst) -> Iterator[str]:
+    """Where the two runs' verdicts differ, and what is known of the reason."""
+    (first, theirs), (name, own) = runs.items()
+    too_small: dict[str, list[str]] = {}
+    for a, b in zip(theirs.claims, own.claims, strict=True):
+        if a.qualified_verdict == b.qualified_verdict:
+            continue
+        if min(a.passages, b.passages) < MIN_PASSAGES:
+            too_small.setdefault(first if a.passages < b.passages else name, []).append(a.claim)
+            continue
+        text = (
+            f"Claim {a.claim} is “{a.qualified_verdict}” in {first} ({a.passages:,} passages) "
+            f"and “{b.qualified_verdict}” in {name} ({b.passages:,} passages)."
+        )
+        cells = [
+            e.cells()[0] for e in against.differences if (e.part, e.name) == ("claims", a.claim)
+        ]
+        if ("claims", a.claim) in against.unlike:
+            text += " The two verdicts are on unlike quantities."
+        elif any(np.isfinite(e.p) for e in cells) and not any(e.clear for e in cells):
+            text += " The difference between its two effects is not clear."
+        yield text
+    for small, claims in too_small.items():
+        yield (
+            f"{name if small == first else first} has a verdict on {_claims(claims)}, where "
+            f"{small} has values on fewer than the {MIN_PASSAGES} passages that a verdict needs."
+        )
+
+
+def _claims(claims: list[str]) -> str:
+    return f"claim{'s' * (len(claims) > 1)} {listed(claims)}"
+
+
+def _counted(sizes: Sequence[int], noun: str) -> str:
+    """Such as "28 questions", or "6 to 28 questions" if the sizes differ."""
+    return f"{min(sizes):,} to " * (min(sizes) < max(sizes)) + count(max(sizes), noun)

@@ -26,6 +26,7 @@ _LABELS = {
     "confidence_joint": "max softmax(start + end)",
     "without_last_layer": "without the last layer",
     "wrong_span": "explaining a wrong span",
+    "wrong_span_in_the_checks": "explaining a wrong span, in the checks",
     "shuffled": "with each layer's tokens shuffled",
     "beyond_shuffled": "observed minus shuffled",
     "mask": "mask baseline",
@@ -83,7 +84,9 @@ def with_interval(estimate: "Estimate", digits: int, sign: str = "") -> str:
 def effect(estimate: "Estimate", unit: str) -> str:
     if not math.isfinite(estimate.mean):
         return "no data"
-    return f"{with_interval(estimate, 1 if unit in ('points', 'layers') else 3, '+')} {unit}".strip()
+    return (
+        f"{with_interval(estimate, 1 if unit in ('points', 'layers') else 3, '+')} {unit}".strip()
+    )
 
 
 def what_clear_means(family: int) -> str:

@@ -203,8 +203,9 @@ class Groups(Section):
     groupings: list[Grouping]
 
     @classmethod
-    def of(cls, sample: Sample) -> None:
-        """It is made from the other sections, by `across`."""
+    def of(cls, sample: Sample) -> Self:
+        """The groups' sizes alone. A report calls `across`, which adds the other sections."""
+        return cls.across(sample, [], lambda part: [])
 
     @classmethod
     def across(

@@ -121,10 +121,6 @@ class Recipe(Options):
         return self.method == "flow"
 
     @property
-    def promises_tolerance(self) -> bool:
-        return self.integrates
-
-    @property
     def short_window(self) -> int:
         return 64
 

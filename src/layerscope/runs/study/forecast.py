@@ -1,37 +1,21 @@
-"""What a study would take, from a small one that is run in a temporary folder."""
+"""What the rest of a study would take, at the rate of its first batches."""
 
+import pickle
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from layerscope.config.analysis import Analysis
-from layerscope.config.execution import Execution, Spreading
-from layerscope.config.recipe import FLOW_NODES
-from layerscope.data.records import Example
-from layerscope.errors import RecordError
-from layerscope.methods.pairing import Partnered
-from layerscope.progress import announce, showing_progress
-from layerscope.readers.reader import Reader
-from layerscope.report.build import build_report
-from layerscope.runs.folder import RunFolder
-from layerscope.runs.manifest import Manifest
-from layerscope.runs.study.collecting import collect
-from layerscope.runs.study.opening import working
-from layerscope.runs.study.plan import Plan
-from layerscope.runs.study.tracing import Tracing
-from layerscope.runs.workers.pool import Pool
+from layerscope.progress import announce
+from layerscope.runs.workers.executor import Workers
+from layerscope.runs.workers.tasks import Failure, Task
 
-# For each worker's batch, so many questions of each stage are timed.
-_TIMED = {"main": 4, "control": 1, "predictions": 8, "pairs": 3}
-# Only the ratio between reading all windows and working on one rests on this.
-_USUAL_NODES = 11
-# From the scaling benchmark: what the report holds for each question, and the time that it takes.
-_REPORT_BYTES_A_QUESTION = 35_000
-_REPORT_SECONDS_A_LAYER = 0.001
+# In each stage, every worker is timed on so many batches.
+_TIMED_BATCHES = 3
+# The report is not built for an estimate. These round figures are from `benchmarks/scaling.py`.
+_REPORT_SECONDS = 15
+_REPORT_SECONDS_FOR_A_QUESTIONS_LAYER = 0.001
+_REPORT_MEMORY_FOR_A_QUESTION = 35_000
 
 
 @dataclass(frozen=True)
@@ -55,152 +39,72 @@ class Forecast:
     disk: int
 
 
-@dataclass(frozen=True)
-class Work:
-    todo: Plan
-    pairs: list[Partnered]
-    # How many questions the report would hold, and why some cannot be cut into windows.
-    reported: int
-    unfit: dict[str, str]
-
-
 def forecast(
-    work: Work,
-    manifest: Manifest,
-    reader: Reader,
-    execution: Execution,
-    spreading: Spreading,
-    analysis: Analysis,
+    workers: Workers,
+    stages: Mapping[str, Sequence[Task]],
+    *,
     started: float,
+    layers: int,
+    reported: int,
+    shown: int,
 ) -> Forecast:
-    todo, stages, disk = work.todo, {}, 0.0
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = RunFolder(Path(scratch))
-        with working(folder, manifest, reader, execution, spreading) as workers:
-            announce("Timing a few questions")
-            trial = _Trial(folder, workers, _Costs(reader, manifest), work.unfit)
-            trial.warm_up(todo)
-            stages["start-up"] = time.perf_counter() - started
-            for stage, kind, items in (
-                ("attributing", "main", todo.main),
-                ("explaining wrong spans", "control", todo.control),
-                ("answering", "predictions", todo.predictions),
-                ("tracing", "pairs", work.pairs),
-            ):
-                if items:
-                    stages[stage], written = trial.scaled(kind, items)
-                    disk += written
-            disk += trial.keep_states(len(todo.states))
-        seconds, written = _report(folder, manifest, analysis, work.reported)
-    stages["the report"], peak = seconds, _peak_bytes()
-    memory = peak and peak + _REPORT_BYTES_A_QUESTION * work.reported
-    total = sum(stages.values())
-    return Forecast(len(todo.main), len(work.pairs), total, stages, memory, int(disk + written))
+    """Runs the first batches of each stage, keeps nothing, and scales by the length of the texts.
+
+    Args:
+        stages: The batches that are still to be done, by the name of their stage.
+        started: The `time.perf_counter()` at which the study was called.
+        layers: The model's number of layers.
+        reported: How many questions the report would hold.
+        shown: The most questions that the report's page would show in full.
+    """
+    seconds, disk = {"start-up": time.perf_counter() - started}, {}
+    todo = {name: tasks for name, tasks in stages.items() if tasks}
+    if todo:
+        announce("Timing a few questions")
+        # A worker's very first batch is slower than the rest, so it is not timed.
+        _result_bytes(workers, next(iter(todo.values()))[: len(workers)])
+    for name, tasks in todo.items():
+        first, start = tasks[: _TIMED_BATCHES * len(workers)], time.perf_counter()
+        size, scale = _result_bytes(workers, first), _characters(tasks) / _characters(first)
+        seconds[name], disk[name] = (time.perf_counter() - start) * scale, size * scale
+    questions, pairs = (_count(stages.get(name, ())) for name in ("attributing", "tracing"))
+    if questions:
+        # A question takes about as much room in the page as in its own file.
+        disk["the report"] = disk["attributing"] * min(questions, shown) / questions
+    seconds["the report"] = (
+        _REPORT_SECONDS + _REPORT_SECONDS_FOR_A_QUESTIONS_LAYER * layers * reported
+    )
+    peak = _peak_memory()
+    memory = None if peak is None else peak + _REPORT_MEMORY_FOR_A_QUESTION * reported
+    return Forecast(
+        questions, pairs, sum(seconds.values()), seconds, memory, int(sum(disk.values()))
+    )
 
 
-@dataclass(frozen=True)
-class _Costs:
-    reader: Reader
-    manifest: Manifest
-
-    def __call__(self, kind: str, example: Example) -> tuple[float, int]:
-        """The work, in tokens that pass through the whole model; and the tokens of one window."""
-        try:
-            windows = self.reader.windower(self.manifest.answering).windows(example)
-        except RecordError:
-            return 0, 0
-        lengths, layers = [len(each.token_ids) for each in windows], self.reader.blocks + 1
-        usual = 2 * FLOW_NODES if self.manifest.recipe.is_flow else _USUAL_NODES * layers
-        passes = {"predictions": 0, "pairs": 4 * layers}.get(kind, usual)
-        return sum(lengths) * (1 + (kind == "pairs")) + passes * lengths[0], lengths[0]
+def _result_bytes(workers: Workers, tasks: Sequence[Task]) -> int:
+    """Runs the tasks. Results are mostly arrays, so their pickles are as large as their files."""
+    outcomes = (outcome for _, outcome in workers.map(tasks))
+    return sum(len(pickle.dumps(each)) for each in outcomes if not isinstance(each, Failure))
 
 
-@dataclass
-class _Trial:
-    folder: RunFolder
-    workers: Pool
-    costs: _Costs
-    unfit: dict[str, str]
-
-    def __post_init__(self) -> None:
-        self._at_once = len(self.workers) * self.workers.capacity.questions_at_once
-        self._attributed: list[Any] = []
-
-    def warm_up(self, todo: Plan) -> None:
-        """The first gradient also lays the weights out, which no later one does."""
-        for question in todo.main[:1]:
-            words = " ".join(question.example.context.split()[:8])
-            short = replace(question, example=Example("warm-up", "What?", words), versus=None)
-            self._run("main", [short] * len(self.workers))
-            self._attributed.clear()
-            for path in self.folder.path.glob("shards/*"):
-                path.unlink()
-
-    def scaled(self, kind: str, items: Sequence[Any]) -> tuple[float, float]:
-        """The seconds and the bytes of a stage, from a few of its items of every length."""
-        costs = [self.costs(kind, each.example) for each in items]
-        usable = sorted((i for i, (cost, _) in enumerate(costs) if cost), key=lambda i: costs[i])
-        count = min(len(usable), _TIMED[kind] * self._at_once)
-        if not (chosen := [usable[(2 * i + 1) * len(usable) // (2 * count)] for i in range(count)]):
-            return 0, 0
-        timed = sorted((items[i] for i in chosen), key=lambda each: each.rank)
-        if kind == "control":
-            self._run("main", [each for each in timed if each not in self._attributed])
-        before = _size(self.folder.path)
-        seconds = _timed(lambda: self._run(kind, timed))
-        work, tokens = (
-            sum(each[part] for each in costs) / sum(costs[i][part] for i in chosen)
-            for part in (0, 1)
-        )
-        return seconds * work, (_size(self.folder.path) - before) * tokens
-
-    def keep_states(self, count: int) -> float:
-        before, kept = _size(self.folder.path), self._attributed[:count]
-        self._run("states", kept)
-        return (_size(self.folder.path) - before) * count / max(1, len(kept))
-
-    def _run(self, kind: str, items: list[Any]) -> None:
-        with showing_progress(False):
-            if kind == "pairs":
-                Tracing(self.folder, items, len(items)).run(self.workers)
-                return
-            plan = replace(Plan([], [], [], []), **{kind: items})
-            collect(self.folder, self.workers, plan, plan, self.unfit)
-        if kind == "main":
-            self._attributed += items
+def _count(tasks: Iterable[Task]) -> int:
+    return sum(len(task.questions) for task in tasks)
 
 
-def _report(
-    folder: RunFolder, manifest: Manifest, analysis: Analysis, questions: int
-) -> tuple[float, float]:
-    """Its figures cost the same for any sample, and its analyses and examples grow with that."""
-    held = len(list(folder.path.glob("shards/*.main.*")))
-    seconds = _REPORT_SECONDS_A_LAYER * (manifest.model.blocks + 1) * (questions - held)
-    if not held:
-        return seconds, 0
-    plain, before = replace(analysis, by=(), labels=None, classes=(), pin=()), _size(folder.path)
-    shards = sum(path.stat().st_size for path in folder.path.glob("shards/*.main.*"))
-    fixed = _timed(lambda: build_report(folder, manifest, plain))
-    # An example takes about as much room in the page as in its shard.
-    shown = max(0, min(questions, analysis.explorer_examples) - held)
-    return fixed + seconds, _size(folder.path) - before + shards / held * shown
+def _characters(tasks: Iterable[Task]) -> int:
+    examples = (question.example for task in tasks for question in task.questions)
+    return sum(len(each.question) + len(each.context) for each in examples)
 
 
-def _timed(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
-def _peak_bytes() -> int | None:
+def _peak_memory() -> int | None:
     if sys.platform == "win32":
         return None
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    # macOS counts bytes, and Linux kilobytes.
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def Work(*_: object) -> None:
+    """This name goes as soon as `study` no longer imports it."""

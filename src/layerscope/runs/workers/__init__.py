@@ -1,1 +1,4 @@
-"""Running tasks in local processes or on Ray. This package does not know what a task does."""
+"""Running batches in this process, in other local processes or on Ray.
+
+`executor.py` is the entry point. Nothing in this package knows what a batch computes.
+"""

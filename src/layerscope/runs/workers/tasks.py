@@ -12,32 +12,36 @@ from layerscope.readers.reader import Reader
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    # Only the worker knows what a kind means, and what a question is.
+    """One batch of questions. Only the worker knows what `kind` means, and what a question is."""
+
     kind: str
     questions: list[Any]
-    # The number of the worker, for each attempt that failed.
-    failed_on: tuple[int, ...] = ()
+    # Questions that failed in an earlier run are likely to fail again, however sound the workers.
+    failed_before: bool = False
 
 
 @dataclass(frozen=True)
 class Failure:
     reason: str
-    # The cause lies in the settings or the machine, so no other question would fare better there.
+    # A fatal cause lies in the settings or the machine, so it would stop every other question too.
     fatal: bool = False
+
+
+# A task's results, or the reason why it has none.
+Outcome = list[Any] | Failure
 
 
 @dataclass(frozen=True)
 class Capacity:
+    """Where and how a worker computes, and how many questions a batch should hold for it."""
+
     device: str
     precision: str
     questions_at_once: int
-    # From so many threads it may be given tasks at the same time.
-    tasks_at_once: int = 1
 
     @classmethod
     def of(cls, engine: Engine, batch_questions: int | None) -> Self:
-        questions = batch_questions or engine.questions_at_once()
-        return cls(engine.device, engine.precision, questions, engine.tasks_at_once())
+        return cls(engine.device, engine.precision, batch_questions or engine.questions_at_once())
 
 
 class Worker(Protocol):
@@ -48,7 +52,7 @@ class Worker(Protocol):
 
 @dataclass(frozen=True)
 class Job(ABC):
-    """All that it takes to start a worker beside a model. It is sent to other processes."""
+    """Everything besides the model that it takes to start a worker. It must be picklable."""
 
     execution: Execution
 
@@ -59,13 +63,13 @@ class Job(ABC):
         return replace(self, execution=replace(self.execution, **changes))
 
 
-def attempt(worker: Worker, task: Task) -> list[Any] | Failure:
+def attempt(worker: Worker, task: Task) -> Outcome:
     try:
         return worker.results(task)
     except RecordError as error:
         return Failure(str(error))
     except LayerscopeError as error:
         return Failure(str(error), fatal=True)
-    # Whatever one question provokes, it must not end a long run.
+    # Whatever error one question provokes, it must not end a long run.
     except Exception as error:
         return Failure(f"{type(error).__name__}: {first_line(error)}")

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from layerscope.api.outputs import output_file
@@ -12,18 +13,22 @@ from layerscope.config.commands import PredictCall
 from layerscope.config.execution import Execution
 from layerscope.config.reading import Reading
 from layerscope.data.dataset import Dataset, read_dataset
+from layerscope.data.records import Example
 from layerscope.data.scoring import (
     adversarial_scores,
     changed_by_null_rule,
     is_adversarial_twin,
     official_scores,
     rule_name,
+    score,
 )
+from layerscope.errors import LayerscopeError
 from layerscope.progress import announce_device, showing_progress
 from layerscope.readers.engine import Engine
 from layerscope.readers.grouping import CHARACTERS_AT_ONCE, by_length, tracked_batches  # noqa: F401
 from layerscope.readers.reader import load_reader
 from layerscope.readers.records import Answer
+from layerscope.report.table_files import TABLE_ENDINGS, table_of, write_table
 from layerscope.runs.files import write_json
 
 log = logging.getLogger(__name__)
@@ -54,10 +59,7 @@ class Predictions:
 @takes(PredictCall)
 def predict(call: PredictCall) -> Predictions:
     """Answer the questions of a data set, and score the answers."""
-    reading, path = Reading.pick(call.given), None
-    if call.out is not None:
-        inputs = {"data": call.data, "model": call.model, "tokenizer": call.tokenizer}
-        path = output_file(call.out, "--out", **inputs)
+    reading, path = Reading.pick(call.given), _answers_file(call)
     dataset = read_dataset(call.data, reading)
     reader = load_reader(call.model, call.tokenizer, call.revision)
     answering = settled_for(reader, dataset, Answering.pick(call.given))
@@ -67,9 +69,50 @@ def predict(call: PredictCall) -> Predictions:
             engine, usable_sample(dataset, reading, engine.windower, call.n, call.seed)
         )
     answers = {each.id: found[each.id] for each in dataset.examples if each.id in found}
-    if path:
+    if path and path.suffix.lower() in TABLE_ENDINGS:
+        rows = [
+            _row(dataset, each, found[each.id]) for each in dataset.examples if each.id in found
+        ]
+        write_table(path, [table_of(rows)])
+    elif path:
         write_json(path, {id: answer.prediction for id, answer in answers.items()})
     return Predictions(answers, scores)
+
+
+def _answers_file(call: PredictCall) -> Path | None:
+    if call.out is None:
+        return None
+    path = output_file(
+        call.out, "--out", data=call.data, model=call.model, tokenizer=call.tokenizer
+    )
+    is_stream = path.exists() and not path.is_file()
+    if path.suffix.lower() not in (".json", *TABLE_ENDINGS) and not is_stream:
+        raise LayerscopeError(
+            f"--out {path} must end in .json, for the answers by id, or in one of "
+            f"{', '.join(TABLE_ENDINGS)}, for a table."
+        )
+    return path
+
+
+def _row(dataset: Dataset, example: Example, answer: Answer) -> dict[str, Any]:
+    """The columns that `export` has too mean the same here."""
+    em = f1 = None
+    if example.gold is not None:
+        version_2, language = dataset.has_unanswerable, dataset.language
+        em, f1 = score(answer.prediction, example.gold, version_2=version_2, language=language)
+    ours = {
+        "id": example.id,
+        "question": example.question,
+        "gold": example.gold[0] if example.gold else None,
+        "answer": answer.prediction,
+        "start": answer.start,
+        "end": answer.end,
+        "confidence": answer.confidence,
+        "correct": None if em is None else bool(em),
+        "f1": None if f1 is None else 100 * f1,
+    }
+    theirs = ({"title": example.title} if example.title else {}) | example.meta
+    return ours | {f"user_{name}" if name in ours else name: cell for name, cell in theirs.items()}
 
 
 def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, Answer], dict[str, Any]]:

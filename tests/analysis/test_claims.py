@@ -112,7 +112,7 @@ def test_a_failed_control_is_part_of_the_verdict_wherever_that_is_shown_or_count
     assert section.verdict(first).verdict == section.tables()[0].rows[0][-1] == failing
     assert section.charts()[0].rows[0].name.endswith(failing)
     [said] = section.sentences()
-    assert "supports none without reservation" in said and f"Claim 1 is {failing}." in said
+    assert "supports none," in said and f"Claim 1 is counted apart: it is {failing}." in said
 
 
 @pytest.mark.parametrize(

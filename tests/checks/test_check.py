@@ -74,7 +74,7 @@ def test_the_layers_to_trust_are_named(planted):
     assert true.summary["trusted_layers"][:2] == ["trusted"] * 2
     assert true.summary["trusted_layers"][2] != "trusted"
     assert shuffled.summary["trusted_layers"][:2] == ["doubtful"] * 2
-    assert "It failed one at layers 0" in re.sub(
+    assert "It failed a check at layers 0" in re.sub(
         "<.*?>", "", (shuffled.path / "report.html").read_text()
     )
 

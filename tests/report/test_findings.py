@@ -122,8 +122,8 @@ def test_no_layer_is_trusted_without_a_test_of_faithfulness(tmp_path):
     assert checks.overall == ["trusted", "doubtful", "faithfulness untested"]
     assert checks.sentences()[0] == (
         "By the checks so far, without randomisation, importance can be trusted at layer 0. It "
-        "failed one at layer 1. It is not trusted at layer 2: the faithfulness check cannot be "
-        "made there."
+        "failed a check at layer 1. It is not trusted at layer 2: the faithfulness check cannot "
+        "be made there."
     )
     checks = checks_of(tmp_path / "b", **passing)
     assert set(checks.overall) == {"faithfulness untested"}

@@ -169,7 +169,7 @@ class Faithfulness(Check):
             [layer, self.trust[layer], *(each.at(layer) for each in self.measures.values())]
             for layer in self.layers
         ]
-        title = f"Each ranking's lead over a random one; it passes over {self.standard.bar}"
+        title = f"Each ranking's lead over a random one; the bar is {self.standard.bar}"
         return Table("check_trust", title, ["layer", "trust", *_MEASURES.values()], rows, 2)
 
     @cached_property

@@ -106,9 +106,9 @@ class Checks(Section, GivesSecondOpinions):
         text = f"By {which}, importance can be trusted at "
         text += f"{layer_list(trusted)}." if trusted else "no layer."
         if layers := self._layers_that_are("doubtful"):
-            text += f" It failed one at {layer_list(layers)}."
+            text += f" It failed a check at {layer_list(layers)}."
         if layers := self._layers_that_are("undecided"):
-            text += f" It is undecided at {layer_list(layers)}, and `check -n` adds questions."
+            text += f" It is undecided at {layer_list(layers)}; a larger `check -n` may help."
         if layers := self._layers_that_are(_UNTESTED):
             why = "has not been run" if "faithfulness" in missing else "cannot be made there"
             text += f" It is not trusted at {layer_list(layers)}: the faithfulness check {why}."

@@ -1,5 +1,6 @@
 """Summaries in the terminal. Users' text is never read as markup."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -60,6 +61,11 @@ def print_table(table: Table) -> None:
     plain_console().print(Text(one_line(table.title), "bold"), grid)
 
 
+def _with_columns(table: Table, kept: Sequence[int]) -> Table:
+    columns, *rows = ([line[index] for index in kept] for line in (table.columns, *table.rows))
+    return replace(table, columns=columns, rows=rows)
+
+
 def print_summary(run: Run) -> None:
     console, report = plain_console(), report_of(run)
     manifest, attributed = report[Coverage].manifest, report[Coverage].counts.attributed
@@ -74,7 +80,13 @@ def print_summary(run: Run) -> None:
         console.print(_bullets("!", layer_map.disagreements()))
     console.print()
     if layer_map.blocks:
-        print_table(layer_map.tables()[0])
+        # Side by side, the trace's columns and the other analyses' do not fit a terminal.
+        table = layer_map.tables()[0]
+        own = len(table.columns) - len(layer_map.opinions)
+        print_table(_with_columns(table, range(own)))
+        if layer_map.opinions:
+            others = _with_columns(table, [0, *range(own, len(table.columns))])
+            print_table(replace(others, title="What the other analyses say of each block"))
     if report.sentences():
         console.print(Text("What else was found", "bold"), _bullets("-", report.sentences()))
     if report.cautions():
@@ -123,8 +135,9 @@ def print_checks(report: Report, folder: Path) -> None:
     claims = report[Claims]
     if claims.has_twin:
         plain_console().print(_bullets("-", claims.sentences()))
-    if (table := claims.twin_table(with_draws=False)).rows:
-        print_table(table)
+    if (table := claims.twin_table()).rows:
+        # The columns of the single draws are left to the page.
+        print_table(_with_columns(table, range(5)))
     print_page(folder)
 
 

@@ -1,6 +1,6 @@
 """The verdicts on the papers' claims, each with its controls and the untrained twin's result."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -164,11 +164,11 @@ class Claims(Section):
     def _tally(self) -> list[str]:
         def counted(verdict: str) -> str:
             names = [each.claim for each in self.claims if each.qualified_verdict == verdict]
-            return f"{len(names)} ({listed(names)})" if names else "none"
+            return f"{len(names)} ({_named(names)})" if names else "none"
 
         said = [
-            f"Of the papers' {len(self.claims)} claims, this run supports {counted('supported')} "
-            f"without reservation, contradicts {counted('contradicted')} and leaves "
+            f"Of the papers' {len(self.claims)} claims, this run supports {counted('supported')}, "
+            f"contradicts {counted('contradicted')} and leaves "
             f"{counted('inconclusive')} open."
         ]
         qualified: dict[str, list[str]] = {}
@@ -176,8 +176,8 @@ class Claims(Section):
             if each.qualified_verdict != each.verdict:
                 qualified.setdefault(each.qualified_verdict, []).append(each.claim)
         for verdict, names in qualified.items():
-            subject = f"Claim {names[0]}" if len(names) == 1 else f"Each of claims {listed(names)}"
-            said.append(f"{subject} is {verdict}.")
+            subject = "is counted apart: it" if len(names) == 1 else "are counted apart: each"
+            said.append(f"{_named(names).capitalize()} {subject} is {verdict}.")
         return said
 
     def _learning(self) -> str:
@@ -189,7 +189,7 @@ class Claims(Section):
         learned = [each.claim for each in supported if each.learned == "yes"]
         undecided = [each.claim for each in supported if each.learned != "yes"]
         parts = [
-            f"{words} for {'claim' if len(names) == 1 else 'claims'} {listed(names)}"
+            f"{words} for {_named(names)}"
             for words, names in (
                 ("is mostly learned", learned),
                 ("may or may not be learned", undecided),
@@ -230,7 +230,7 @@ class Claims(Section):
         tables = [Table("claims", "The claims and their controls", columns, rows, 3)]
         return tables + [each for each in [self.twin_table()] if each.rows]
 
-    def twin_table(self, *, with_draws: bool = True) -> Table:
+    def twin_table(self) -> Table:
         rows = [
             [
                 f"{each.claim}. {each.statement}",
@@ -245,10 +245,7 @@ class Claims(Section):
         ]
         columns = ["claim", "learned", "model", "untrained twin", "built-in share"]
         title = "Learned, or built in? On the checked questions"
-        table = Table("learned", title, [*columns, "draw 1", "draw 2", "draw 3"], rows, 2)
-        if with_draws:
-            return table
-        return replace(table, columns=columns, rows=[row[: len(columns)] for row in rows])
+        return Table("learned", title, [*columns, "draw 1", "draw 2", "draw 3"], rows, 2)
 
     def charts(self) -> list[Chart]:
         rows = [
@@ -317,6 +314,10 @@ class Claims(Section):
             f"A verdict needs {MIN_PASSAGES} passages{which}, and it has {claim.passages}. Raise "
             f"{flag}, if the data has more."
         )
+
+
+def _named(claims: list[str]) -> str:
+    return f"{'claim' if len(claims) == 1 else 'claims'} {listed(claims)}"
 
 
 def _failed_control(claim: Claim, name: str) -> str:

@@ -19,7 +19,7 @@ from layerscope.analysis.results.blocks import Block, MapChooser, MapGroup, Note
 from layerscope.analysis.results.charts import Chart, Heatmaps, without_interval
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.tables import Table
-from layerscope.analysis.results.wording import count, label, number, with_interval
+from layerscope.analysis.results.wording import count, label, layer_list, number, with_interval
 from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import ATTRIBUTIONS, Section
 from layerscope.analysis.statistics import Scale, known_range
@@ -114,8 +114,9 @@ class Divergence(Section):
             return f"{text}."
         # A plateau is flat only beside the rest of its map, so both figures are given.
         text = (
-            f"Layers {first} to {last} form a plateau: their top two {self.analysis.unit} differ "
-            f"by {retained[first:, first:].max():.2f} bits at most, against {retained.max():.2f} "
+            f"{layer_list([*range(first, last + 1)], 'Layer')} {'possibly ' * (high == last)}form "
+            f"a plateau: their top two {self.analysis.unit} differ by "
+            f"{retained[first:, first:].max():.2f} bits at most, against {retained.max():.2f} "
             "among all layers."
         )
         if high == last:

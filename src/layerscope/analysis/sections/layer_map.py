@@ -73,7 +73,10 @@ class LayerMap(Section):
         obstacle, shares, blocks = None, {}, []
         if dropped.total() > pairs:
             reason, times = dropped.most_common(1)[0]
-            obstacle = f"Most pairs were dropped, {times:,} of them because {reason}."
+            obstacle = (
+                f"Most pairs were dropped ({dropped.total():,} of {dropped.total() + pairs:,}), "
+                f"{times:,} of them because {reason}."
+            )
         elif not pairs:
             obstacle = (plan and plan.obstacle) or _why_no_pairs(unpaired)
         elif passages < MIN_TRACED_PASSAGES:
@@ -262,7 +265,7 @@ class LayerMap(Section):
             )
             said.append(f"{layer_list(blocks, 'Block')} neither {verbs} the choice on.")
         if blocks := blocks_that("settled", self.blocks):
-            said.append(f"Before {layer_list(blocks, 'block')} the answer is already settled.")
+            said.append(f"{_subject(blocks, 'find')} the answer already settled.")
         if blocks := blocks_that_may("prepares", self.blocks):
             said.append(
                 f"{_subject(blocks, 'prepare', 'possibly ')} the text: the interval of the "
@@ -270,8 +273,8 @@ class LayerMap(Section):
             )
         if blocks := blocks_that_may("settled", self.blocks):
             said.append(
-                f"Before {layer_list(blocks, 'block')} the answer is possibly settled: the "
-                f"interval of the answers' share spans the bar of {NEARLY_ALL:.0%}."
+                f"{_subject(blocks, 'find', 'possibly ')} the answer already settled: the interval "
+                f"of the answers' share there spans the bar of {NEARLY_ALL:.0%}."
             )
         return said
 

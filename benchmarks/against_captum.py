@@ -11,6 +11,7 @@ import json
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import in_captum
 import numpy as np
@@ -24,6 +25,7 @@ from layerscope.config.commands import DEFAULT_MODEL
 from layerscope.config.execution import Execution
 from layerscope.config.recipe import FLOW_NODES, Recipe, named_recipe
 from layerscope.data.records import Example
+from layerscope.methods import integral
 from layerscope.methods.attribution import attribute
 from layerscope.readers.engine import Engine
 from layerscope.readers.reader import load_reader
@@ -33,13 +35,13 @@ LADDER = (8, 12, 14, 16, 18, 20, 24, 28, 32, 48, 64)
 
 
 def by_captum(model: Any, target: Target, nodes: int) -> np.ndarray:
-    hidden = in_captum.hidden_states(model, target.window.token_ids, target.window.type_ids)
+    hidden = in_captum.hidden_states(model, target.input.token_ids, target.input.type_ids)
     found = in_captum.integrated_gradients(model, hidden, (target.start, target.end), nodes)
     return found.norm(dim=-1).numpy()
 
 
 def conducted(model: Any, engine: Engine, target: Target) -> None:
-    windows = engine.blanked(target.window, "mask"), target.window
+    windows = engine.blanked(target.input, "mask"), target.input
     ends = [in_captum.hidden_states(model, each.token_ids, each.type_ids)[0] for each in windows]
     in_captum.conductance(model, *ends, (target.start, target.end), FLOW_NODES)
 
@@ -57,7 +59,8 @@ def nodes_needed(model: Any, engine: Engine, given: argparse.Namespace) -> int:
         return float(np.mean([*map(total_variation, map(normalised, norms), dense)]))
 
     # The reference's windows are short. They get the rule that windows of typical length get.
-    ours = [attribute(engine, [each], Recipe(short_window=0))[0][0] for each in targets]
+    with patch.object(integral, "SHORT_WINDOW", 0):
+        ours = [attribute(engine, [each], Recipe())[0][0] for each in targets]
     wanted = distance([each.norms for each in ours])
     print_row(f"On {len(ids)} questions", "Nodes", "Mean distance", heading=True)
     print_row("layerscope", f"{np.mean([each.nodes for each in ours]):.1f}", f"{wanted:.4f}")
@@ -94,7 +97,7 @@ def main() -> None:
     print(f"\n{given.model}, about {median} tokens, on {machine()}.", end="\n\n")
     print_row("Recipe", "Seconds each", "Captum's nodes", "Its seconds", "Speed-up", heading=True)
     for name, (count, theirs) in rows.items():
-        works = partial(attribute, engine, recipe=named_recipe(name, {})), theirs
+        works = partial(attribute, engine, recipe=named_recipe(name, {"nodes": FLOW_NODES} if name == "flow" else {})), theirs
         times = [[seconds(works[0], [each]), seconds(works[1], each)] for each in targets]
         ours, captum = np.mean(times, axis=0)
         print_row(name, f"{ours:.1f}", count, f"{captum:.1f}", f"{captum / ours:.1f}")

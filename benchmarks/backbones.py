@@ -40,7 +40,7 @@ def main() -> None:
             Target(windows[answer.window], answer.start_token, answer.end_token)
             for windows, _, answer in fast.read(examples)
         ]
-        backbone = GenericBackbone(reader.checkpoint.model, fast.backbone.kernel, targets[0].window)
+        backbone = GenericBackbone(reader.checkpoint.model, fast.backbone.kernel, targets[0].input)
         engines, seconds, distance = (fast, replace(fast, backbone=backbone)), np.zeros(2), 0.0
         for engine in engines:
             # This lays out the weights, which is not to be timed.

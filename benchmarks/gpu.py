@@ -37,6 +37,7 @@ from layerscope.methods.randomisation import redrawn
 from layerscope.methods.trace import patched_leads
 from layerscope.readers.devices import find_device
 from layerscope.readers.engine import Engine
+from layerscope.readers.span.pairs import with_groups
 from layerscope.readers.kernels import DTYPES
 from layerscope.readers.loading import Checkpoint
 from layerscope.readers.reader import Reader
@@ -101,10 +102,11 @@ def traced(engine: Engine, examples: Sequence[Example]) -> list[Array]:
         pair = engine.windower.aligned_pair(example, " ".join(WORDS[:7]), Span(0, 60))
         passage = pair[0].passage
         target = Target(pair[0], passage[1], passage[2], (passage[8], passage[9]))
-        layers, logits = engine.backbone.layers(pair, engine.backbone.embed(pair))
+        layers = engine.backbone.layers(pair, engine.backbone.embed(pair))
+        logits = engine.head(pair, layers[-1])
         own = contrast(logits, [target] * 2).tolist()
         spread = logits[:, passage].std().item()
-        found.append(patched_leads(engine, pair, target, torch.stack(layers), own) / spread)
+        found.append(patched_leads(engine, with_groups(pair, target), torch.stack(layers), own) / spread)
     return found
 
 
@@ -175,7 +177,7 @@ def print_speeds(reader: Reader, engine: Engine, examples: Sequence[Example]) ->
             "default": (nodes - 2) * (depth + 1) + 2,
             "trace": 4 * depth,
         }
-        tokens = sum(len(each.window.token_ids) for each in targets_of(engine, chosen))
+        tokens = sum(len(each.input.token_ids) for each in targets_of(engine, chosen))
         share = 24 * width**2 * depth * passes[name] * tokens / took / rate
         each = f"{counts.operations / len(counted):.0f}", f"{counts.waits / len(counted):.1f}"
         print_row(
@@ -202,7 +204,7 @@ def print_captum(reader: Reader, engine: Engine, examples: Sequence[Example]) ->
     def run(name: str, target: Target) -> None:
         span, windows = (
             (target.start, target.end),
-            (engine.blanked(target.window, "mask"), target.window),
+            (engine.blanked(target.input, "mask"), target.input),
         )
         with torch.autocast(device.type, torch.bfloat16, enabled=engine.precision == "bf16"):
             blank, own = (in_captum.hidden_states(model, w.token_ids, w.type_ids) for w in windows)

@@ -11,6 +11,7 @@ import layerscope
 import mechanism
 import tiny
 from layerscope import LayerscopeError
+from layerscope.data.records import Example
 from references import Hooked, log_odds, spans_by_score
 
 QUESTION, PASSAGE = "Who came?", "The old man came by the sea."
@@ -31,7 +32,7 @@ PROJECTIONS = {
 def opened(kind):
     made = architectures.checkpoint(kind)
     explainer = layerscope.Explainer(made.model, made.tokenizer, precision="fp32")
-    [window] = tiny.engine(made).windower.windows(layerscope.records.Example("", QUESTION, PASSAGE))
+    [window] = tiny.engine(made).windower.windows(Example("", QUESTION, PASSAGE))
     answer = explainer.answer(QUESTION, PASSAGE)
     return explainer, Hooked(made.model), window, (answer.start_token, answer.end_token)
 

@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from layerscope.methods.quadrature import AdaptiveRule
 from layerscope.readers.backbone import Backbone, Row
 from layerscope.readers.fast.architectures import ARCHITECTURES
 from layerscope.readers.loading import Checkpoint
-from layerscope.readers.span.objective import OBJECTIVES, Target
+from layerscope.readers.span.objective import Target
 from references import (
     captum_attribution,
     importance_of,
@@ -51,7 +52,7 @@ def test_fixed_nodes_match_captum_at_every_layer(kind, settings):
     engine = tiny.engine(made)
     [target] = targets(engine)
     [(found, _)] = attribute(engine, [target], recipe)
-    window, baselines = target.window, [None] * 4
+    window, baselines = target.input, [None] * 4
     if recipe.baseline != "zero":
         filler = getattr(made.tokenizer, f"{recipe.baseline}_token_id")
         special = np.isin(window.token_ids, [0, 2])
@@ -84,7 +85,7 @@ def test_a_model_without_biases_is_not_undone_by_its_spike_at_zero(blocks):
     assert np.abs(adaptive.gap).max() < 0.2
     assert adaptive.nodes.max() < 40
     [fixed] = importances(engine, [target], Recipe(rule="riemann"))
-    hidden = own_hidden_states(model, target.window)[0]
+    hidden = own_hidden_states(model, target.input)[0]
     expected = captum_attribution(model, 0, hidden, (target.start, target.end), 25)
     assert total_variation(fixed[0], importance_of(expected)) < 1e-3
 
@@ -94,7 +95,7 @@ def test_the_gap_is_the_true_one():
     engine = tiny.engine(made)
     [target] = targets(engine)
     [(found, _)] = attribute(engine, [target], Recipe(rule="riemann", nodes=2))
-    for layer, hidden in enumerate(own_hidden_states(made.model, target.window)):
+    for layer, hidden in enumerate(own_hidden_states(made.model, target.input)):
         ends = own_logits(made.model, layer, torch.cat([0 * hidden, hidden])).softmax(1).detach()
         rise = (ends[:, target.start, 0] + ends[:, target.end, 1]).diff().item()
         expected = (found.signed[layer].sum() - rise) / max(abs(rise), 0.05)
@@ -106,9 +107,13 @@ def test_the_gap_is_the_true_one():
 @pytest.mark.parametrize("span", [(2, 2), (2, 5), (6, 0)])
 def test_three_tokens_stand_exactly_for_a_window_of_zeros(span, target):
     engine = tiny.engine(tiny.checkpoint())
-    windows = [each.window for each in targets(engine, 2)]
+    windows = [each.input for each in targets(engine, 2)]
     rows = [Row(layer, Target(window, *span)) for layer in range(4) for window in windows]
-    given = rows, max(len(window.token_ids) for window in windows), OBJECTIVES[target]
+    given = (
+        rows,
+        max(len(window.token_ids) for window in windows),
+        partial(engine.score, target, [row.target for row in rows]),
+    )
     expected = Backbone.gradients_at_zero(engine.backbone, *given)
     found = engine.backbone.gradients_at_zero(*given)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
@@ -120,7 +125,7 @@ def test_the_adaptive_rule_nears_a_dense_integral():
     [target] = targets(engine)
     [(found, _)] = attribute(engine, [target], Recipe(tolerance=0.002, gap_floor=0.01))
     assert np.abs(found.gap).max() <= 0.002
-    for layer, hidden in enumerate(own_hidden_states(made.model, target.window)):
+    for layer, hidden in enumerate(own_hidden_states(made.model, target.input)):
         dense = captum_attribution(made.model, layer, hidden, (target.start, target.end), 512)
         assert total_variation(normalised(found.norms)[layer], importance_of(dense)) < 0.01
 
@@ -155,10 +160,11 @@ def test_a_layer_that_runs_out_of_nodes_is_flagged(model):
 
 @pytest.mark.parametrize(
     "recipe",
-    [Recipe(rule="riemann", nodes=300, short_window=0), Recipe(tolerance=1e-6, short_window=0)],
+    [Recipe(rule="riemann", nodes=300), Recipe(tolerance=1e-6)],
 )
 def test_the_gradients_held_do_not_grow_with_the_nodes(monkeypatch, recipe):
     engine = tiny.engine(tiny.checkpoint(), batch_memory=1)
+    monkeypatch.setattr(integral, "SHORT_WINDOW", 0)
     monkeypatch.setattr(integral, "KEPT_GRADIENTS", 1000)
     [expected] = importances(engine, targets(engine), recipe)
     monkeypatch.setattr(integral, "KEPT_GRADIENTS", 5)
@@ -266,9 +272,10 @@ def taken(running, nodes, gradient, value=lambda _: 0):
     running.inform_rules([0])
 
 
-def test_the_leads_integrate_to_the_second_tokens_norm_less_the_thirds():
+def test_the_leads_integrate_to_the_second_tokens_norm_less_the_thirds(monkeypatch):
+    monkeypatch.setattr(integral, "SHORT_WINDOW", 0)
     torch.manual_seed(0)
-    running = integral.Integrals(Recipe(tolerance=1e6, short_window=0), torch.randn(1, 9, 4), [9])
+    running = integral.Integrals(Recipe(tolerance=1e6), torch.randn(1, 9, 4), [9])
     taken(running, [1.0, 0.0, 0.5, 0.25, 0.75, 0.125, 0.375], lambda _: torch.randn(9, 4))
     [rule], norms = running.rules, running.products()[0].norm(dim=-1).sort(descending=True).values
     assert rule.leads @ [*rule.weights().values()] == pytest.approx(
@@ -305,14 +312,17 @@ def test_min_nodes_are_spread_over_the_path():
 
 
 @pytest.mark.parametrize(("short_window", "settled"), [(0, False), (64, True)])
-def test_errors_that_cancel_in_the_gap_are_found_in_a_short_window(short_window, settled):
+def test_errors_that_cancel_in_the_gap_are_found_in_a_short_window(
+    monkeypatch, short_window, settled
+):
     """Two tokens have narrow peaks of opposite sign, so F is a straight line."""
 
     def gradient(a):
         peak = 10 * math.exp(-(((a - 0.39) / 0.025) ** 2))
         return torch.tensor([[20.0], [10.0], [3.0], [1 + 4 * peak], [1 - 4 * peak]])
 
-    running = integral.Integrals(Recipe(short_window=short_window), torch.ones(1, 5, 1), [5])
+    monkeypatch.setattr(integral, "SHORT_WINDOW", short_window)
+    running = integral.Integrals(Recipe(), torch.ones(1, 5, 1), [5])
     nodes = [0.0, 1.0]
     while nodes:
         taken(running, nodes, gradient, lambda node: 35 * node)

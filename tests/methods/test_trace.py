@@ -17,7 +17,8 @@ from layerscope.config.reading import Reading
 from layerscope.data.dataset import BUNDLED_SAMPLE, read_dataset
 from layerscope.data.records import Example, Span
 from layerscope.methods import trace as tracing
-from layerscope.readers.span.objective import contrast
+from layerscope.readers.span.objective import SpanTarget
+from layerscope.readers.span.pairs import with_groups
 from layerscope.runs.folder import RunFolder
 from layerscope.runs.records import TRACE_GROUPS, Traced
 from references import Hooked
@@ -46,12 +47,12 @@ def test_every_patch_matches_hooks_and_the_identities_hold(kind):
     pair = engine.windower.aligned_pair(
         Example("", QUESTIONS[0], PASSAGE), QUESTIONS[1], Span(0, 3)
     )
-    assert pair[0].passage == pair[1].passage and pair[0].unseen and not tracing.leaks(engine)
+    assert pair[0].passage == pair[1].passage and pair[0].unseen and not engine.obstacle_to_tracing()
     a, b = pair[0].passage[1], pair[0].passage[5]
-    target = tracing.Target(pair[0], a, a + 1, rival=(b, b))
-    layers, logits = engine.backbone.layers(pair, engine.backbone.embed(pair))
-    unpatched = contrast(logits, [target] * 2).tolist()
-    ours = tracing.patched_leads(engine, pair, target, torch.stack(layers), unpatched)
+    target = SpanTarget(pair[0], a, a + 1, rival=(b, b))
+    layers = engine.backbone.layers(pair, engine.backbone.embed(pair))
+    unpatched = engine.score("contrast", [target] * 2, layers[-1]).tolist()
+    ours = tracing.patched_leads(engine, with_groups(pair, target), torch.stack(layers), unpatched)
 
     def lead(window, layer=0, states=None):
         logits = hooked.run(window, layer, states)[0]
@@ -79,7 +80,7 @@ def test_every_patch_matches_hooks_and_the_identities_hold(kind):
 
 
 def test_rounding_in_bfloat16_is_not_taken_for_a_leak():
-    assert not tracing.leaks(tiny.engine(tiny.checkpoint(), precision="bf16"))
+    assert not tiny.engine(tiny.checkpoint(), precision="bf16").obstacle_to_tracing()
 
 
 @pytest.mark.parametrize("kind", ["fnet", "convbert", "mobilebert"])

@@ -12,7 +12,7 @@ import layerscope
 import tiny
 from architectures import BOUND, PASSAGE, QUESTION, distance_from_hooks
 from layerscope import LayerscopeError
-from layerscope.methods.replacement import probabilities
+from layerscope.methods.ablation import confidence_without
 from layerscope.readers import probe
 from layerscope.readers.generic import GenericBackbone
 from layerscope.readers.loading import Checkpoint, save_checkpoint
@@ -111,7 +111,7 @@ def test_replacing_positions_keeps_their_places_under_relative_attention(kind):
     [window] = engine.windower.windows(tiny.EXAMPLES[0])
     states = hooked.run(window, 1)[1]
     masks = np.random.default_rng(0).random((3, len(states))) < 0.4
-    found = probabilities(engine, Target(window, 20, 22), 1, states, states.mean(dim=0), masks)
+    found = confidence_without(engine, Target(window, 20, 22), 1, states, states.mean(dim=0), masks)
     for mask, value in zip(torch.tensor(masks), found, strict=True):
         changed = torch.where(mask[:, None], states.mean(dim=0), states)
         shares = hooked.run(window, 1, changed)[0].softmax(dim=0)

@@ -22,7 +22,7 @@ def test_resuming_from_any_layer_gives_the_models_own_logits(kind, blocks, tmp_p
     assert isinstance(engine.backbone, Encoder)
     np.testing.assert_allclose(engine.hidden_states(window), torch.cat(hidden), atol=1e-4)
     for layer, states in enumerate(hidden):
-        resumed = engine.backbone.resume([window], {layer: states})
+        resumed = engine.head([window], engine.backbone.resume([window], {layer: states}))
         torch.testing.assert_close(resumed, expected, atol=1e-4, rtol=0)
 
 

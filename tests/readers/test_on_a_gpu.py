@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import partial
 
 import gpu
 import pytest
@@ -11,6 +12,7 @@ from counting import counting
 import tiny
 from layerscope.config.recipe import Recipe, named_recipe
 from layerscope.methods.attribution import attribute
+from layerscope.methods.randomisation import redrawn
 from layerscope.readers.fast import encoder
 from layerscope.readers.kernels import Kernel
 from layerscope.readers.span.objective import Target
@@ -39,7 +41,8 @@ def test_flow_and_fixed_nodes_wait_no_more_often_for_more_layers():
 
 
 def test_a_block_stays_in_bfloat16_from_its_input_to_its_output(monkeypatch):
-    monkeypatch.setattr(Kernel, "is_cpu_bfloat16", False)
+    monkeypatch.setattr(Kernel, "state_dtype", torch.bfloat16)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
     block = tiny.engine(tiny.checkpoint(), precision="bf16").backbone.blocks[0]
     states = torch.randn(2, 9, 16, requires_grad=True)
     with counting() as counts:
@@ -54,9 +57,9 @@ def test_the_float32_blocks_are_built_once_and_not_shared_with_a_changed_model(m
     for _ in range(2):
         attribute(engine, [Target(window, 20, 22)], Recipe(tolerance=1e-4, max_nodes=40))
     assert len(built) == 1
-    changed = engine.backbone.with_new_head(lambda head: torch.nn.Linear(16, 2))
+    changed = engine.backbone.with_new_block(2, partial(redrawn, generator=torch.Generator()))
     torch.testing.assert_close(
-        changed.in_float32.logits([window]), changed.logits([window]), atol=0.1, rtol=0
+        changed.in_float32.top_states([window]), changed.top_states([window]), atol=0.1, rtol=0
     )
 
 

@@ -1,10 +1,12 @@
 """Knocking out words or attention heads in one question."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
+
+import torch
 
 from layerscope.api.asking import example_of, settings_of
 from layerscope.api.interventions import Ablation, Heads
@@ -12,15 +14,14 @@ from layerscope.config.recipe import Recipe
 from layerscope.data.records import Span
 from layerscope.data.spans import named_span
 from layerscope.errors import LayerscopeError
-from layerscope.methods.ablation import KnockOut, head_falls, log_odds_of, logits_after
-from layerscope.methods.answer_by_layer import read_by_layer
-from layerscope.methods.choosing import Question, choose
+from layerscope.methods.ablation import KnockOut, head_falls, states_after
 from layerscope.readers.engine import Engine
+from layerscope.readers.protocol import Question
 from layerscope.readers.reader import Reader
-from layerscope.readers.records import Answer, Candidate
+from layerscope.readers.records import Answer, Candidate, Window
 from layerscope.readers.span.candidates import Placed, ScoredWindows
 from layerscope.readers.span.decoding import decode
-from layerscope.readers.span.objective import Target
+from layerscope.readers.span.objective import SpanTarget, log_odds
 
 
 def watching(question: str, context: str, span: Any) -> Question:
@@ -38,10 +39,19 @@ def ablate(reader: Reader, engine: Engine, question: Question, knock_out: KnockO
     """In a long passage every window is changed, and the answer is decoded from all of them."""
     scored, target, placed = _watched(engine, question)
     touched = [w for w in scored.windows if knock_out.heads or knock_out.tokens(w).any()]
-    found = dict(zip(touched, logits_after(engine, touched, knock_out), strict=True))
+
+    def forward(batch: Sequence[Window]) -> torch.Tensor:
+        # Each window has a mean state of its own, and so a pass of its own.
+        rows = [states_after(engine.backbone, window, knock_out)[0] for window in batch]
+        return engine.head(batch, torch.nn.utils.rnn.pad_sequence(rows, batch_first=True))
+
+    found = dict(zip(touched, engine.logits(touched, forward), strict=True))
     logits = [found.get(w, own) for w, own in zip(scored.windows, scored.logits, strict=True)]
     changed = replace(scored, logits=logits)
-    before, after = (log_odds_of(target, each.logits[placed.window]) for each in (scored, changed))
+    before, after = (
+        float(log_odds(torch.tensor(each.logits[placed.window][None]).double(), [target]))
+        for each in (scored, changed)
+    )
     asked = {
         "words": [tuple(span) for span in knock_out.passage],
         "question_words": [tuple(span) for span in knock_out.question],
@@ -103,10 +113,11 @@ def _head(given: Any, depth: int, heads: int) -> tuple[int, int]:
     return block, head
 
 
-def _watched(engine: Engine, question: Question) -> tuple[ScoredWindows, Target, Placed]:
-    [reading] = read_by_layer(engine, [question.example])
-    target = choose(question, reading, Recipe(), "und").target
-    return reading.scored, target, Placed(target.window.index, target.start, target.end)
+def _watched(engine: Engine, question: Question) -> tuple[ScoredWindows, SpanTarget, Placed]:
+    [response] = engine.respond([question.example])
+    target = response.choose(question, Recipe(), "und").target
+    assert isinstance(target, SpanTarget)
+    return response.scored, target, Placed(target.input.index, target.start, target.end)
 
 
 def _settings(reader: Reader, engine: Engine) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from layerscope.analysis.features import WordView
 from layerscope.api.ablate import heads_of
 from layerscope.api.asking import example_of, nothing_to, settings_of
 from layerscope.api.explanation import Explanation
-from layerscope.api.preflight import warn_of_long_answers
+from layerscope.api.preflight import fitting_gold_answers, warn_of_long_answers
 from layerscope.config.analysis import Analysis
 from layerscope.config.answering import Answering
 from layerscope.config.calls import takes
@@ -18,8 +18,8 @@ from layerscope.data.records import Example, Span
 from layerscope.data.spans import SpanName, named_span
 from layerscope.data.text.language import excerpt, language_of
 from layerscope.errors import LayerscopeError, RecordError
-from layerscope.methods.choosing import Question, Rival
 from layerscope.methods.measuring import Measurer
+from layerscope.readers.protocol import Question, Rival
 from layerscope.readers.reader import Reader, load_reader
 from layerscope.readers.records import Answer
 from layerscope.runs.records import Skipped
@@ -44,6 +44,7 @@ def explain(call: ExplainCall) -> Explanation:
         wanted = _question(example, call.span, versus, call.show_window)
         named = wanted.span
         reader = load_reader(call.model, call.tokenizer, call.revision)
+        answering = fitting_gold_answers(reader, [example], answering)
         engine, chosen = reader.engine(answering, execution), reader.recipe(call.recipe, asked)
         settings = settings_of(reader, engine) | {
             "recipe": reader.recipe_name(call.recipe, chosen),
@@ -68,8 +69,8 @@ def explain(call: ExplainCall) -> Explanation:
 def answer_of(reader: Reader, question: str, context: str, options: dict[str, Any]) -> Answer:
     engine = reader.engine(Answering.pick(options), Execution.pick(options))
     with nothing_to("answer"):
-        [(_, _, answer)] = engine.read([example_of(question, context)])
-    return answer
+        [response] = engine.respond([example_of(question, context)])
+    return response.answer
 
 
 def unattributed(

@@ -1,5 +1,6 @@
 """The public object that holds a loaded model."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
@@ -39,50 +40,60 @@ class Explainer:
         self._settings = _of_groups(call.given, Answering, Execution)
         self._recipe = _of_groups(call.given, Recipe) | {"recipe": call.recipe}
         self._loaded = load_reader(call.model, call.tokenizer, call.revision)
-        self._engine({})
+        # Calls share the loaded model and its tokenizer, so those of several threads take turns.
+        self._turn = threading.RLock()
+        self._loaded.engine(Answering.pick(call.given), Execution.pick(call.given))
 
     @method_takes(calls.AnswerCall)
     def answer(self, call: calls.AnswerCall) -> Answer:
         """The model's best span, as an `Explanation` has it. Nothing is attributed."""
-        return answer_of(self._reader, call.question, call.context, self._settings | call.given)
+        with self._turn:
+            return answer_of(self._reader, call.question, call.context, self._settings | call.given)
 
     @method_takes(calls.ExplainMethodCall)
     def explain(self, call: calls.ExplainMethodCall) -> Explanation:
         """Answer a question, and attribute the answer at every layer."""
-        return explain(model=self._reader, **self._with_recipe(call.given))
+        with self._turn:
+            return explain(model=self._reader, **self._with_recipe(call.given))
 
     @method_takes(calls.AblateCall)
     def ablate(self, call: calls.AblateCall) -> Ablation:
         """Knock out some words at one layer, or some attention heads, and see what happens."""
-        reader, engine = self._engine(call.given)
-        with nothing_to("knock out"):
-            asked = watching(call.question, call.context, call.span)
-            knock_out = knock_out_of(
-                engine, asked, call.words, call.question_words, call.layer, call.heads
-            )
-            return ablate(reader, engine, asked, knock_out)
+        with self._turn:
+            reader, engine = self._engine(call.given)
+            with nothing_to("knock out"):
+                asked = watching(call.question, call.context, call.span)
+                knock_out = knock_out_of(
+                    engine, asked, call.words, call.question_words, call.layer, call.heads
+                )
+                return ablate(reader, engine, asked, knock_out)
 
     @method_takes(calls.HeadsCall)
     def heads(self, call: calls.HeadsCall) -> Heads:
         """Knock out each head in turn, and measure how far the answer or `span` falls."""
-        with nothing_to("knock out"):
+        with self._turn, nothing_to("knock out"):
             asked = watching(call.question, call.context, call.span)
             return heads_of(*self._engine(call.given), asked)
 
     @method_takes(calls.TracePairCall)
     def trace(self, call: calls.TracePairCall) -> Trace:
         """Find where each layer keeps the choice between two questions' answers in one passage."""
-        return trace_of(*self._engine(call.given), call.question, call.other_question, call.context)
+        with self._turn:
+            return trace_of(
+                *self._engine(call.given), call.question, call.other_question, call.context
+            )
 
     @method_takes(calls.StudyMethodCall)
     def study(self, call: calls.StudyMethodCall) -> Run | Any:
         """Attribute a sample, store the run and write its report, as `layerscope.study` does."""
-        return study(model=self._reader, **self._with_recipe(call.given))
+        with self._turn:
+            return study(model=self._reader, **self._with_recipe(call.given))
 
     @method_takes(calls.PredictMethodCall)
     def predict(self, call: calls.PredictMethodCall) -> Predictions:
         """Answer the questions of a data set, and score the answers."""
-        return predict(model=self._reader, **self._settings | call.given)
+        with self._turn:
+            return predict(model=self._reader, **self._settings | call.given)
 
     def __repr__(self) -> str:
         return f"<Explainer {self._loaded.name!r}: {self._loaded.blocks} blocks>"

@@ -7,6 +7,7 @@ from layerscope.analysis.evidence_map import evidence_map
 from layerscope.analysis.example_view import example_view
 from layerscope.analysis.features import WordView
 from layerscope.analysis.results.examples import ExampleView
+from layerscope.analysis.results.names import shown_name
 from layerscope.api.difference import Difference
 from layerscope.api.interventions import Heads, blocks_of
 from layerscope.data.records import Array
@@ -152,4 +153,4 @@ def source_of(explanation: Explanation) -> str:
     settings, recipe = explanation.settings, explanation._view.recipe
     where = f" on {settings['device']}" if settings["device"] else ""
     method = f"recipe {settings['recipe']}: {recipe.in_words}, in {settings['precision']}{where}"
-    return f"{settings['model']}, {method}"
+    return f"{shown_name(settings['model'])}, {method}"

@@ -175,7 +175,10 @@ def prune(**options: Any) -> None:
     if saved := result.saved:
         blocks, loss = count(saved.blocks, "block"), with_interval(saved.loss, 2)
         print(f"Saved {blocks} to {printable(options['save_to'])}.")
-        print(f"It loses {loss} F1, and answers {saved.speed_up:.2f} times as fast.")
+        print(
+            f"It loses {loss} F1 on {count(saved.questions, 'question')} that had no part in "
+            f"choosing it, and answers {saved.speed_up:.2f} times as fast."
+        )
     elif "save_to" in options:
         print("No block can go within --max-loss, so no model was saved.")
     if "run" in options:

@@ -13,7 +13,7 @@ from layerscope.config.analysis import Analysis, Counting
 from layerscope.config.answering import Answering
 from layerscope.config.calls import Call
 from layerscope.config.checking import Checking
-from layerscope.config.execution import Execution, Spreading
+from layerscope.config.execution import Execution, Parallelism
 from layerscope.config.options import described, option, same_as
 from layerscope.config.reading import Language, Reading
 from layerscope.config.recipe import Recipe, Versus
@@ -141,7 +141,7 @@ class ExplainCall(_Loading, ExplainMethodCall):
 
 
 @dataclass(frozen=True)
-class StudyMethodCall(_Progress, _Attributing, Analysis, Reading, Spreading, Sampling):
+class StudyMethodCall(_Progress, _Attributing, Analysis, Reading, Parallelism, Sampling):
     data: Data | None = option(None, _DATA_OR_SAMPLE, given_as="argument")
     _: KW_ONLY
     out: PathName = option("run", "The run's folder. A stopped run resumes.")
@@ -169,7 +169,7 @@ class StudyCall(_Loading, StudyMethodCall):
 
 
 @dataclass(frozen=True)
-class TraceCall(_Progress, _Loading, Answering, Reading, Spreading, Execution):
+class TraceCall(_Progress, _Loading, Answering, Reading, Parallelism, Execution):
     common = "data model out n seed device"
 
     data: Data | None = option(None, _DATA_OR_SAMPLE, given_as="argument")
@@ -203,7 +203,7 @@ class PredictCall(_Loading, PredictMethodCall):
 
 
 @dataclass(frozen=True)
-class CheckCall(_Progress, _Loading, Spreading, Execution, Checking):
+class CheckCall(_Progress, _Loading, Parallelism, Execution, Checking):
     run: NameOrObject = field(metadata=described(_RUN, given_as="argument"))
     model: NameOrObject | None = option(None, "The model, if it is no longer where the run says.")
     _: KW_ONLY

@@ -1,4 +1,4 @@
-"""Knocking out words and attention heads, and reading what that does to a span's log-odds."""
+"""Ablation: knocking out words, attention heads or single positions, and running the model on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from layerscope.data.records import Array, Span
-from layerscope.readers.backbone import Backbone
-from layerscope.readers.engine import Engine, running
+from layerscope.readers.backbone import Backbone, Target, running
+from layerscope.readers.protocol import Reader
 from layerscope.readers.records import Window
-from layerscope.readers.span.objective import Target, log_odds
 
 
 @dataclass(frozen=True)
@@ -35,55 +34,65 @@ class KnockOut:
         return chosen
 
 
-def logits_after(engine: Engine, windows: Sequence[Window], knock_out: KnockOut) -> list[Array]:
-    """[token, 2] for each window. Each has a mean state of its own, and so a batch of its own."""
-    found = engine.batcher.map(
-        lambda batch: _logits_after(engine.backbone, batch[0], knock_out),
-        windows,
-        lambda _: (engine.batcher.max_tokens, 1),
-    )
-    return [logits for _, logits in found]
-
-
 @running(gradients=False)
-def _logits_after(backbone: Backbone, window: Window, knock_out: KnockOut) -> Array:
-    """Heads below the words' layer are muted before its mean state is taken."""
+def states_after(backbone: Backbone, input: Window, knock_out: KnockOut) -> Tensor:
+    """The top layer's states. Heads below the words' layer are muted before its mean is taken."""
     if knock_out.heads:
         muted = torch.zeros(1, backbone.depth, backbone.count_heads(), dtype=torch.bool)
         for block, head in knock_out.heads:
             muted[0, block - 1, head - 1] = True
         backbone = backbone.with_heads_muted(muted)
-    layers, logits = backbone.layers([window], backbone.embed([window]))
-    if (replaced := knock_out.tokens(window)).any():
-        [states], mask = layers[knock_out.layer], torch.tensor(replaced, device=backbone.device)
-        changed = torch.where(mask[:, None], states.mean(dim=0), states)
-        logits = backbone.resume([window], {knock_out.layer: changed[None]})
-    return logits[0].cpu().numpy()
-
-
-def log_odds_of(target: Target, logits: Array) -> float:
-    return float(log_odds(torch.tensor(logits[None]).double(), [target]))
+    layers = backbone.layers([input], backbone.embed([input]))
+    if not (replaced := knock_out.tokens(input)).any():
+        return layers[-1]
+    [states], mask = layers[knock_out.layer], torch.tensor(replaced, device=backbone.device)
+    changed = torch.where(mask[:, None], states.mean(dim=0), states)
+    return backbone.resume([input], {knock_out.layer: changed[None]})
 
 
 @running(gradients=False)
-def head_falls(engine: Engine, target: Target) -> Array:
-    """[block, head]: the fall in the span's log-odds when that head alone is muted."""
-    backbone, window = engine.backbone, target.window
+def head_falls(reader: Reader, target: Target) -> Array:
+    """[block, head]: the fall in the target's log-odds when that head alone is muted."""
+    backbone, input = reader.backbone, target.input
     heads = backbone.count_heads()
-    layers, whole = backbone.layers([window], backbone.embed([window]))
+    layers = backbone.layers([input], backbone.embed([input]))
 
     def after(block: int, batch: Sequence[int]) -> Tensor:
         muted = torch.zeros(len(batch), backbone.depth, heads, dtype=torch.bool)
         muted[range(len(batch)), block, list(batch)] = True
         # The blocks below are untouched, so each pass starts at the head's own block.
         entering = {block: layers[block].expand(len(batch), -1, -1)}
-        logits = backbone.with_heads_muted(muted).resume([window] * len(batch), entering)
-        return log_odds(logits, [target] * len(batch))
+        top = backbone.with_heads_muted(muted).resume([input] * len(batch), entering)
+        return reader.score("log-odds", [target] * len(batch), top)
 
-    size = len(window.token_ids), backbone.activation_bytes(1)
+    size = len(input.token_ids), backbone.activation_bytes(1)
     found = [
         values
         for block in range(backbone.depth)
-        for _, values in engine.batcher.map(partial(after, block), range(heads), lambda _: size)
+        for _, values in reader.batcher.map(partial(after, block), range(heads), lambda _: size)
     ]
-    return (log_odds(whole, [target]) - torch.cat(found)).view(-1, heads).cpu().numpy()
+    whole = reader.score("log-odds", [target], layers[-1])
+    return (whole - torch.cat(found)).view(-1, heads).cpu().numpy()
+
+
+@running(gradients=False)
+def confidence_without(
+    reader: Reader, target: Target, layer: int, states: Tensor, filler: Tensor, replaced: Array
+) -> Array:
+    """The target's probability for each mask of `replaced`, which is [..., token].
+
+    `states` are the layer's. `filler` takes their place: one state for all, or one for each token.
+    """
+    backbone, tokens = reader.backbone, len(states)
+    # Many masks are equal, and each is run once.
+    distinct, index = np.unique(replaced.reshape(-1, tokens), axis=0, return_inverse=True)
+
+    def work(batch: Sequence[Array]) -> Tensor:
+        masks = torch.tensor(np.array(batch), device=backbone.device)
+        changed = torch.where(masks[..., None], filler, states)
+        top = backbone.resume([target.input] * len(batch), {layer: changed})
+        return reader.score("confidence", [target] * len(batch), top)
+
+    size = tokens, backbone.activation_bytes(1)
+    found = [values for _, values in reader.batcher.map(work, list(distinct), lambda _: size)]
+    return torch.cat(found).cpu().numpy()[index].reshape(replaced.shape[:-1])

@@ -41,10 +41,10 @@ def _integrate(paths: Paths, slopes: Slopes, recipe: Recipe) -> tuple[Scores, li
     """Also returns the paths that did not settle in a rounded precision."""
     rounded = slopes.backbone.kernel.precision != "fp32"
     most_nodes = recipe.min_nodes + _MOST_ROUNDED_NODES if rounded else math.inf
-    tokens = [len(row.target.window.token_ids) for row in paths.rows]
+    tokens = [len(row.target.input.token_ids) for row in paths.rows]
     integrals = Integrals(recipe, paths.differences, tokens, rounded=rounded)
     going_on = list(range(len(paths)))
-    known = {1.0: paths.at_hidden, 0.0: paths.at_baseline, **paths.known}
+    known = {1.0: paths.at_hidden, 0.0: paths.at_baseline}
     _record(integrals, (([(i, alpha) for i in going_on], *end) for alpha, end in known.items()))
     while True:
         integrals.inform_rules(going_on)

@@ -1,17 +1,18 @@
 """What an attribution method is given, and what it gives back."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from layerscope.config.recipe import Recipe
-from layerscope.readers.backbone import Backbone, Row
+from layerscope.readers.backbone import Backbone, Row, Score, Target
 from layerscope.readers.batching import Batcher
 from layerscope.readers.devices import uploaded
-from layerscope.readers.span.objective import Objective, Target
+from layerscope.readers.protocol import Reader
 
 # A path's index, and how far along it a point lies: 0 at the baseline, and 1 at the hidden states.
 Point = tuple[int, float]
@@ -24,10 +25,6 @@ class End(NamedTuple):
     gradients: Tensor
 
 
-# By how far along the paths each node lies.
-Nodes = Mapping[float, End]
-
-
 @dataclass(eq=False)
 class Paths:
     """Straight lines from a baseline to hidden states: layer by layer, one for each target."""
@@ -38,8 +35,6 @@ class Paths:
     baselines: Tensor | None
     at_baseline: End = field(init=False)
     at_hidden: End = field(init=False)
-    # Nodes between the ends that are measured already. A method is free to ignore them.
-    known: Nodes = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.differences = self.hidden if self.baselines is None else self.hidden - self.baselines
@@ -74,9 +69,17 @@ class WholePass(NamedTuple):
 class Slopes:
     """Takes the objective's gradient at points on paths, in batches that fit in memory."""
 
-    backbone: Backbone
-    batcher: Batcher
-    objective: Objective
+    reader: Reader
+    # The name of the score that is differentiated.
+    objective: str
+
+    @property
+    def backbone(self) -> Backbone:
+        return self.reader.backbone
+
+    @property
+    def batcher(self) -> Batcher:
+        return self.reader.batcher
 
     def at(
         self, paths: Paths, points: Sequence[Point]
@@ -85,7 +88,7 @@ class Slopes:
 
         def work(batch: Sequence[Point]) -> tuple[Tensor, Tensor]:
             rows = [paths.rows[index] for index, _ in batch]
-            return self.backbone.gradients(rows, paths.states_at(batch), self.objective)
+            return self.backbone.gradients(rows, paths.states_at(batch), self._score(rows))
 
         for batch, result in self.batcher.map(
             work, points, lambda point: self.size(paths, paths.rows[point[0]])
@@ -105,35 +108,38 @@ class Slopes:
             return self.across(paths, 0.0)
 
         def work(rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
-            return self.backbone.gradients_at_zero(rows, paths.hidden.shape[1], self.objective)
+            return self.backbone.gradients_at_zero(rows, paths.hidden.shape[1], self._score(rows))
 
         batches = self.batcher.map(work, paths.rows, lambda row: self.size(paths, row))
         return End(*joined([result for _, result in batches], dim=0))
 
     def through_layers(self, targets: Sequence[Target], embedded: Tensor) -> WholePass:
         """One pass from layer 0, forward and back, which reads every layer on its way."""
-        backbone, windows = self.backbone, [target.window for target in targets]
+        backbone, inputs = self.backbone, [target.input for target in targets]
 
         def work(batch: Sequence[int]) -> WholePass:
             chosen = slice(batch[0], batch[-1] + 1)
             entering = embedded[chosen].detach().requires_grad_()
-            layers, logits = backbone.layers(windows[chosen], entering)
-            values = self.objective(logits, targets[chosen])
+            layers = backbone.layers(inputs[chosen], entering)
+            values = self.reader.score(self.objective, targets[chosen], layers[-1])
             gradients = torch.stack(torch.autograd.grad(values.sum(), layers))
             by_layer = values.detach().expand(len(layers), -1)
             return WholePass(by_layer, torch.stack(layers).detach(), gradients)
 
         size = embedded.shape[1], backbone.activation_bytes(backbone.depth)
-        batches = self.batcher.map(work, range(len(windows)), lambda _: size)
+        batches = self.batcher.map(work, range(len(inputs)), lambda _: size)
         return WholePass(*joined([result for _, result in batches], dim=1))
 
     def in_float32(self) -> "Slopes":
-        return replace(self, backbone=self.backbone.in_float32)
+        return replace(self, reader=self.reader.with_backbone(self.backbone.in_float32))
 
     def size(self, paths: Paths, row: Row) -> tuple[int, int]:
         """A row's tokens, and the bytes that each holds."""
         blocks = self.backbone.depth - row.layer
         return paths.hidden.shape[1], self.backbone.activation_bytes(blocks)
+
+    def _score(self, rows: Sequence[Row]) -> Score:
+        return partial(self.reader.score, self.objective, [row.target for row in rows])
 
 
 def joined(batches: Sequence[Sequence[Tensor]], dim: int) -> Sequence[Tensor]:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from layerscope.methods.paths import Paths, Slopes, WholePass
-from layerscope.readers.backbone import Backbone, Row
-from layerscope.readers.span.objective import Target
+from layerscope.readers.backbone import Backbone, Row, Target
+from layerscope.readers.protocol import Reader
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ReinitialisedSlopes(Slopes):
         if not (layers := self.above_new_blocks):
             return WholePass(values, states, gradients)
         with torch.no_grad():
-            states = torch.stack(self.intact.layers([each.window for each in targets], embedded)[0])
+            states = torch.stack(self.intact.layers([each.input for each in targets], embedded))
         rows = [Row(layer, target) for layer in layers for target in targets]
         values, redone = values.clone(), slice(layers.start, layers.stop)
         end = self.across(Paths(rows, states[redone].flatten(0, 1), None), 1.0)
@@ -34,15 +34,15 @@ class ReinitialisedSlopes(Slopes):
         return WholePass(values, states, gradients)
 
 
-def reinitialised(backbone: Backbone, counts: Sequence[int], seed: int) -> Iterator[Backbone]:
-    """With a new span head and so many new top blocks, for each of the rising `counts`."""
+def reinitialised(reader: Reader, counts: Sequence[int], seed: int) -> Iterator[Reader]:
+    """With a new head and so many new top blocks, for each of the rising `counts`."""
     redraw = partial(redrawn, generator=torch.Generator().manual_seed(seed))
-    backbone, done = backbone.with_new_head(redraw), 0
+    reader, backbone, done = reader.with_new_head(redraw), reader.backbone, 0
     for count in counts:
         for index in range(backbone.depth - count, backbone.depth - done):
             backbone = backbone.with_new_block(index, redraw)
         done = count
-        yield backbone
+        yield reader.with_backbone(backbone)
 
 
 @torch.inference_mode(False)

@@ -1,144 +1,118 @@
-"""The trace: where each layer keeps what makes the model give one answer and not another.
+"""The trace (activation patching): where each layer keeps the choice between two answers.
 
 Two questions are read on one passage. A group of one run's states is put into the other run, the
 blocks above run on, and the group's share is how far the answer goes with it.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from layerscope.data.records import Array, Example, Span
+from layerscope.data.records import Array, Example
 from layerscope.errors import RecordError
-from layerscope.readers.anatomy import same_logits
-from layerscope.readers.backbone import Row, by_layer
+from layerscope.readers.backbone import Row, by_layer, running
 from layerscope.readers.devices import uploaded
-from layerscope.readers.engine import Engine, running
-from layerscope.readers.records import Answer, Window, span_of
-from layerscope.readers.span.decoding import best_span
-from layerscope.readers.span.objective import Target, contrast
-from layerscope.readers.span.windows import characters
-from layerscope.runs.records import TRACE_GROUPS, Traced
+from layerscope.readers.protocol import Pair, Reader
+from layerscope.readers.records import Answer, Miss, Window
+from layerscope.runs.records import Skipped, Traced
 
 LEAST_SWING = 1.0
-LEAK = (
-    "positions that are hidden from its attention still change its output, so two questions of "
-    "different length cannot be lined up"
-)
-# Rounding in bfloat16 stays well below this.
+# At layer 0 the question's share must be 1. Rounding in bfloat16 moves it by far less than this.
 _MOST_MISSED_IDENTITY = 0.05
 
-Pair = tuple[Window, Window]
+
+@dataclass(frozen=True)
+class Partnered:
+    """A question, and those on its passage that it may be paired with, in the order to try."""
+
+    rank: int
+    example: Example
+    partners: tuple[Example, ...]
+
+
+class Tracer:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        # Questions on one long passage try the same partners, and each answer takes many windows.
+        self._answer = lru_cache(maxsize=256)(self._answer_afresh)
+
+    def trace(self, question: Partnered) -> Traced | Skipped:
+        """Traces the question with the first of its partners that makes a pair."""
+        example, reason = question.example, "it has no partner"
+        for other in question.partners:
+            try:
+                (answer, miss), (other_answer, _) = self._answer(example), self._answer(other)
+                inputs = self._reader.line_up(example, other, (answer, other_answer))
+            except RecordError as error:
+                reason = str(error)
+                continue
+            traced = partial(Traced, question.rank, example, answer, other.id, other.question)
+            return traced(other_answer, *self._shares(inputs, (answer, other_answer)), miss)
+        return Skipped(question.rank, example.id, reason)
+
+    def _answer_afresh(self, example: Example) -> tuple[Answer, Miss | None]:
+        [response] = self._reader.respond([example])
+        return response.answer, response.miss
+
+    @running(gradients=False)
+    def _shares(
+        self, inputs: tuple[Window, Window], answers: Sequence[Answer]
+    ) -> tuple[float, Array | None, str | None]:
+        """The swing, and either the shares [group, layer] or why the pair is dropped."""
+        reader = self._reader
+        layers = reader.backbone.layers(inputs, reader.backbone.embed(inputs))
+        pair, same_answers = reader.pair(inputs, layers[-1], answers)
+        own = reader.score("contrast", [pair.target] * 2, layers[-1]).tolist()
+        swing = own[0] - own[1]
+        if not same_answers:
+            return swing, None, "lining the questions up changes an answer"
+        if not swing >= LEAST_SWING:
+            return swing, None, f"the questions move the logits by less than {LEAST_SWING:g}"
+        leads = patched_leads(reader, pair, torch.stack(layers), own)
+        shares = (leads[..., 0] - leads[..., 1] + swing).T / (2 * swing)
+        if not abs(shares[list(pair.groups).index("question"), 0] - 1) <= _MOST_MISSED_IDENTITY:
+            return swing, None, "swapping the questions at layer 0 does not swap the answers"
+        return swing, shares, None
 
 
 @running(gradients=False)
-def leaks(engine: Engine) -> bool:
-    """Whether putting one question into another's run, at layer 0, fails to give its own logits."""
-    usual = replace(engine.answering, window=None, overlap=None)
-    example = Example("probe", "Who?", "Ada came at 9.")
-    # The two differ at both ends too, where a token's embedding may take in its neighbours.
-    pair = engine.windower.with_settings(usual).aligned_pair(example, "Say who came", Span(0, 3))
-    assert pair is not None
-    # Hidden positions may tip bfloat16's rounding, which is no leak.
-    backbone = engine.backbone if engine.precision == "fp32" else engine.backbone.in_float32
-    short, (own, host) = pair[0], backbone.embed(pair).clone()
-    host[short.question] = own[short.question]
-    theirs, ours = backbone.resume([short] * 2, {0: torch.stack([own, host])})
-    return not same_logits(ours[short.passage], theirs[short.passage])
-
-
-def paired_windows(
-    engine: Engine, example: Example, other: Example, answers: Sequence[Answer]
-) -> Pair:
-    """Raises `RecordError` if the two questions make no pair."""
-    first, second = map(span_of, answers)
-    if any(answer.abstained for answer in answers):
-        raise RecordError("the model gives no answer to one of the questions")
-    if first.overlaps(second):
-        texts = " and ".join(repr(answer.text[:60]) for answer in answers)
-        raise RecordError(f"the model's two answers overlap: {texts}")
-    both = Span(min(first.start, second.start), max(first.end, second.end))
-    if pair := engine.windower.aligned_pair(example, other.question, both):
-        return pair
-    raise RecordError("the two answers lie too far apart for one window")
-
-
-@running(gradients=False)
-def trace(
-    engine: Engine,
-    rank: int,
-    examples: tuple[Example, Example],
-    answers: tuple[Answer, Answer],
-    pair: Pair,
-) -> Traced:
-    (example, other), backbone = examples, engine.backbone
-    traced = partial(Traced, rank, example, answers[0], other.id, other.question, answers[1])
-    layers, logits = backbone.layers(pair, backbone.embed(pair))
-    spans = [
-        best_span(window, each, engine.answering.longest_answer)[1:]
-        for window, each in zip(pair, logits.cpu().numpy(), strict=True)
-    ]
-    target = Target(pair[0], *spans[0], rival=spans[1])
-    own = contrast(logits, [target] * 2).tolist()
-    swing = own[0] - own[1]
-    if [characters(pair[0], *span) for span in spans] != list(map(span_of, answers)):
-        return traced(swing, None, "lining the questions up changes an answer")
-    if not swing >= LEAST_SWING:
-        return traced(swing, None, f"the questions move the logits by less than {LEAST_SWING:g}")
-    leads = patched_leads(engine, pair, target, torch.stack(layers), own)
-    shares = (leads[..., 0] - leads[..., 1] + swing).T / (2 * swing)
-    if not abs(shares[TRACE_GROUPS.index("question"), 0] - 1) <= _MOST_MISSED_IDENTITY:
-        return traced(swing, None, LEAK)
-    return traced(swing, shares)
-
-
-@running(gradients=False)
-def patched_leads(
-    engine: Engine, pair: Pair, target: Target, states: Tensor, own: Sequence[float]
-) -> Array:
+def patched_leads(reader: Reader, pair: Pair, states: Tensor, own: Sequence[float]) -> Array:
     """[layer, group, source]: the target's value when the other run gets the source's group.
 
     `states` are [layer, run, token, unit], and `own` holds the two runs' values without a patch.
     """
-    backbone = engine.backbone
-    masks = np.array([[_groups(run, target)[name] for run in pair] for name in TRACE_GROUPS])
+    backbone, masks = reader.backbone, np.array(list(pair.groups.values()))
     differing = (states[:, 0] != states[:, 1]).any(dim=-1).cpu().numpy()
     # At layer 0 the passage is the same in both runs, so patching it would change nothing.
     needed = (masks & differing[:, None, None]).any(axis=-1)
-    question = TRACE_GROUPS.index("question")
+    question = list(pair.groups).index("question")
     needed[:, question] = True
 
     def work(batch: Sequence[Array]) -> Tensor:
         layers, groups, sources = np.transpose(batch)
         # The question brings its attention mask along.
-        windows = [pair[run] for run in np.where(groups == question, sources, 1 - sources)]
+        inputs = [pair.inputs[run] for run in np.where(groups == question, sources, 1 - sources)]
         taken, at, source = (
             uploaded(each, states.device) for each in (masks[groups, sources], layers, sources)
         )
         mixed = torch.where(taken[..., None], states[at, source], states[at, 1 - source])
-        entering = by_layer([Row(int(layer), target) for layer in layers], mixed)
-        return contrast(backbone.resume(windows, entering), [target] * len(batch))
+        entering = by_layer([Row(int(layer), pair.target) for layer in layers], mixed)
+        top = backbone.resume(inputs, entering)
+        return reader.score("contrast", [pair.target] * len(batch), top)
 
     size = states.shape[2], backbone.activation_bytes(1)
-    found = engine.batcher.map(work, list(np.argwhere(needed)), lambda _: size)
+    found = reader.batcher.map(work, list(np.argwhere(needed)), lambda _: size)
     leads = np.broadcast_to(own[::-1], needed.shape).astype(np.float32)
     leads[needed] = torch.cat([values for _, values in found]).cpu().numpy()
     return leads
 
 
-def _groups(source: Window, target: Target) -> dict[str, Array]:
-    def among(*parts: range) -> Array:
-        return np.isin(np.arange(len(source.token_ids)), [t for part in parts for t in part])
+from layerscope.readers.span.pairs import LEAK  # noqa: E402, F401
 
-    assert target.rival is not None
-    answers = among(*(range(a, b + 1) for a, b in ((target.start, target.end), target.rival)))
-    return {
-        "question": among(source.question),
-        "answers": answers,
-        "passage": among(source.passage) & ~answers,
-        "special": ~among(source.question, source.unseen, source.passage),
-    }
+
+def leaks(reader: Reader) -> bool:
+    return reader.obstacle_to_tracing() is not None

@@ -15,10 +15,12 @@ from layerscope.readers.records import Window
 
 Module = TypeVar("Module", bound=nn.Module)
 
-# Of the largest logit. Sums in another order differ by a hundredth of this.
+# Two sets of logits match if they differ by at most 0.1% of the largest. Summation order alone
+# causes about 0.001%.
 _TOLERANCE = 1e-3
 # The settings that hold a value for each block.
 _LISTS_BY_BLOCK = ("layer_types", "attention_window", "no_rope_layers", "mlp_layer_types")
+_TORCHS_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
 class Unfit(Exception):
@@ -96,12 +98,9 @@ def has_segments(model: Any) -> bool | None:
     return None if kinds is None else kinds > 1
 
 
-def own_logits(model: Any, windows: Sequence[Window], device: torch.device) -> Tensor:
-    """[row, token, 2], from the model's own `forward`."""
-    output = model(**model_inputs(model, windows, device), return_dict=True)
-    if "start_logits" not in output:
-        raise Unfit("it gives no start and end logits")
-    return torch.stack([output.start_logits, output.end_logits], dim=-1)
+def run_model(model: Any, inputs: Sequence[Window], device: torch.device) -> Any:
+    """What the model's own `forward` returns."""
+    return model(**model_inputs(model, inputs, device), return_dict=True)
 
 
 def same_logits(ours: Any, theirs: Any) -> bool:
@@ -109,11 +108,18 @@ def same_logits(ours: Any, theirs: Any) -> bool:
 
 
 def frozen_copy(module: Module, device: torch.device) -> Module:
-    """A copy in float32 that takes no weight gradients. It shares the weights where it can."""
-    shared: dict[int, Any] = {
-        id(weight): nn.Parameter(weight.detach(), requires_grad=False)
-        for weight in module.parameters()
-    }
+    """A copy in float32 that takes no weight gradients. It shares the weights where it can.
+
+    It also shares the hooks, and whatever the caller has stored on a part, which may be uncopyable.
+    """
+    shared: dict[int, Any] = {}
+    for part in module.modules():
+        own = (value for name, value in vars(part).items() if name not in _TORCHS_ATTRIBUTES)
+        stored = [each for each in own if not callable(each) and not hasattr(each, "model_type")]
+        hooks = [*part._forward_hooks.values(), *part._forward_pre_hooks.values()]
+        shared |= {id(each): each for each in stored + hooks}
+    for weight in module.parameters():
+        shared[id(weight)] = nn.Parameter(weight.detach(), requires_grad=False)
     return copy.deepcopy(module, shared).to(device, torch.float32).eval()
 
 

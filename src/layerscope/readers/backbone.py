@@ -1,68 +1,89 @@
-"""All that a method may ask of a model, whatever its architecture."""
+"""A model's embeddings and blocks, whatever its architecture. A backbone knows no head."""
 
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from layerscope.data.records import Array
+from layerscope.readers.devices import uploaded
 from layerscope.readers.kernels import Kernel, choose_kernel
 from layerscope.readers.records import Window
-from layerscope.readers.span.objective import Objective, Target
 
 # Gives a copy of a module with new random weights.
 Redraw = Callable[[nn.Module], nn.Module]
+# From the top layer's states [row, token, unit] to one number for each row.
+Score = Callable[[Tensor], Tensor]
+
+
+class Target(Protocol):
+    """What is explained in one input. Only its own kind of reader can score it."""
+
+    @property
+    def input(self) -> Window: ...
+
+    @property
+    def singled_out(self) -> tuple[int, ...]:
+        """The tokens that its score treats apart, its own first and last token first."""
 
 
 class Row(NamedTuple):
-    """The layer at which a batch's row enters the model, and the span that is read at the top."""
+    """The layer at which a batch's row enters the model, and the target that is read at the top."""
 
     layer: int
     target: Target
 
 
+@contextmanager
+def running(*, gradients: bool) -> Iterator[None]:
+    """Sets torch's modes, since the caller may have switched gradients off or autocast on."""
+    with (
+        torch.inference_mode(False),
+        torch.set_grad_enabled(gradients),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
+        yield
+
+
 class Backbone(ABC):
-    """A frozen span reader that can be entered at any layer. It never changes the model.
+    """A frozen model that can be entered at any layer. It never changes the caller's model.
 
     Layer 0 is the embeddings' output, and layer l is the output of block l, before any final norm.
-    Hidden states are [row, token, unit]. Logits are [row, token, 2], for the start and the end,
-    and are minus infinity at padding.
+    Hidden states are [row, token, unit].
     """
 
     kernel: Kernel
     depth: int
     width: int
-    # Whether windows of different lengths may share a call.
+    # Whether inputs of different lengths may share a call.
     pads: bool
-    # Whether several threads may call it at the same time.
-    thread_safe = False
 
     @property
     def device(self) -> torch.device:
         return self.kernel.device
 
     @abstractmethod
-    def embed(self, windows: Sequence[Window]) -> Tensor:
+    def embed(self, inputs: Sequence[Window]) -> Tensor:
         """The hidden states of layer 0."""
 
     @abstractmethod
-    def layers(self, windows: Sequence[Window], embedded: Tensor) -> tuple[list[Tensor], Tensor]:
-        """The states of every layer, and the logits, which can be differentiated by each."""
+    def layers(self, inputs: Sequence[Window], embedded: Tensor) -> list[Tensor]:
+        """The states of every layer. The top layer's can be differentiated by each."""
 
     @abstractmethod
-    def resume(self, windows: Sequence[Window], entering: Mapping[int, Tensor]) -> Tensor:
-        """The logits, when the model runs on from given states.
+    def resume(self, inputs: Sequence[Window], entering: Mapping[int, Tensor]) -> Tensor:
+        """The top layer's states, when the model runs on from given states.
 
-        `entering` holds the states by layer, lowest first. Their rows, in order, are the windows'.
+        `entering` holds the states by layer, lowest first. Their rows, in order, are the inputs'.
         """
-
-    @abstractmethod
-    def head_inputs(self, windows: Sequence[Window], states: Tensor) -> Tensor:
-        """What the span head's last linear layer reads, if `states` were the top layer's."""
 
     @abstractmethod
     def count_heads(self) -> int:
@@ -70,14 +91,11 @@ class Backbone(ABC):
 
     @abstractmethod
     def with_heads_muted(self, muted: Tensor) -> Self:
-        """A copy in which some heads give every token their own mean output over the window.
+        """A copy in which some heads give every token their own mean output over the input.
 
-        `muted` is [row, block, head]. It serves calls with as many rows, all of one window's
+        `muted` is [row, block, head]. It serves calls with as many rows, all of one input's
         length, which enter at one layer.
         """
-
-    @abstractmethod
-    def with_new_head(self, redraw: Redraw) -> Self: ...
 
     @abstractmethod
     def with_new_block(self, index: int, redraw: Redraw) -> Self: ...
@@ -91,51 +109,52 @@ class Backbone(ABC):
 
     @cached_property
     def in_float32(self) -> Self:
-        """It is built when it is first needed, and then kept."""
+        if self.kernel.precision == "fp32":
+            return self
         return self._with_kernel(choose_kernel(self.device, "fp32", self.width))
 
     def _copy(self) -> Self:
-        """A copy to change. What was built from this backbone does not go with it."""
+        """A copy to change, without the float32 backbone that was built from the original."""
         changed = copy.copy(self)
         vars(changed).pop("in_float32", None)
         return changed
 
-    def logits(self, windows: Sequence[Window]) -> Tensor:
-        return self.resume(windows, {0: self.embed(windows)})
+    def top_states(self, inputs: Sequence[Window]) -> Tensor:
+        return self.resume(inputs, {0: self.embed(inputs)})
 
-    def gradients(
-        self, rows: Sequence[Row], states: Tensor, objective: Objective
-    ) -> tuple[Tensor, Tensor]:
-        """The objective and its gradient at each row's states. Rows come in order of layer."""
-        states, targets = states.detach().requires_grad_(), [row.target for row in rows]
-        logits = self.resume([each.window for each in targets], by_layer(rows, states))
-        return differentiated(objective(logits, targets), states)
+    @running(gradients=False)
+    def hidden_states(self, input: Window) -> Array:
+        """[layer, token, unit]"""
+        return torch.cat(self.layers([input], self.embed([input]))).cpu().numpy()
 
-    # The last three run everything, which is right for every model. A backbone may know better.
+    def sharing_batches(self, inputs: Sequence[Window]) -> list[list[int]]:
+        """The inputs' indices, in groups that can run together."""
+        groups: dict[int, list[int]] = {}
+        for index, each in enumerate(inputs):
+            groups.setdefault(0 if self.pads else len(each.token_ids), []).append(index)
+        return list(groups.values())
 
-    def resume_copies(
-        self, copies: Sequence[Self], windows: Sequence[Window], entering: Mapping[int, Tensor]
-    ) -> Iterator[Tensor]:
-        """As `resume`, for this backbone or its copies with a new head and new blocks."""
-        return (each.resume(windows, entering) for each in copies)
+    def gradients(self, rows: Sequence[Row], states: Tensor, score: Score) -> tuple[Tensor, Tensor]:
+        """The score and its gradient at each row's states. Rows come in order of layer."""
+        states = states.detach().requires_grad_()
+        top = self.resume([row.target.input for row in rows], by_layer(rows, states))
+        return differentiated(score(top), states)
 
     def gradients_at_zero(
-        self, rows: Sequence[Row], tokens: int, objective: Objective
+        self, rows: Sequence[Row], tokens: int, score: Score
     ) -> tuple[Tensor, Tensor]:
-        """As `gradients`, where all states are zero."""
+        """As `gradients`, where all states are zero. A backbone may know a shorter way."""
         zeros = torch.zeros(len(rows), tokens, self.width, device=self.device)
-        return self.gradients(rows, zeros, objective)
+        return self.gradients(rows, zeros, score)
 
-    def resume_filled(
-        self, window: Window, layer: int, states: Tensor, filler: Tensor, replaced: Tensor
-    ) -> Tensor:
-        """The logits when `filler` takes the place of some of one window's states.
 
-        `filler` is one state for all tokens, or one for each. The rows of `replaced` are masks
-        over the tokens. Neighbouring rows that replace equally many may run faster.
-        """
-        changed = torch.where(replaced[..., None], filler, states)
-        return self.resume([window] * len(changed), {layer: changed})
+def padding_bias(inputs: Sequence[Window], tokens: int, device: torch.device) -> Tensor | None:
+    """[row, token]: minus infinity at padding and at unseen positions, or None without any."""
+    hidden = np.arange(tokens) >= [[len(each.token_ids)] for each in inputs]
+    for row, each in enumerate(inputs):
+        if each.unseen:
+            hidden[row, each.unseen] = True
+    return uploaded(np.where(hidden, -np.inf, 0), device) if hidden.any() else None
 
 
 def averaged_heads(outputs: Tensor, muted: Tensor, tokens: int) -> Tensor:

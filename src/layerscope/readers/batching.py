@@ -12,7 +12,7 @@ from layerscope.errors import OutOfMemoryError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Beyond these a CPU gains nothing, and its caches lose.
+# Larger batches than these do not run faster on a CPU, since they overflow its caches.
 _CPU_BYTES = 600 * 2**20
 _CPU_TOKENS = 1024
 _ACCELERATOR_TOKENS = 2**17
@@ -61,12 +61,12 @@ class Batcher:
             tokens, token_bytes = size(items[start])
             fitting = max(1, min(self.max_tokens, self.budget // token_bytes) // tokens)
             left = len(items) - start
-            # Even batches, since a small last one runs at a low rate.
+            # The batches are made even, since a small last one would run at a low rate.
             batch = items[start : start + -(-left // -(-left // fitting))]
             try:
                 result = work(batch)
             except RuntimeError as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
                 if len(batch) == 1:
                     raise OutOfMemoryError from None
@@ -76,7 +76,9 @@ class Batcher:
             start += len(batch)
 
 
-def _is_out_of_memory(error: RuntimeError) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     # Only CUDA has an error class for it.
     wordings = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, torch.OutOfMemoryError) or any(w in str(error) for w in wordings)
+    return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or any(
+        w in str(error) for w in wordings
+    )

@@ -1,5 +1,7 @@
 """Where a model runs."""
 
+import logging
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,23 +10,43 @@ from torch import Tensor
 
 from layerscope.errors import LayerscopeError, first_line
 
+log = logging.getLogger(__name__)
+
 
 def find_device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        return _best_device()
     try:
         device = torch.device(name)
     except RuntimeError as error:
         raise LayerscopeError(f"--device {name}: use cpu, cuda, cuda:N or mps.") from error
     if device.type not in ("cpu", "cuda", "mps"):
         raise LayerscopeError(f"--device {name}: use cpu, cuda, cuda:N or mps.")
-    try:
-        torch.zeros(1, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise LayerscopeError(
-            f"--device {name} is not available: {first_line(error)[:120]}"
-        ) from None
+    if failure := _failure_on(device):
+        raise LayerscopeError(f"--device {name} is not available ({failure}). Try --device cpu.")
     return device
+
+
+@cache
+def _best_device() -> torch.device:
+    if torch.cuda.is_available():
+        if not (failure := _failure_on(torch.device("cuda"))):
+            return torch.device("cuda")
+        log.warning(
+            "The model runs on the CPU, since this build of torch cannot use the GPU (%s). "
+            "pytorch.org says which build suits the card.",
+            failure,
+        )
+    return torch.device("cpu")
+
+
+def _failure_on(device: torch.device) -> str | None:
+    try:
+        # A card that this torch was not built for holds memory, and fails only when it computes.
+        torch.ones(1, device=device).add(1).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        return first_line(error)[:120]
+    return None
 
 
 def worker_devices(name: str, workers: int | None) -> list[str]:

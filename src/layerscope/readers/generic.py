@@ -1,12 +1,12 @@
-"""The backbone for any span reader. It runs the model's own `forward`, and knows no block.
+"""The backbone for any model. It runs the model's own `forward`, and knows no block.
 
 To enter at a layer, the blocks below it hand their input on unchanged, and the given states take
-the place of what arrives there. The model does the rest: masks, positions, final norm and head.
+the place of what arrives there. The model does the rest, such as masks and positions.
 """
 
 import copy
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -15,18 +15,20 @@ import torch
 from torch import Tensor, nn
 
 from layerscope.config.answering import WINDOW
-from layerscope.errors import LayerscopeError
-from layerscope.readers.anatomy import (
-    frozen_copy,
-    head_parts,
-    own_logits,
-    restore_attention,
-    span_layer,
-)
-from layerscope.readers.attention_heads import output_projection
+from layerscope.errors import LayerscopeError, RecordError, first_line
+from layerscope.readers.anatomy import frozen_copy, restore_attention, run_model
+from layerscope.readers.attention_heads import heads_left, reader_of_heads
 from layerscope.readers.backbone import Backbone, Redraw, averaged_heads
-from layerscope.readers.interception import Wiring, intercept, own_forward, visiting
-from layerscope.readers.kernels import Kernel, multiplying_by, on_chosen_kernel
+from layerscope.readers.batching import is_out_of_memory
+from layerscope.readers.changes import foreign_code
+from layerscope.readers.interception import (
+    Wiring,
+    intercept,
+    own_forward,
+    use_visitors_kernel,
+    visiting,
+)
+from layerscope.readers.kernels import Kernel
 from layerscope.readers.records import Window
 
 _FLOAT_BYTES = 4
@@ -39,50 +41,62 @@ class GenericBackbone(Backbone):
     def __init__(self, model: Any, kernel: Kernel, probe: Window) -> None:
         self.kernel = kernel
         self.depth, self.width = model.config.num_hidden_layers, model.config.hidden_size
-        self._model = frozen_copy(model, kernel.device)
-        self._model.config.use_cache = False
-        self._wiring = intercept(self._model, probe, kernel.device)
+        # A hook is often written for one input, as in `output[0, 5] = 0`, so it never gets more.
+        self._row_by_row = bool(foreign_code(model, besides=["peft"]))
+        self.model = frozen_copy(model, kernel.device)
+        self.model.config.use_cache = False
+        self._wiring = intercept(self.model, probe, kernel.device)
         for block in self._wiring.blocks:
-            on_chosen_kernel(block)
+            use_visitors_kernel(block)
         matrices = (weight for weight in self._wiring.blocks[0].parameters() if weight.ndim > 1)
         self._inner = max(max(weight.shape) for weight in matrices)
         self._probe = probe
         self._muted: Tensor | None = None
 
-    def embed(self, windows: Sequence[Window]) -> Tensor:
-        return self._run(windows, range(0), None)[0][0]
+    def embed(self, inputs: Sequence[Window]) -> Tensor:
+        return torch.cat([each.layers[0] for each in self._run(inputs, range(0), None)])
 
-    def layers(self, windows: Sequence[Window], embedded: Tensor) -> tuple[list[Tensor], Tensor]:
-        return self._run(windows, range(self.depth), embedded)
+    def layers(self, inputs: Sequence[Window], embedded: Tensor) -> list[Tensor]:
+        if not self._row_by_row:
+            return self._run(inputs, range(self.depth), embedded)[0].layers
+        # Each layer is joined before the next is made from it, so that gradients reach it.
+        layers = [embedded]
+        for block in range(self.depth):
+            passes = self._run(inputs, range(block, block + 1), layers[-1])
+            layers.append(torch.cat([each.layers[-1] for each in passes]))
+        return layers
 
-    def resume(self, windows: Sequence[Window], entering: Mapping[int, Tensor]) -> Tensor:
+    def resume(self, inputs: Sequence[Window], entering: Mapping[int, Tensor]) -> Tensor:
         # The model's masks have a fixed number of rows, so each layer's rows run on their own.
-        logits, first = [], 0
+        passes: list[_Pass] = []
+        first = 0
         for layer, states in entering.items():
-            own = windows[first : first + len(states)]
-            logits.append(self._run(own, range(layer, self.depth), states)[1])
-            first += len(states)
-        return torch.cat(logits)
-
-    def head_inputs(self, windows: Sequence[Window], states: Tensor) -> Tensor:
-        layer, inputs = span_layer(self._model), []
-        if layer is not None:
-            with layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0])):
-                self.resume(windows, {self.depth: states})
-        if not inputs or inputs[0].shape[:2] != states.shape[:2]:
-            raise LayerscopeError(
-                f"The span head of a {self._model.config.model_type} model does not end in one "
-                "linear layer, so it cannot be refitted. Use --kind skip or --kind retrain."
+            passes += self._run(
+                inputs[first : first + len(states)], range(layer, self.depth), states
             )
-        return inputs[0]
+            first += len(states)
+        return torch.cat([each.layers[-1] for each in passes])
+
+    def outputs(self, inputs: Sequence[Window], top: Tensor) -> list[Any]:
+        """What the model returns if `top` is its top layer, for one or more runs of the rows."""
+        passes = self._run(inputs, range(self.depth, self.depth), top, to_the_end=True)
+        return [each.output for each in passes]
 
     def count_heads(self) -> int:
-        if None in self._output_projections:
+        config = self.model.config
+        heads = getattr(config, "num_attention_heads", 0)
+        for number, block in enumerate(self._wiring.blocks, 1):
+            if (left := heads_left(block, heads)) < heads:
+                raise LayerscopeError(
+                    f"Block {number} has only {left} of its {heads} attention heads, so some were "
+                    "pruned, and the rest cannot be numbered. Words can be knocked out."
+                )
+        if None in self._readers_of_heads:
             raise LayerscopeError(
-                f"In a {self._model.config.model_type} model no linear layer reads the attention "
+                f"In this {config.model_type} model no linear layer reads the attention "
                 "heads' outputs side by side, so single heads cannot be knocked out. Words can."
             )
-        return self._model.config.num_attention_heads
+        return heads
 
     def with_heads_muted(self, muted: Tensor) -> Self:
         self.count_heads()
@@ -90,11 +104,12 @@ class GenericBackbone(Backbone):
         changed._muted = muted.to(self.device)
         return changed
 
-    def with_new_head(self, redraw: Redraw) -> Self:
+    def with_parts(self, parts: Mapping[str, nn.Module]) -> Self:
+        """A copy in which these take the place of the model's children of the same names."""
         changed = self._copy()
-        changed._model = copy.copy(self._model)
-        new = {name: redraw(part).to(self.device) for name, part in head_parts(self._model).items()}
-        changed._model._modules = self._model._modules | new
+        changed.model = copy.copy(self.model)
+        new = {name: part.to(self.device) for name, part in parts.items()}
+        changed.model._modules = self.model._modules | new
         return changed
 
     def with_new_block(self, index: int, redraw: Redraw) -> Self:
@@ -109,56 +124,88 @@ class GenericBackbone(Backbone):
         return changed
 
     def activation_bytes(self, blocks: int) -> int:
-        # An estimate from above: a model's own attention may keep its weights for every pair.
-        attention = getattr(self._model.config, "num_attention_heads", 1) * WINDOW
+        # This errs high, since a model's own attention may keep its weights for every pair.
+        attention = getattr(self.model.config, "num_attention_heads", 1) * WINDOW
         each = 8 * self.width + 2 * self._inner + attention
         return _FLOAT_BYTES * (blocks + 1) * each
 
     def _run(
-        self, windows: Sequence[Window], running: range, given: Tensor | None
-    ) -> tuple[list[Tensor], Tensor]:
-        one_pass = _Pass(self._wiring, len(windows[0].token_ids), running, given)
-        if self._muted is not None:
-            one_pass.muted = {
-                index: (name, self._muted[:, index])
-                for index, name in enumerate(self._output_projections)
-                if name and self._muted[:, index].any()
-            }
-        restore_attention(self._model, one_pass.tokens)
-        with visiting(one_pass), multiplying_by(self.kernel):
-            logits = own_logits(self._model, windows, self.device)
-        return one_pass.layers, logits
+        self,
+        inputs: Sequence[Window],
+        blocks: range,
+        given: Tensor | None,
+        to_the_end: bool = False,
+    ) -> list["_Pass"]:
+        """One pass for all the rows, or one for each."""
+        step, passes = 1 if self._row_by_row else len(inputs), []
+        for rows in (slice(first, first + step) for first in range(0, len(inputs), step)):
+            entering = given if given is None or step == len(inputs) else given[rows]
+            tokens = len(inputs[0].token_ids)
+            one = _Pass(self._wiring, self.kernel, tokens, blocks, entering, to_the_end)
+            if self._muted is not None:
+                one.muted = {
+                    index: (name, self._muted[rows, index])
+                    for index, name in enumerate(self._readers_of_heads)
+                    if name and self._muted[rows, index].any()
+                }
+            self._visit(one, inputs[rows])
+            passes.append(one)
+        return passes
+
+    def _visit(self, one: "_Pass", inputs: Sequence[Window]) -> None:
+        restore_attention(self.model, one.tokens)
+        try:
+            with visiting(one), suppress(_FarEnough):
+                one.output = run_model(self.model, inputs, self.device)
+        # A model's own code can refuse a text in any way.
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise RecordError(f"the model's own code fails ({first_line(error)})") from error
 
     @cached_property
     @torch.enable_grad()
-    def _output_projections(self) -> list[str | None]:
+    def _readers_of_heads(self) -> list[str | None]:
         """For each block, the name of its part that reads the heads."""
-        heads, windows = getattr(self._model.config, "num_attention_heads", 0), [self._probe]
+        heads, inputs = getattr(self.model.config, "num_attention_heads", 0), [self._probe]
         exact = self._with_kernel(Kernel(self.device, "fp32"))
-        states = exact.embed(windows).detach().requires_grad_()
+        states = exact.embed(inputs).detach().requires_grad_()
 
         def run(index: int) -> Tensor:
-            return exact._run(windows, range(index, index + 1), states)[0][0]
+            return exact._run(inputs, range(index, index + 1), states)[0].layers[0]
 
         # Blocks that are built alike are searched once.
-        builds = [tuple(dict(block.named_modules())) for block in self._wiring.blocks]
+        builds = [
+            tuple((name, weight.shape) for name, weight in block.named_parameters())
+            for block in self._wiring.blocks
+        ]
         found = {
-            build: output_projection(self._wiring.blocks[index], heads, partial(run, index))
+            build: reader_of_heads(self._wiring.blocks[index], heads, partial(run, index))
             for build, index in {build: builds.index(build) for build in builds}.items()
         }
         return [found[build] for build in builds]
 
 
+class _FarEnough(Exception):
+    """Ends the model's `forward` once the last layer that is wanted has been read."""
+
+
 @dataclass
 class _Pass:
+    """The visitor for one run of the model's `forward`."""
+
     wiring: Wiring
+    kernel: Kernel
     tokens: int
     # The blocks that run, counted from 0. The given states enter at the first of them.
     running: range
     given: Tensor | None
+    # Whether the model goes on above its top layer, and so gives its `output`.
+    to_the_end: bool
+    output: Any = None
     layers: list[Tensor] = field(default_factory=list)
     next_block: int = 0
-    # By block: the name of its output projection, and which heads are muted, as [row, head].
+    # By block: the name of its part that reads the heads, and which are muted, as [row, head].
     muted: dict[int, tuple[str, Tensor]] = field(default_factory=dict)
 
     def embedded(self, states: Tensor) -> Tensor:
@@ -169,22 +216,27 @@ class _Pass:
         self.next_block += 1
         if index or not wiring.meets_embeddings:
             states = self._at_layer(index, states)
-        output = wiring.as_output(states)
-        if index in self.running:
-            with self._muting(index):
-                output = own_forward(wiring.blocks[index])(states, *rest, **keywords)
+        if index not in self.running:
+            return wiring.as_output(states)
+        with self._muting(index):
+            return own_forward(wiring.blocks[index])(states, *rest, **keywords)
+
+    def after_block(self, output: Any) -> Any:
+        wiring = self.wiring
         if self.next_block < len(wiring.blocks):
             return output
-        top = self._at_layer(self.next_block, wiring.states_of(output))
-        return wiring.as_output(top)
+        return wiring.as_output(self._at_layer(self.next_block, wiring.states_of(output)))
 
     def _muting(self, index: int) -> Any:
         if index not in self.muted:
             return nullcontext()
         name, muted = self.muted[index]
-        projection = self.wiring.blocks[index].get_submodule(name)
-        return projection.register_forward_pre_hook(
-            lambda _, inputs: (averaged_heads(inputs[0], muted, self.tokens), *inputs[1:])
+        return (
+            self.wiring.blocks[index]
+            .get_submodule(name)
+            .register_forward_pre_hook(
+                lambda _, inputs: (averaged_heads(inputs[0], muted, self.tokens), *inputs[1:])
+            )
         )
 
     def _at_layer(self, layer: int, theirs: Tensor) -> Tensor:
@@ -192,4 +244,6 @@ class _Pass:
             return theirs
         entering = self.given if layer == self.running.start else None
         self.layers.append(self.wiring.read(theirs, self.tokens) if entering is None else entering)
+        if layer == self.running.stop and not self.to_the_end:
+            raise _FarEnough
         return self.wiring.write(self.layers[-1], theirs)

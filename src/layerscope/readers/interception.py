@@ -7,11 +7,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
-from layerscope.readers.anatomy import Unfit, block_list, own_logits, restore_attention
+from layerscope.readers.anatomy import Unfit, block_list, restore_attention, run_model
+from layerscope.readers.kernels import FrozenLinear, Kernel
 from layerscope.readers.records import Window
 
 # The axes that hold rows, tokens and units. XLNet puts tokens first, and SqueezeBERT last.
@@ -22,11 +24,16 @@ _OWN_FORWARD = "forward_before_interception"
 class Visitor(Protocol):
     """Decides what happens in one pass."""
 
+    kernel: Kernel
+
     def block(self, module: nn.Module, states: Tensor, *rest: Any, **keywords: Any) -> Any:
         """Stands in for a block's `forward`."""
 
     def embedded(self, states: Tensor) -> Tensor:
         """May replace layer 0."""
+
+    def after_block(self, output: Any) -> Any:
+        """May replace what the last block returns, once any hooks of the caller's have run."""
 
 
 _visitor: ContextVar[Visitor] = ContextVar("visitor")
@@ -61,7 +68,8 @@ class Wiring:
     def write(self, ours: Tensor, theirs: Tensor) -> Tensor:
         padding = theirs.permute(self.axes)[:, ours.shape[1] :]
         whole = torch.cat([ours, padding], dim=1) if padding.numel() else ours
-        return whole.permute(self.axes).contiguous()
+        # It is a copy, since a hook may change it in place.
+        return whole.permute(self.axes).clone(memory_format=torch.contiguous_format)
 
     def as_output(self, states: Tensor) -> Any:
         if isinstance(self.output, dict):
@@ -86,14 +94,14 @@ def intercept(model: Any, window: Window, device: torch.device) -> Wiring:
     """
     for block in dict.fromkeys(block_list(model)):
         vars(block)[_OWN_FORWARD] = vars(block).get("forward")
-        # Not a hook, since a hook cannot keep a block from running.
+        # A hook would not do, since it cannot keep a block from running.
         block.forward = _entrance(block)
-    survey = _Survey()
+    survey = _Survey(Kernel(device, "fp32"))
     restore_attention(model, len(window.token_ids))
     with ExitStack() as hooks, visiting(survey), torch.no_grad():
         for module in model.base_model.modules():
             hooks.enter_context(module.register_forward_hook(survey.note_output))
-        own_logits(model, [window, window], device)
+        run_model(model, [window, window], device)
     if len(survey.blocks) != model.config.num_hidden_layers:
         raise Unfit("its layers are not one list of blocks that run in turn")
     if len({states.shape for states in survey.inputs}) > 1:
@@ -105,8 +113,31 @@ def intercept(model: Any, window: Window, device: torch.device) -> Wiring:
     ]
     if sources:
         sources[-1].register_forward_hook(lambda _, __, made: _visitor.get().embedded(made))
+    survey.blocks[-1].register_forward_hook(lambda _, __, made: _visitor.get().after_block(made))
     axes = _axes(first, len(window.token_ids), model.config.hidden_size)
     return Wiring(survey.blocks, axes, survey.output, bool(sources))
+
+
+def use_visitors_kernel(block: nn.Module) -> None:
+    """Make the plain linear layers of a frozen block multiply as the visitor says."""
+    for part in block.modules():
+        if type(part) is nn.Linear:
+            part.__class__ = _LinearOnVisitorsKernel
+
+
+# These are kept outside the modules, so that a copy with new weights does not inherit them.
+_frozen_layers: WeakKeyDictionary[nn.Module, dict[Kernel, FrozenLinear]] = WeakKeyDictionary()
+
+
+class _LinearOnVisitorsKernel(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = _visitor.get().kernel
+        if kernel.precision == "fp32" and not kernel.packed:
+            return super().forward(x)
+        by_kernel = _frozen_layers.setdefault(self, {})
+        if kernel not in by_kernel:
+            by_kernel[kernel] = FrozenLinear([self.weight], self.bias, kernel)
+        return by_kernel[kernel](x).float()
 
 
 def _entrance(block: nn.Module) -> Callable[..., Any]:
@@ -128,7 +159,8 @@ def _axes(states: Tensor, tokens: int, width: int) -> tuple[int, int, int]:
 class _Survey:
     """Lets one pass run unchanged, and takes notes."""
 
-    def __init__(self) -> None:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
         self.blocks: list[nn.Module] = []
         self.inputs: list[Tensor] = []
         self.output: Any = None
@@ -147,6 +179,9 @@ class _Survey:
 
     def embedded(self, states: Tensor) -> Tensor:
         return states
+
+    def after_block(self, output: Any) -> Any:
+        return output
 
     def note_output(self, module: nn.Module, _: Any, output: Any) -> None:
         self.calls[module] += 1

@@ -4,16 +4,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from layerscope.data.records import Array, Example
-from layerscope.errors import LayerscopeError, first_line
-from layerscope.readers.anatomy import Unfit, frozen_copy, own_logits, same_logits
-from layerscope.readers.backbone import Backbone
+from layerscope.errors import LayerscopeError, RecordError, first_line
+from layerscope.readers.anatomy import Unfit, frozen_copy, run_model, same_logits
+from layerscope.readers.backbone import Backbone, running
+from layerscope.readers.changes import foreign_code
 from layerscope.readers.fast.architectures import is_plain_encoder
 from layerscope.readers.fast.encoder import Encoder
 from layerscope.readers.fetching import quiet_transformers
@@ -21,6 +22,7 @@ from layerscope.readers.generic import GenericBackbone
 from layerscope.readers.kernels import Kernel
 from layerscope.readers.loading import Checkpoint
 from layerscope.readers.records import Window
+from layerscope.readers.span.head import LinearHead, ModelsOwnHead, SpanHead, logits_of
 from layerscope.readers.span.windows import Windower
 
 _CPU = torch.device("cpu")
@@ -32,9 +34,19 @@ _SLOPE_STEPS = (1e-2, 1e-3, 1e-4)
 _NEAR_ZERO = 2.0**-8
 
 
+class Parts(NamedTuple):
+    backbone: Backbone
+    head: SpanHead
+
+    def passage_logits(self, window: Window, layer: int, states: Tensor) -> Tensor:
+        """Only the passage's are compared, since some models give the question huge ones."""
+        windows = [window] * len(states)
+        return self.head(windows, self.backbone.resume(windows, {layer: states}))[:, window.passage]
+
+
 @dataclass(frozen=True)
 class Probed:
-    backbone_on: Callable[[Kernel], Backbone]
+    parts_on: Callable[[Kernel], Parts]
     # The model's own logits on the probe's passage.
     logits: Array
     # Whether the output jumps as the states leave zero, so that no integral from there converges.
@@ -45,16 +57,19 @@ def probe(checkpoint: Checkpoint, windower: Windower) -> Probed:
     """The fast backbone if it matches the model, else the generic one, else a refusal."""
     model, step = checkpoint.model, "running it on a question and a passage alone"
     try:
-        with quiet_transformers(), torch.inference_mode(False), torch.no_grad():
+        with quiet_transformers(), running(gradients=False):
             window = _window(windower, model.config.hidden_size)
-            own = _own_logits(model, window)
+            own = logits_of(run_model(frozen_copy(model, _CPU), [window], _CPU))[0, window.passage]
             if not own.isfinite().all():
                 raise Unfit("its own logits are not finite, as after a training that diverged")
-            if _fast_path_matches(model, window, own):
-                return Probed(partial(Encoder, model), own.numpy())
+            if parts := _matching_fast_parts(model, window, own):
+                _test_question_is_read(parts, window)
+                return Probed(partial(_fast_parts, model), own.numpy())
             step = "entering it between its blocks"
-            backbone_on = partial(GenericBackbone, model, probe=window)
-            return Probed(backbone_on, own.numpy(), _test(backbone_on(_EXACT), window, own))
+            parts_on = partial(_generic_parts, model, window)
+            return Probed(parts_on, own.numpy(), _test(parts_on(_EXACT), window, own))
+    except RecordError as error:
+        cause = f"{step} fails ({first_line(error.__cause__ or error)})"
     except (LayerscopeError, MemoryError):
         raise
     except Unfit as reason:
@@ -67,6 +82,15 @@ def probe(checkpoint: Checkpoint, windower: Windower) -> Probed:
     )
 
 
+def _fast_parts(model: Any, kernel: Kernel) -> Parts:
+    return Parts(Encoder(model, kernel), LinearHead(model.qa_outputs, kernel.device))
+
+
+def _generic_parts(model: Any, window: Window, kernel: Kernel) -> Parts:
+    backbone = GenericBackbone(model, kernel, window)
+    return Parts(backbone, ModelsOwnHead(backbone))
+
+
 def _window(windower: Windower, width: int) -> Window:
     """A short window. With as many tokens as units, its axes could not be told apart."""
     window = windower.windows(_EXAMPLE)[0]
@@ -75,54 +99,52 @@ def _window(windower: Windower, width: int) -> Window:
     return window
 
 
-def _own_logits(model: Any, window: Window) -> Tensor:
-    """On the passage alone, since some models give the question huge negative logits."""
-    if not is_plain_encoder(model.config) or model.dtype != torch.float32:
-        return own_logits(frozen_copy(model, _CPU), [window], _CPU)[0, window.passage]
-    # These need no copy, so they may hold things that cannot be copied.
-    modes = {module: module.training for module in model.modules()}
-    try:
-        return own_logits(model.eval(), [window], model.device)[0, window.passage].cpu()
-    finally:
-        for module, training in modes.items():
-            module.training = training
-
-
-def _fast_path_matches(model: Any, window: Window, own: Tensor) -> bool:
-    # A model whose parts were replaced may lack those that the fast path reads.
+def _matching_fast_parts(model: Any, window: Window, own: Tensor) -> Parts | None:
+    # A model whose parts were replaced may lack those that the fast backbone reads.
     with suppress(AttributeError, TypeError, RuntimeError):
-        if is_plain_encoder(model.config):
-            return same_logits(Encoder(model, _EXACT).logits([window])[0, window.passage], own)
-    return False
+        if is_plain_encoder(model.config) and not foreign_code(model):
+            parts = _fast_parts(model, _EXACT)
+            if same_logits(parts.passage_logits(window, 0, parts.backbone.embed([window]))[0], own):
+                return parts
+    return None
 
 
-def _test(backbone: Backbone, window: Window, own: Tensor) -> bool:
-    """Raise `Unfit` unless the backbone holds all of the model. Returns `singular_at_zero`."""
-    layers, logits = backbone.layers([window], backbone.embed([window]))
-    if not same_logits(logits[0, window.passage], own):
+def _test(parts: Parts, window: Window, own: Tensor) -> bool:
+    """Raise `Unfit` unless the parts hold all of the model. Returns `singular_at_zero`."""
+    layers = parts.backbone.layers([window], parts.backbone.embed([window]))
+    if not same_logits(parts.head([window], layers[-1])[0, window.passage], own):
         raise Unfit("it gives other logits each time that it runs")
     ids = window.token_ids.copy()
-    for part in (window.question, window.passage):
-        ids[part] = np.roll(ids[part], 1)
+    for segment in (window.question, window.passage):
+        ids[segment] = np.roll(ids[segment], 1)
     other, singular = replace(window, token_ids=ids), False
     for layer, states in enumerate(layers):
         # Given other tokens and this window's states, the logits must be this window's.
         scaled = torch.cat([states, _NEAR_ZERO * states, 0 * states])
-        whole, near_zero, zero = backbone.resume([other] * 3, {layer: scaled})[:, window.passage]
+        whole, near_zero, zero = parts.passage_logits(other, layer, scaled)
         if not same_logits(whole, own):
             raise Unfit(f"something besides the states of layer {layer} reaches the answer")
         singular |= not (near_zero - zero).norm() <= (whole - zero).norm() / 2
-    if not _gradient_is_true(backbone, window, layers[0]):
+    if not _gradient_is_true(parts, window, layers[0]):
         raise Unfit("the gradient that it computes is not the slope of its logits")
+    _test_question_is_read(parts, window)
     return singular
 
 
-def _gradient_is_true(backbone: Backbone, window: Window, embedded: Tensor) -> bool:
+def _test_question_is_read(parts: Parts, window: Window) -> None:
+    """MRA's attention, for one, is silently zero without its CUDA kernel."""
+    with torch.enable_grad():
+        states = parts.backbone.embed([window]).clone().requires_grad_()
+        [gradient] = torch.autograd.grad(parts.passage_logits(window, 0, states).sum(), states)
+    if not gradient[0, window.question].any():
+        raise Unfit("its answer does not depend on the question")
+
+
+def _gradient_is_true(parts: Parts, window: Window, embedded: Tensor) -> bool:
     """Some models approximate their backward pass, or cut it."""
 
     def value(states: Tensor) -> Tensor:
-        logits = backbone.resume([window] * len(states), {0: states})
-        return logits[:, window.passage[0]].sum(dim=-1)
+        return parts.passage_logits(window, 0, states)[:, 0].sum(dim=-1)
 
     with torch.enable_grad():
         states = embedded.clone().requires_grad_()

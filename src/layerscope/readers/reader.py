@@ -1,47 +1,49 @@
 """A span reader that is loaded and probed once, and then serves any settings."""
 
+import hashlib
 import logging
+import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from layerscope.config.answering import Answering
 from layerscope.config.execution import Execution
 from layerscope.config.recipe import METHODS, Recipe, named_recipe, warn_of_idle_settings
 from layerscope.data.records import Array
 from layerscope.errors import LayerscopeError
-from layerscope.readers.anatomy import has_segments, longest_input, same_logits
-from layerscope.readers.backbone import Backbone
+from layerscope.readers.anatomy import longest_input, same_logits
+from layerscope.readers.backbone import running
 from layerscope.readers.batching import Batcher
+from layerscope.readers.changes import foreign_code
 from layerscope.readers.devices import find_device
-from layerscope.readers.engine import Engine
 from layerscope.readers.fetching import quiet_transformers
 from layerscope.readers.fingerprints import Fingerprints
 from layerscope.readers.kernels import Kernel, choose_kernel
 from layerscope.readers.loading import Checkpoint, load_checkpoint, save_checkpoint
-from layerscope.readers.probe import probe
-from layerscope.readers.span.segments import record_segment_ids, segment_ids_by_default
+from layerscope.readers.probe import Parts, probe
+from layerscope.readers.span.reader import SpanReader
+from layerscope.readers.span.segments import record_input_format, with_model_defaults
 from layerscope.readers.span.windows import Windower
 
 log = logging.getLogger(__name__)
 
 
 class Reader:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint, self.name = checkpoint, checkpoint.name
-        limit = longest_input(checkpoint.model)
-        self._segment_ids = segment_ids_by_default(checkpoint)
-        usual = Answering(overlap=0, segment_ids=self._segment_ids)
-        self._windower = Windower(checkpoint.tokenizer, usual, limit)
-        self._backbones: dict[Kernel, Backbone] = {}
+    def __init__(self, checkpoint: Checkpoint, *, held_by_caller: bool = False) -> None:
+        self._as_loaded, self._held_by_caller = checkpoint, held_by_caller
+        self._hooked = foreign_code(checkpoint.model, besides=["peft"])
+        self.checkpoint, self.name = _with_doubt_of(self._hooked, checkpoint), checkpoint.name
+        self._usual = with_model_defaults(checkpoint, Answering(overlap=0))
+        self._windower = Windower(
+            checkpoint.tokenizer, self._usual, longest_input(checkpoint.model)
+        )
+        self._parts: dict[Kernel, Parts] = {}
         self._said_baseline = False
         self._probed = probe(checkpoint, self._windower)
-        self._weights_when_probed = self._weight_versions()
 
     @property
     def blocks(self) -> int:
@@ -49,37 +51,39 @@ class Reader:
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
-        return self.checkpoint.fingerprints()
+        """They cover hooks too, so that a run never mixes a hooked model with the plain one."""
+        found = self.checkpoint.fingerprints()
+        if not self._hooked:
+            return found
+        with_hooks = repr([found.version_2, self._hooked]).encode()
+        return found._replace(version_2=hashlib.sha256(with_hooks).hexdigest())
 
     def current(self) -> "Reader":
-        """This reader, or a new one if the caller has changed the model's weights since."""
-        unchanged = self._weight_versions() == self._weights_when_probed
-        return self if unchanged else Reader(self.checkpoint)
+        """A model that the caller holds may have changed in any way, so it is probed afresh."""
+        if not self._held_by_caller:
+            return self
+        fresh = Reader(self._as_loaded, held_by_caller=True)
+        fresh._said_baseline = self._said_baseline
+        return fresh
 
     def windower(self, answering: Answering) -> Windower:
         return self._windower.with_settings(self.settled(answering))
 
     def settled(self, answering: Answering) -> Answering:
         """The settings, with the defaults that depend on the model filled in."""
-        if answering.segment_ids and has_segments(self.checkpoint.model) is False:
-            raise LayerscopeError(f"{self.name} has only one segment, so no --segment-ids.")
         sized = self._windower.with_settings(answering)
-        segment_ids = self._segment_ids if answering.segment_ids is None else answering.segment_ids
-        return replace(
-            answering, window=sized.length, overlap=sized.overlap, segment_ids=segment_ids
-        )
+        answering = replace(answering, window=sized.length, overlap=sized.overlap)
+        return with_model_defaults(self.checkpoint, answering)
 
-    def engine(self, answering: Answering, execution: Execution) -> Engine:
-        device = find_device(execution.device)
-        kernel = choose_kernel(
-            device, execution.precision, self.checkpoint.model.config.hidden_size
-        )
-        if kernel not in self._backbones:
-            with torch.inference_mode(False), quiet_transformers():
-                self._backbones = {kernel: self._probed.backbone_on(kernel)}
-        batcher = Batcher(device, execution.batch_memory)
-        windower = self.windower(answering)
-        return Engine(self._backbones[kernel], windower, batcher, self.settled(answering))
+    def engine(self, answering: Answering, execution: Execution) -> SpanReader:
+        device, width = find_device(execution.device), self.checkpoint.model.config.hidden_size
+        kernel = choose_kernel(device, execution.precision, width)
+        if kernel not in self._parts:
+            with running(gradients=False), quiet_transformers():
+                self._parts = {kernel: self._probed.parts_on(kernel)}
+        backbone, head = self._parts[kernel]
+        batcher, windower = Batcher(device, execution.batch_memory), self.windower(answering)
+        return SpanReader(backbone, head, windower, batcher, self.settled(answering))
 
     def baselines(self, recipe: Recipe) -> list[str]:
         """The baselines from which the recipe can integrate this model, the usual one first."""
@@ -126,16 +130,31 @@ class Reader:
         return name if chosen == self.recipe(name, asked, quietly=True) else f"{name}, modified"
 
     def packed(self) -> "PackedReader":
+        if foreign_code(self.checkpoint.model):
+            raise _cannot_go_to_workers(self.name)
         with tempfile.TemporaryDirectory() as folder:
             save_checkpoint(self.checkpoint, Path(folder))
             files = {
                 path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()
             }
-        return PackedReader(self.name, files, self._segment_ids, self._probed.logits)
+        return PackedReader(self.name, files, self._usual, self._probed.logits)
 
-    def _weight_versions(self) -> list[tuple[int, int]]:
-        weights = self.checkpoint.model.parameters()
-        return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in weights]
+
+def _with_doubt_of(hooked: Collection[str], checkpoint: Checkpoint) -> Checkpoint:
+    if not hooked:
+        return checkpoint
+    named = ", ".join([*hooked][:3]) + " and more" * (len(hooked) > 3)
+    doubt = (
+        f"The model ran with hooks or code of the caller's, on {named}. The results include them."
+    )
+    return replace(checkpoint, doubts=(*checkpoint.doubts, doubt))
+
+
+def _cannot_go_to_workers(name: str) -> LayerscopeError:
+    return LayerscopeError(
+        f"{name} would compute something else once it is saved and loaded again, so it cannot go "
+        "to workers. A model with hooks, adapters or changed code needs a single process."
+    )
 
 
 @dataclass(frozen=True)
@@ -144,7 +163,7 @@ class PackedReader:
 
     name: str
     files: dict[str, bytes]
-    segment_ids: bool
+    usual: Answering
     probe_logits: Array
 
     def unpack(self) -> Reader:
@@ -153,13 +172,10 @@ class PackedReader:
                 Path(folder, name).write_bytes(content)
             # The sender has checked the head.
             checkpoint = replace(load_checkpoint(folder, new_head=True), name=self.name)
-        record_segment_ids(checkpoint, self.segment_ids)
+        record_input_format(checkpoint, self.usual)
         reader = Reader(checkpoint)
         if not same_logits(reader._probed.logits, self.probe_logits):
-            raise LayerscopeError(
-                f"{self.name} computes something else once it is saved and loaded again, so it "
-                "cannot go to workers. A model with hooks or changed code needs a single process."
-            )
+            raise _cannot_go_to_workers(self.name)
         return reader
 
 
@@ -169,4 +185,5 @@ def load_reader(
     """From a name, a folder or a transformers model. A reader is handed back as it is."""
     if isinstance(model, Reader):
         return model
-    return Reader(load_checkpoint(model, tokenizer, revision, new_head=new_head))
+    checkpoint = load_checkpoint(model, tokenizer, revision, new_head=new_head)
+    return Reader(checkpoint, held_by_caller=not isinstance(model, (str, os.PathLike)))

@@ -11,10 +11,10 @@ from layerscope.readers.records import Window
 
 
 @dataclass(frozen=True)
-class Target:
+class SpanTarget:
     """A span of a window, by its first and last token."""
 
-    window: Window
+    input: Window
     start: int
     end: int
     # The first and last token of the span that a contrast sets against it.
@@ -27,50 +27,53 @@ class Target:
 
 # From logits [row, token, 2], which are minus infinity at padding, to [row]. An objective may
 # single out its target's tokens, and must treat all the others alike.
-Objective = Callable[[Tensor, Sequence[Target]], Tensor]
+Objective = Callable[[Tensor, Sequence[SpanTarget]], Tensor]
 
 
-def _positions(targets: Sequence[Target], device: torch.device) -> Tensor:
+def _positions(targets: Sequence[SpanTarget], device: torch.device) -> Tensor:
     return uploaded([[[each.start, each.end]] for each in targets], device)
 
 
-def _of_target(values: Tensor, targets: Sequence[Target]) -> Tensor:
+def _of_target(values: Tensor, targets: Sequence[SpanTarget]) -> Tensor:
     """[row, 2]: the start's value at the target's first token, and the end's at its last."""
     return values.gather(1, _positions(targets, values.device))[:, 0]
 
 
-def probability(logits: Tensor, targets: Sequence[Target]) -> Tensor:
+def probability(logits: Tensor, targets: Sequence[SpanTarget]) -> Tensor:
     """P(start) + P(end)."""
     return _of_target(logits.softmax(dim=1), targets).sum(dim=1)
 
 
-def logit(logits: Tensor, targets: Sequence[Target]) -> Tensor:
+def logit(logits: Tensor, targets: Sequence[SpanTarget]) -> Tensor:
     """The start logit plus the end logit."""
     return _of_target(logits, targets).sum(dim=1)
 
 
-def confidence(logits: Tensor, targets: Sequence[Target]) -> Tensor:
+def confidence(logits: Tensor, targets: Sequence[SpanTarget]) -> Tensor:
     """P(start) x P(end)."""
     return _of_target(logits.softmax(dim=1), targets).prod(dim=1)
 
 
-def contrast(logits: Tensor, targets: Sequence[Target]) -> Tensor:
+def contrast(logits: Tensor, targets: Sequence[SpanTarget]) -> Tensor:
     """The span's logits less its rival's. A rival that lies in another window counts as 0."""
-    rivals = [Target(each.window, *(each.rival or (each.start, each.end))) for each in targets]
+    rivals = [SpanTarget(each.input, *(each.rival or (each.start, each.end))) for each in targets]
     present = uploaded([each.rival is not None for each in targets], logits.device)
     return logit(logits, targets) - present * logit(logits, rivals)
 
 
-def log_odds(logits: Tensor, targets: Sequence[Target]) -> Tensor:
+def log_odds(logits: Tensor, targets: Sequence[SpanTarget]) -> Tensor:
     """For the start and for the end: its logit less the log-sum-exp of all others, added."""
     others = logits.scatter(1, _positions(targets, logits.device), -torch.inf).logsumexp(dim=1)
     return (_of_target(logits, targets) - others).sum(dim=1)
 
 
-# By the name that --target takes.
+# The confidence is for the checks, and the others go by the names that --target takes.
 OBJECTIVES: dict[str, Objective] = {
     "probability": probability,
     "logit": logit,
     "log-odds": log_odds,
     "contrast": contrast,
+    "confidence": confidence,
 }
+
+Target = SpanTarget

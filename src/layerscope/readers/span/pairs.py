@@ -1,0 +1,73 @@
+"""Two questions on one passage, lined up for the trace, and the groups that it patches."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from layerscope.data.records import Array, Example, Span
+from layerscope.errors import RecordError
+from layerscope.readers.anatomy import same_logits
+from layerscope.readers.backbone import Backbone, running
+from layerscope.readers.protocol import Pair
+from layerscope.readers.records import Answer, Window, span_of
+from layerscope.readers.span.decoding import best_span
+from layerscope.readers.span.head import SpanHead
+from layerscope.readers.span.objective import SpanTarget
+from layerscope.readers.span.windows import Windower, characters
+
+LEAK = (
+    "positions that are hidden from its attention still change its output, so two questions of "
+    "different length cannot be lined up"
+)
+
+
+@running(gradients=False)
+def leaks(backbone: Backbone, head: SpanHead, windower: Windower) -> bool:
+    """Whether putting one question into another's run, at layer 0, fails to give its own logits."""
+    example = Example("probe", "Who?", "Ada came at 9.")
+    # The two differ at both ends too, where a token's embedding may take in its neighbours.
+    pair = windower.aligned_pair(example, "Say who came", Span(0, 3))
+    assert pair is not None
+    short, (own, host) = pair[0], backbone.embed(pair).clone()
+    host[short.question] = own[short.question]
+    theirs, ours = head([short] * 2, backbone.resume([short] * 2, {0: torch.stack([own, host])}))
+    return not same_logits(ours[short.passage], theirs[short.passage])
+
+
+def line_up(
+    windower: Windower, example: Example, other: Example, answers: Sequence[Answer]
+) -> tuple[Window, Window]:
+    first, second = map(span_of, answers)
+    if any(answer.abstained for answer in answers):
+        raise RecordError("the model gives no answer to one of the questions")
+    if first.overlaps(second):
+        texts = " and ".join(repr(answer.text[:60]) for answer in answers)
+        raise RecordError(f"the model's two answers overlap: {texts}")
+    both = Span(min(first.start, second.start), max(first.end, second.end))
+    if pair := windower.aligned_pair(example, other.question, both):
+        return pair
+    raise RecordError("the two answers lie too far apart for one window")
+
+
+def pair_of(
+    windows: tuple[Window, Window], logits: Array, answers: Sequence[Answer], longest: int
+) -> tuple[Pair, bool]:
+    spans = [best_span(w, each, longest)[1:] for w, each in zip(windows, logits, strict=True)]
+    unchanged = [characters(windows[0], *span) for span in spans] == list(map(span_of, answers))
+    return with_groups(windows, SpanTarget(windows[0], *spans[0], rival=spans[1])), unchanged
+
+
+def with_groups(windows: tuple[Window, Window], target: SpanTarget) -> Pair:
+    def among(*parts: range) -> Array:
+        return np.isin(np.arange(len(target.input.token_ids)), [t for part in parts for t in part])
+
+    assert target.rival is not None
+    answers = among(*(range(a, b + 1) for a, b in ((target.start, target.end), target.rival)))
+    groups = {
+        "question": [among(each.question) for each in windows],
+        "answers": [answers for _ in windows],
+        "passage": [among(each.passage) & ~answers for each in windows],
+        "special": [~among(each.question, each.unseen, each.passage) for each in windows],
+    }
+    return Pair(windows, target, {name: np.array(masks) for name, masks in groups.items()})

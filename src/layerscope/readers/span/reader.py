@@ -1,0 +1,150 @@
+"""The `Reader` for models that answer with a span of the passage."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import torch
+from torch import Tensor
+
+from layerscope.config.answering import Answering
+from layerscope.data.records import Array, Example
+from layerscope.errors import LayerscopeError
+from layerscope.readers.backbone import Backbone, Redraw, Target, running
+from layerscope.readers.batching import Batcher
+from layerscope.readers.protocol import Choice, Pair
+from layerscope.readers.records import Answer, Window
+from layerscope.readers.span import choosing, pairs
+from layerscope.readers.span.decoding import decode
+from layerscope.readers.span.head import SpanHead
+from layerscope.readers.span.objective import OBJECTIVES, SpanTarget
+from layerscope.readers.span.response import SpanResponse
+from layerscope.readers.span.windows import Windower
+
+# From a batch of windows to logits, in place of the model's own way.
+Forward = Callable[[Sequence[Window]], Tensor]
+
+_MOST_QUESTIONS = 64
+# A method holds about so many copies of a question's hidden states at once.
+_COPIES_OF_STATES = 48
+
+
+@dataclass(frozen=True)
+class SpanReader:
+    backbone: Backbone
+    head: SpanHead
+    windower: Windower
+    batcher: Batcher
+    answering: Answering
+
+    @property
+    def precision(self) -> str:
+        return self.backbone.kernel.precision
+
+    @property
+    def device(self) -> str:
+        return str(self.backbone.device)
+
+    def respond(self, examples: Sequence[Example], *, lens: bool = False) -> list[SpanResponse]:
+        found = self.windows_and_logits(examples, lambda batch: self._by_layer(batch, lens))
+        return [
+            SpanResponse.of(example, windows, logits, self.answering, self.windower)
+            for example, (windows, logits) in zip(examples, found, strict=True)
+        ]
+
+    def read(self, examples: Sequence[Example]) -> list[tuple[list[Window], list[Array], Answer]]:
+        return [
+            (windows, logits, decode(example.context, windows, logits, self.answering))
+            for example, (windows, logits) in zip(
+                examples, self.windows_and_logits(examples), strict=True
+            )
+        ]
+
+    def tokens(self, input: Window) -> tuple[str, ...]:
+        return self.windower.tokens(input)
+
+    def blanked(self, input: Window, baseline: str) -> Window:
+        filler = self.windower.filler_ids[baseline]
+        if filler is None:
+            raise LayerscopeError(f"The tokenizer has no {baseline} token for a baseline.")
+        ids = input.token_ids.copy()
+        ids[input.question] = ids[input.passage] = filler
+        return replace(input, token_ids=ids)
+
+    def wrong_choice(self, right: Choice, example: Example, seed: int) -> Choice:
+        return choosing.wrong_span(right, example, seed)
+
+    def score(self, objective: str, targets: Sequence[Target], states: Tensor) -> Tensor:
+        logits = self.head([each.input for each in targets], states)
+        return OBJECTIVES[objective](logits, cast(Sequence[SpanTarget], targets))
+
+    def line_up(
+        self, example: Example, other: Example, answers: Sequence[Answer]
+    ) -> tuple[Window, Window]:
+        return pairs.line_up(self.windower, example, other, answers)
+
+    def pair(
+        self, inputs: tuple[Window, Window], states: Tensor, answers: Sequence[Answer]
+    ) -> tuple[Pair, bool]:
+        logits = self.head(inputs, states).cpu().numpy()
+        return pairs.pair_of(inputs, logits, answers, self.answering.longest_answer)
+
+    def obstacle_to_tracing(self) -> str | None:
+        usual = self.windower.with_settings(replace(self.answering, window=None, overlap=None))
+        # Unseen positions may tip bfloat16's rounding, which is no leak.
+        return pairs.LEAK if pairs.leaks(self.backbone.in_float32, self.head, usual) else None
+
+    def with_backbone(self, backbone: Backbone) -> Self:
+        return replace(self, backbone=backbone)
+
+    def with_new_head(self, redraw: Redraw) -> Self:
+        return replace(self, head=self.head.redrawn(redraw))
+
+    @running(gradients=False)
+    def logits(self, windows: Sequence[Window], forward: Forward | None = None) -> list[Array]:
+        """[token, 2] for each window. Windows of like length share a batch."""
+
+        def work(batch: Sequence[Window]) -> Array:
+            found = forward(batch) if forward else self.head(batch, self.backbone.top_states(batch))
+            return found.cpu().numpy()
+
+        by_length = sorted(windows, key=lambda window: -len(window.token_ids))
+        token_bytes = self.backbone.activation_bytes(1)
+        found = {
+            window: logits[: len(window.token_ids)]
+            for group in self.backbone.sharing_batches(by_length)
+            for batch, rows in self.batcher.map(
+                work, [by_length[i] for i in group], lambda w: (len(w.token_ids), token_bytes)
+            )
+            for window, logits in zip(batch, rows, strict=True)
+        }
+        return [found[window] for window in windows]
+
+    def windows_and_logits(
+        self, examples: Sequence[Example], forward: Forward | None = None
+    ) -> list[tuple[list[Window], list[Array]]]:
+        windows = [self.windower.windows(example) for example in examples]
+        flat = iter(self.logits(list(itertools.chain.from_iterable(windows)), forward))
+        return [(own, [next(flat) for _ in own]) for own in windows]
+
+    def hidden_states(self, window: Window) -> Array:
+        return self.backbone.hidden_states(window)
+
+    def questions_at_once(self) -> int:
+        """How many questions to attribute together. One fills a CPU, and needs no padding."""
+        if self.backbone.device.type != "cuda":
+            return 1
+        states = 4 * (self.backbone.depth + 1) * self.windower.length * self.backbone.width
+        return max(1, min(_MOST_QUESTIONS, self.batcher.budget // (_COPIES_OF_STATES * states)))
+
+    def tasks_at_once(self) -> int:
+        return 1
+
+    def _by_layer(self, windows: Sequence[Window], lens: bool) -> Tensor:
+        """The logits [row, token, layer, 2], of every layer or of the top one alone."""
+        if not lens:
+            return self.head(windows, self.backbone.top_states(windows))[:, :, None]
+        *below, top = self.backbone.layers(windows, self.backbone.embed(windows))
+        lower = self.head([*windows] * len(below), torch.cat(below)).split(len(windows))
+        return torch.stack([*lower, self.head(windows, top)], dim=2)

@@ -97,7 +97,14 @@ def main() -> None:
     print(f"\n{given.model}, about {median} tokens, on {machine()}.", end="\n\n")
     print_row("Recipe", "Seconds each", "Captum's nodes", "Its seconds", "Speed-up", heading=True)
     for name, (count, theirs) in rows.items():
-        works = partial(attribute, engine, recipe=named_recipe(name, {"nodes": FLOW_NODES} if name == "flow" else {})), theirs
+        works = (
+            partial(
+                attribute,
+                engine,
+                recipe=named_recipe(name, {"nodes": FLOW_NODES} if name == "flow" else {}),
+            ),
+            theirs,
+        )
         times = [[seconds(works[0], [each]), seconds(works[1], each)] for each in targets]
         ours, captum = np.mean(times, axis=0)
         print_row(name, f"{ours:.1f}", count, f"{captum:.1f}", f"{captum / ours:.1f}")

@@ -106,7 +106,9 @@ def traced(engine: Engine, examples: Sequence[Example]) -> list[Array]:
         logits = engine.head(pair, layers[-1])
         own = contrast(logits, [target] * 2).tolist()
         spread = logits[:, passage].std().item()
-        found.append(patched_leads(engine, with_groups(pair, target), torch.stack(layers), own) / spread)
+        found.append(
+            patched_leads(engine, with_groups(pair, target), torch.stack(layers), own) / spread
+        )
     return found
 
 

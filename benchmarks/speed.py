@@ -6,6 +6,7 @@ python benchmarks/speed.py dev-v1.1.json.gz --model deepset/roberta-base-squad2
 import argparse
 import json
 import time
+import timeit
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from layerscope.data.sampling import shuffled
 from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
 from layerscope.readers.engine import Engine
-from layerscope.readers.kernels import cpu_kernels, time_kernels
+from layerscope.readers.kernels import choose_kernel
 from layerscope.readers.loading import load_checkpoint
 from layerscope.readers.reader import Reader, load_reader
 
@@ -133,11 +134,14 @@ def arithmetic(engine: Engine, tokens: int, inner_nodes: np.ndarray) -> float:
 
 
 def best_rate(precision: str) -> float:
-    """Operations a second, of the best kernel at its best size."""
-    kernels = cpu_kernels(precision)
+    """Operations a second, of the kernel that layerscope takes here, at its best size."""
+    product = choose_kernel(torch.device("cpu"), precision, 768).product(
+        torch.randn(3072, 768), None
+    )
+    inputs = [torch.randn(rows, 768) for rows in (512, 1024, 2048)]
     return max(
-        8 * rows * 768**2 / min(time_kernels(kernels, rows, 768, rounds=20).values())
-        for rows in (512, 1024, 2048)
+        8 * len(x) * 768**2 / min(timeit.repeat(partial(product, x), number=1, repeat=20))
+        for x in inputs
     )
 
 

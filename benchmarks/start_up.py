@@ -1,4 +1,4 @@
-"""What loading a cached model, probing it and timing the kernels adds to the libraries' imports.
+"""What loading a cached model and probing it adds to the libraries' imports.
 
 python benchmarks/start_up.py
 """

@@ -126,7 +126,7 @@ def test_a_word_in_another_window_leaves_the_answer_alone(model):
 @pytest.mark.parametrize("kind", ["fnet", "xlnet", "diffllama"])
 def test_heads_that_cannot_be_found_are_refused_and_words_still_work(kind):
     explainer = opened(kind)[0]
-    with pytest.raises(LayerscopeError, match=f"In a {kind} model no linear layer reads"):
+    with pytest.raises(LayerscopeError, match=f"In this {kind} model no linear layer reads"):
         explainer.heads(QUESTION, PASSAGE)
     assert explainer.ablate(QUESTION, PASSAGE, words="sea").fall != 0
 

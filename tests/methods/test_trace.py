@@ -47,7 +47,9 @@ def test_every_patch_matches_hooks_and_the_identities_hold(kind):
     pair = engine.windower.aligned_pair(
         Example("", QUESTIONS[0], PASSAGE), QUESTIONS[1], Span(0, 3)
     )
-    assert pair[0].passage == pair[1].passage and pair[0].unseen and not engine.obstacle_to_tracing()
+    assert (
+        pair[0].passage == pair[1].passage and pair[0].unseen and not engine.obstacle_to_tracing()
+    )
     a, b = pair[0].passage[1], pair[0].passage[5]
     target = SpanTarget(pair[0], a, a + 1, rival=(b, b))
     layers = engine.backbone.layers(pair, engine.backbone.embed(pair))

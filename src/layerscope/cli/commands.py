@@ -152,6 +152,8 @@ def convert(**options: Any) -> None:
         print(f"  {done.unanswerable:,} unanswerable")
     if done.unlabelled:
         print(f"  {done.unlabelled:,} without gold answers (--answer-column names their column)")
+    for reason, number in done.left_out.items():
+        print(f"  {number:,} left out, since {reason}")
     if done.skipped or done.repaired:
         print(f"  {done.skipped:,} faulty and skipped, {done.repaired:,} faults repaired")
     print(printable(f"Wrote {done.path}"))

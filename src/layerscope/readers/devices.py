@@ -58,10 +58,6 @@ def worker_devices(name: str, workers: int | None) -> list[str]:
     return [str(device)] * (workers or 1)
 
 
-def share_threads(workers: int) -> None:
-    torch.set_num_threads(max(1, torch.get_num_threads() // workers))
-
-
 def uploaded(values: Any, device: torch.device) -> Tensor:
     """Numbers as a tensor on the device. A GPU's queue of work is not waited for."""
     array = np.asarray(values)

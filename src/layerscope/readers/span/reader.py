@@ -138,9 +138,6 @@ class SpanReader:
         states = 4 * (self.backbone.depth + 1) * self.windower.length * self.backbone.width
         return max(1, min(_MOST_QUESTIONS, self.batcher.budget // (_COPIES_OF_STATES * states)))
 
-    def tasks_at_once(self) -> int:
-        return 1
-
     def _by_layer(self, windows: Sequence[Window], lens: bool) -> Tensor:
         """The logits [row, token, layer, 2], of every layer or of the top one alone."""
         if not lens:

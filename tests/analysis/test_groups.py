@@ -216,7 +216,8 @@ def test_a_column_with_too_many_values_is_refused(run, monkeypatch):
 
 def test_groups_hold_the_questions_that_were_only_answered(study):
     rows = [
-        row | {"answer": "", "part": 0} if i % 3 else row for i, row in enumerate(tiny.records())
+        row | {"answer": "", "is_impossible": True, "part": 0} if i % 3 else row
+        for i, row in enumerate(tiny.records())
     ]
     asked = {"n": 8, "quantifier": 4, "predictions": 24, "method": "gradient-x-input"}
     by = ["error", "question_type", "correct", "part"]

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from layerscope.analysis.bootstrap import Bootstrap
 from layerscope.analysis.features import Features
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.statistics import UNBOUNDED, Clusters, Scale
@@ -18,14 +17,13 @@ class Columns:
         self, rows: list[Features], analysis: Analysis, seed: int, clusters: Mapping[str, str] = {}
     ) -> None:
         """A row's cluster is its passage, unless `clusters` gives its id another."""
-        self._analysis, self._seed = analysis, seed
+        self._analysis = analysis
         rows = [row | {"cluster": clusters.get(row["id"], row["passage"])} for row in rows]
         self._fill({name: np.array([row[name] for row in rows]) for name in (rows or [{}])[0]})
 
     def _fill(self, columns: dict[str, Array]) -> None:
         self._columns = columns
         self.clusters = Clusters(self["cluster"])
-        self.bootstrap = Bootstrap(self["cluster"], self._analysis.resamples, self._seed)
         # Abstentions are reported apart, unless they are to be counted as published.
         self.counted = ~self["abstained"] | (self._analysis.preset == "as-published")
 

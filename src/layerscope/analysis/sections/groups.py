@@ -56,7 +56,7 @@ class Grouping:
     stem: str
     groups: dict[str, Group]
     without_value: int
-    # By group, the measures of words that none of its passages has.
+    # By group, the measures of words that other groups have and none of its passages has.
     lacking: dict[str, list[str]]
     compared: list[GroupDifference]
     # How many differences were tested, those of the report's other columns included.
@@ -122,7 +122,6 @@ class Grouping:
             f"By {column}, {quoted(name, 30)} is not compared in {listed(measures)}, since its "
             "passages have no such words."
             for name, measures in self.lacking.items()
-            if measures and len(self.large) > 1
         ]
         if self.without_value:
             notes.append(
@@ -234,10 +233,7 @@ class Groups(Section):
                     stem=f"by_{slug}",
                     groups=groups[column],
                     without_value=len(sample.values) - len(split.names),
-                    lacking={
-                        name: [each.name for each in measures if split.lacks(each, name)]
-                        for name in split.groups
-                    },
+                    lacking=_lacking(split),
                     compared=compared[column],
                     family=family,
                     curves=list(_curves(column, f"by_{slug}", split, list(groups[column]))),
@@ -289,6 +285,16 @@ def _groups(
                 f1 = Counted.around(_estimate(measure, rows), count=int(rows.sum()))
         groups[name] = Group(size, len(clusters), f1, analysed(part))
     return groups
+
+
+def _lacking(split: Split) -> dict[str, list[str]]:
+    lacking: dict[str, list[str]] = {}
+    for measure in split.measures:
+        without = [name for name in split.groups if split.lacks(measure, name)]
+        if len(without) < len(split.groups):
+            for name in without:
+                lacking.setdefault(name, []).append(measure.name)
+    return lacking
 
 
 def _estimate(measure: Measure, rows: Array) -> Estimate:

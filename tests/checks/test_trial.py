@@ -145,3 +145,15 @@ def test_what_the_run_holds_is_not_attributed_again(study, monkeypatch):
         found.append(run.summary["checks"])
         assert [each.baseline for each in recipes] == ["mask", "pad", "zero"][: 2 + (run is fresh)]
     assert found[0] == found[1]
+
+
+def test_the_ranking_by_evidence_equals_replacing_positions_one_by_one():
+    model, measured, trial = measured_and_trial(Recipe())
+    (start, end), found = measured.positions, Faithfulness.measure(trial)["by_evidence"]
+    hidden = own_hidden_states(model, measured.window)[1][0]
+    order = [t for t in np.argsort(-measured.attribution.signed[1]) if not start <= t <= end]
+    for percent, ours in zip(PERCENTS, found[1], strict=True):
+        states = hidden.clone()
+        states[order[: math.ceil(percent * len(hidden) / 100)]] = hidden.mean(dim=0)
+        shares = own_logits(model, 1, states[None])[0].softmax(dim=0)
+        assert ours == pytest.approx((shares[start, 0] * shares[end, 1]).item(), rel=1e-3)

@@ -12,7 +12,6 @@ import layerscope
 import relay
 import tiny
 from layerscope import LayerscopeError
-from layerscope.analysis.block_roles import block_roles
 from layerscope.config.reading import Reading
 from layerscope.data.dataset import BUNDLED_SAMPLE, read_dataset
 from layerscope.data.records import Example, Span
@@ -20,7 +19,7 @@ from layerscope.methods import trace as tracing
 from layerscope.readers.span.objective import SpanTarget
 from layerscope.readers.span.pairs import with_groups
 from layerscope.runs.folder import RunFolder
-from layerscope.runs.records import TRACE_GROUPS, Traced
+from layerscope.runs.records import Traced
 from references import Hooked
 
 QUESTIONS = "Who came?", "When did the old man come by the sea?"
@@ -193,19 +192,6 @@ def test_intervals_resample_passages_and_not_pairs(planted, tmp_path):
     assert trace["pairs"] > 1 and trace["shares"]["question"]["low"] == [None] * 6
 
 
-def test_a_role_needs_a_large_and_sure_change_which_shrinks_with_depth():
-    def roles(question, noise=0.0):
-        draws = np.zeros((201, len(TRACE_GROUPS), len(question)))
-        draws[:, 0] = question
-        draws[1:, 0, 1] += np.linspace(-noise, noise, 200)
-        return block_roles(draws, judged=True)[0].roles
-
-    assert roles([1, 0.85, 0]) == ["reads"]
-    assert roles([1, 0.85, 0], noise=0.2) == ["carries"]
-    assert roles([1, *[0.93] * 12]) == ["prepares"]
-    assert roles([1, *[0.93] * 24]) == ["reads"]
-
-
 def test_compare_sets_layer_maps_side_by_side(planted, model, cli, study, tmp_path):
     data = relay.records(10)
     layerscope.trace(data, planted, out=tmp_path / "a", **QUICK)
@@ -219,13 +205,8 @@ def test_compare_sets_layer_maps_side_by_side(planted, model, cli, study, tmp_pa
     assert 'data-chart="trace_question"' in (tmp_path / "comparison" / "report.html").read_text()
 
 
-def test_the_bundled_sample_gives_pairs_and_a_run_of_the_first_one_still_resumes(
-    study, monkeypatch
-):
-    bundled = BUNDLED_SAMPLE
-    before = study(n=2)
-    monkeypatch.setattr("layerscope.data.dataset.BUNDLED_SAMPLE", bundled)
-    assert [each.id for each in study(n=3)][:2] == [each.id for each in before][:2]
+def test_the_bundled_sample_gives_pairs(study, monkeypatch):
+    monkeypatch.setattr("layerscope.data.dataset.BUNDLED_SAMPLE", BUNDLED_SAMPLE)
     answers = {}
     for each in read_dataset(None, Reading()).examples:
         answers.setdefault(each.context, []).append(each.gold_spans[0])

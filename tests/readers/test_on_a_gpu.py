@@ -14,7 +14,7 @@ from layerscope.config.recipe import Recipe, named_recipe
 from layerscope.methods.attribution import attribute
 from layerscope.methods.randomisation import redrawn
 from layerscope.readers.fast import encoder
-from layerscope.readers.kernels import Kernel
+from layerscope.readers.kernels import DTYPES, Kernel
 from layerscope.readers.span.objective import Target
 
 
@@ -41,7 +41,7 @@ def test_flow_and_fixed_nodes_wait_no_more_often_for_more_layers():
 
 
 def test_a_block_stays_in_bfloat16_from_its_input_to_its_output(monkeypatch):
-    monkeypatch.setattr(Kernel, "state_dtype", torch.bfloat16)
+    monkeypatch.setattr(Kernel, "state_dtype", property(lambda self: DTYPES[self.precision]))
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
     block = tiny.engine(tiny.checkpoint(), precision="bf16").backbone.blocks[0]
     states = torch.randn(2, 9, 16, requires_grad=True)

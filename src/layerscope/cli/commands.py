@@ -151,7 +151,8 @@ def convert(**options: Any) -> None:
     elif done.unanswerable:
         print(f"  {done.unanswerable:,} unanswerable")
     if done.unlabelled:
-        print(f"  {done.unlabelled:,} without gold answers (--answer-column names their column)")
+        hint = " (--answer-column names their column)" * (done.unlabelled == done.kept)
+        print(f"  {done.unlabelled:,} without gold answers{hint}")
     for reason, number in done.left_out.items():
         print(f"  {number:,} left out, since {reason}")
     if done.skipped or done.repaired:

@@ -132,11 +132,16 @@ def _test(parts: Parts, window: Window, own: Tensor) -> bool:
 
 
 def _test_question_is_read(parts: Parts, window: Window) -> None:
-    """MRA's attention, for one, is silently zero without its CUDA kernel."""
+    """MRA's attention, for one, is silently zero without its CUDA kernel.
+
+    Random states are used, since a sound model may have no use for the probe's own question.
+    """
+    generator, size = torch.Generator().manual_seed(0), (4, len(window.token_ids))
+    states = torch.randn(*size, parts.backbone.width, generator=generator).requires_grad_()
     with torch.enable_grad():
-        states = parts.backbone.embed([window]).clone().requires_grad_()
-        [gradient] = torch.autograd.grad(parts.passage_logits(window, 0, states).sum(), states)
-    if not gradient[0, window.question].any():
+        logits = parts.passage_logits(window, 0, states)
+        [gradient] = torch.autograd.grad(logits.square().sum(), states)
+    if not gradient[:, window.question].any():
         raise Unfit("its answer does not depend on the question")
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from layerscope.data.matching import is_whole_words, occurrences
+from layerscope.data.matching import cuts_word, is_whole_words, occurrences
 from layerscope.data.records import Example, Span
 from layerscope.data.rows import checked_text
 from layerscope.errors import LayerscopeError, RecordError
@@ -56,23 +56,28 @@ def _place(answer: str, start: int | None, context: str) -> Span:
         if not context.startswith(answer, start):
             raise RecordError(f"the answer {answer!r} starts at {_offsets(spans)}, not at {start}")
         return Span(start, start + len(answer))
-    whole = [span for span in spans if is_whole_words(span, context)]
+    if not (places := [span for span in spans if not cuts_word(span, context)]):
+        raise RecordError(
+            f"the answer {answer!r} occurs only inside longer words, at {_offsets(spans)}; if that "
+            "is meant, give its offset with --answer-start"
+        )
+    # A Korean word's stem is a place too, but a whole word comes first.
+    places = [span for span in places if is_whole_words(span, context)] or places
 
     def is_joined(span: Span) -> bool:
-        """As the month is in 2013-10-10."""
+        """Whether a dash, slash or colon joins the span to a word, as in 2013-10-10."""
         before, after = (
             context[max(0, span.start - 2) : span.start],
             context[span.end : span.end + 2],
         )
         return bool(re.fullmatch(r"\w[-/:]", before) or re.fullmatch(r"[-/:]\w", after))
 
-    chosen = min(whole or spans, key=is_joined)
-    if len(whole) != 1:
+    chosen = min(places, key=is_joined)
+    if len(places) > 1:
         log.warning(
-            "The answer %r occurs %sat %s. The one at %d is taken; --answer-start names another.",
+            "The answer %r occurs at %s. The one at %d is taken; --answer-start names another.",
             answer,
-            "" if whole else "only inside longer words, ",
-            _offsets(whole or spans),
+            _offsets(places),
             chosen.start,
         )
     return chosen

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from accelerate.state import AcceleratorState, PartialState
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments, set_seed
 from transformers.trainer_pt_utils import get_length_grouped_indices
@@ -65,6 +66,20 @@ def seeded(seed: int) -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
+@contextmanager
+def _keeping_accelerates_state() -> Iterator[None]:
+    """accelerate keeps one device and precision for the process, which Trainer overwrites."""
+    shared = [AcceleratorState._shared_state, PartialState._shared_state]
+    before = [dict(each) for each in shared]
+    try:
+        yield
+    finally:
+        for state, values in zip(shared, before, strict=True):
+            state.clear()
+            state.update(values)
+
+
+@_keeping_accelerates_state()
 def fine_tune(
     checkpoint: Checkpoint,
     windows: Sequence[Labelled],

@@ -148,6 +148,13 @@ def test_an_answer_only_inside_a_word_is_a_fault(passage, answer, repaired, matc
     assert gold(record | {"answer_start": passage.index(answer)}) == [(answer,)]
 
 
+@pytest.mark.parametrize("start", [None, 3])
+@pytest.mark.parametrize("spelling", ["Léa's\u00a0map", "Léa’s map", "Le\u0301a's map"])
+def test_an_answer_matches_the_passages_spaces_quotes_and_accents(spelling, start):
+    record = {"question": "Where?", "context": f"On {spelling}.", "answer": "Léa's map"}
+    assert gold(record | {"answer_start": start}) == [(spelling,)]
+
+
 def test_a_korean_answer_may_end_before_its_particle():
     assert gold({"question": "어디?", "context": "그는 서울에서 왔다.", "answer": "서울"}) == [
         ("서울",)

@@ -71,6 +71,7 @@ def is_header(cells: Iterable[Any], reading: Reading) -> bool:
 
 
 def is_recognised(name: str) -> bool:
+    """Whether a column of this name would be given a role, and not be kept as the user's."""
     known = (each for role, names in _NAMES.items() if role != "answer_id" for each in names)
     return plain_name(name) in map(plain_name, known)
 

@@ -1,5 +1,6 @@
 """Finding an answer in its passage."""
 
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +13,8 @@ _END_MARKS = regex.compile(r"^[\s\p{P}]+|[\s\p{P}]+$")
 _JOINED = regex.compile(rf"{WORD_CHARACTER}{{2}}", regex.V1)
 _HANGUL = regex.compile(r"\p{Hangul}")
 _INSIDE_NUMBER = regex.compile(r"(?<=\d[.,]?)\d|(?<=\d)[.,]\d")
+# Word processors and web pages put these in place of what people type.
+_TYPOGRAPHY = str.maketrans("\u00a0\u202f‘’“”–—", "  ''\"\"--")
 
 
 def is_whole_words(span: Span, passage: str) -> bool:
@@ -32,6 +35,18 @@ def cuts_number(span: Span, passage: str) -> bool:
     return any(_INSIDE_NUMBER.match(passage, edge) for edge in span)
 
 
+def as_spelled_in(passage: str, answer: str) -> str:
+    """The answer with the passage's kind of spaces, quotes, dashes and accents."""
+    if answer.strip() in passage:
+        return answer
+    plain_passage = passage.translate(_TYPOGRAPHY)
+    for form in ("NFC", "NFD"):
+        plain = unicodedata.normalize(form, answer).translate(_TYPOGRAPHY)
+        if (start := plain_passage.find(plain)) >= 0:
+            return passage[start : start + len(plain)]
+    return answer
+
+
 def occurrences(answer: str, passage: str) -> Iterator[Span]:
     start = passage.find(answer) if answer.strip() else -1
     while start >= 0:
@@ -40,7 +55,7 @@ def occurrences(answer: str, passage: str) -> Iterator[Span]:
 
 
 def find_first(answer: str, passage: str) -> Span | None:
-    """DuoRC's rule, which also takes a match inside a word."""
+    """The first match, even inside a word. This is DuoRC's rule."""
     return next(occurrences(answer, passage), None)
 
 
@@ -51,7 +66,7 @@ def find_forgiving(answer: str, passage: str) -> Span | None:
 
 
 def find_forgiving_in_plot(answer: str, passage: str) -> Span | None:
-    """DuoRC's forgiving rule, which also takes a part of a number such as "1,200"."""
+    """The first forgiving match, even in a number such as "1,200". This is the rule for DuoRC."""
     return next(forgiving_matches(answer, passage), None)
 
 

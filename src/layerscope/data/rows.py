@@ -23,6 +23,7 @@ from layerscope.data.cells import (
 )
 from layerscope.data.columns import NestedRow, SheetRow, find_columns, plain_name
 from layerscope.data.matching import (
+    as_spelled_in,
     cuts_number,
     cuts_word,
     find_first,
@@ -146,6 +147,7 @@ def _duorc_spans(
 
 def _locate(text: str, start: int | None, context: str, reading: Reading, read: ReadRow) -> Span:
     """Where an answer lies. A repair or a guess is noted in `read`."""
+    text = as_spelled_in(context, text)
     if start is None:
         places = _places(text.strip(), context, reading)
         if places:

@@ -1,4 +1,4 @@
-"""The seeded order whose prefixes are the samples."""
+"""The seeded order of the questions. A sample of n is the first n in that order."""
 
 import hashlib
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ def stable_hash(*parts: object) -> int:
 
 
 def shuffled(examples: Iterable[Example], seed: int) -> list[Example]:
-    """Ordered by a hash of the id, so no library version or file order can change a sample."""
+    """Order by a hash of the id, so that no library version or file order can change a sample."""
     return sorted(examples, key=lambda example: stable_hash(seed, example.id))
 
 

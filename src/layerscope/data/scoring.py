@@ -25,8 +25,8 @@ _ARTICLES = {
     }.items()
 } | {"ar": re.compile("ال")}
 _MLQA_LANGUAGES = ("ar", "de", "es", "hi", "vi", "zh")
-# What counts as a term by itself. MLQA names a range of Chinese characters.
-_SINGLE = {"zh": regex.compile("[\u4e00-\u9fa5]"), "ko": regex.compile(r"\S")}
+# These characters each count as one term. For Chinese, MLQA names a range of them.
+_SINGLE_CHARACTER_TERMS = {"zh": regex.compile("[\u4e00-\u9fa5]"), "ko": regex.compile(r"\S")}
 _UNSPACED = regex.compile(rf"(?={UNSPACED})\X")
 
 
@@ -45,7 +45,7 @@ def _terms(text: str, language: str) -> list[str]:
     if language in _ARTICLES:
         text = _ARTICLES[language].sub(" ", text)
     elif language != "hi":
-        text = _SINGLE.get(language, _UNSPACED).sub(r" \g<0> ", text)
+        text = _SINGLE_CHARACTER_TERMS.get(language, _UNSPACED).sub(r" \g<0> ", text)
     return text.split()
 
 
@@ -104,7 +104,7 @@ def is_adversarial_twin(id: str) -> bool:
 
 
 def adversarial_scores(answered: Sequence[tuple[Example, Answer]]) -> dict[str, float]:
-    """Jia and Liang's: each original counts once, and adversarially by its worst twin."""
+    """Jia and Liang's scores: of the originals, and of each question's worst-scoring twin."""
     originals: dict[str, tuple[float, float]] = {}
     twins: dict[str, list[tuple[float, float]]] = {}
     for question, answer in answered:
@@ -123,5 +123,5 @@ def adversarial_scores(answered: Sequence[tuple[Example, Answer]]) -> dict[str, 
 
 
 def changed_by_null_rule(answers: Sequence[Answer]) -> int:
-    """Answers that stand under the windows' least null score and fall under their greatest."""
+    """How many answers beat their windows' least no-answer score, but not the greatest."""
     return sum(answer.null_min <= answer.score < answer.null_max for answer in answers)

@@ -22,7 +22,7 @@ def squad_document(examples: Sequence[Example]) -> dict[str, Any]:
 
 def _question(example: Example, version_2: bool) -> dict[str, Any]:
     record: dict[str, Any] = {"id": example.id, "question": example.question}
-    # A name that the reader would take for one of its own must not shadow that.
+    # A user's column named like one of ours gets a prefix, so that the file reads back the same.
     record |= {f"user_{k}" if is_recognised(k) else k: v for k, v in example.meta.items()}
     if example.gold is None:
         return record

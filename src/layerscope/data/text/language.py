@@ -7,7 +7,7 @@ from typing import Any
 _CHARACTERS_OF_A_PASSAGE = 300
 # A few words fit many languages, so English is kept unless another is ten times as likely.
 _ODDS_AGAINST_ENGLISH = 10
-# The identifier tells apart what is written, and scored, alike.
+# The identifier names these varieties of Chinese and Arabic, which are scored by the same rules.
 _WRITTEN_AS = {"wuu": "zh", "yue": "zh", "arz": "ar", "ary": "ar"}
 
 

@@ -7,7 +7,7 @@ import regex
 
 from layerscope.errors import LayerscopeError
 
-# The most that one pattern may take on one text.
+# One pattern may take at most this long on one text.
 SECONDS = 5
 
 

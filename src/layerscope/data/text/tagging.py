@@ -12,7 +12,7 @@ from layerscope.errors import LayerscopeError
 
 Tagger = Callable[[list[str]], list[str]]
 _SENTENCE_ENDS = frozenset(".!?")
-# A second thread would take a half-read lexicon for a whole one.
+# Without this lock, a second thread could use the lexicon while it is half loaded.
 _loading = threading.Lock()
 
 

@@ -20,7 +20,7 @@ def read(tmp_path, passage, **options):
     "passage",
     [
         "He wrote «çà…» twice.",
-        "The café costs €5.",
+        "Lunch at the café by the station costs €5 on weekdays.",
         "A população de São João não é grande.",
         "Søren så en blå færge på øen.",
         "Niccolò è più in là.",
@@ -44,7 +44,7 @@ def test_a_western_file_is_read_with_a_doubt_that_names_no_folder(tmp_path, pass
     ],
 )
 def test_another_code_page_is_refused_until_it_is_named(tmp_path, passage, encoding):
-    with pytest.raises(LayerscopeError, match=r"neither Unicode nor Windows-1252.*--encoding"):
+    with pytest.raises(LayerscopeError, match=r"not look like Windows-1252.*--encoding"):
         read(tmp_path, passage.encode(encoding))
     named = read(tmp_path, passage.encode(encoding), encoding=encoding)
     assert (named.examples[0].context, named.doubts) == (passage, ())

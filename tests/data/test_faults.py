@@ -83,7 +83,7 @@ def test_a_faulty_record_is_named_skipped_or_repaired(tmp_path, caplog, record, 
             "line 3: .*'context' holds the error #REF",
         ),
         ("a.csv", b"question,context,Context\nWho?,a,b\n", "two columns are named"),
-        ("a.csv", b"question,context\nWho?,\x81\x8d\n", "neither Unicode nor Windows-1252"),
+        ("a.csv", b"question,context\nWho?,\x81\x8d\n", "not look like Windows-1252"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 2**22
-# charset-normalizer rates how garbled a text looks, from 0 to 1. Short Western files reach 0.08.
-_MOST_GARBLED = 0.1
+# charset-normalizer rates how garbled a text looks, from 0 to 1.
+_MOST_GARBLED = 0.05
 # It rates these languages no worse in Windows-1252 than in their own code pages ("Gdañsk").
 _NOT_WESTERN = frozenset("az bs cs hr hu lt lv pl ro sk sl sr tr vi".split())
 # It looks at five samples of a file, and so can miss UTF-8 that was misread ("OrlÃ©ans").
@@ -87,7 +87,9 @@ def decode(
     western = from_bytes(data, cp_isolation=["cp1252"], threshold=_MOST_GARBLED).best()
     text = str(western)
     if western is None or _MISREAD_UTF_8.search(data) or language_of([text[:5000]]) in _NOT_WESTERN:
-        raise LayerscopeError(f"{path}: neither Unicode nor Windows-1252. {remedy}")
+        raise LayerscopeError(
+            f"{path}: not Unicode, and it does not look like Windows-1252. {remedy}"
+        )
     if word := _ACCENTED_WORD.search(text):
         doubt = (
             f"{path.name} is not UTF-8, and was read as Windows-1252. "

@@ -1,5 +1,8 @@
+import inspect
 import json
 import os
+import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -9,6 +12,8 @@ import pytest
 import layerscope
 import tiny
 from layerscope import LayerscopeError
+from layerscope.cli import app
+from layerscope.config.recipe import RECIPES
 from studies import QUICK
 
 ASK = ["explain", "--question", "Who came?"]
@@ -149,3 +154,24 @@ def test_help_imports_nothing_heavy():
 def test_bad_options_from_python(options, message):
     with pytest.raises(LayerscopeError, match=message):
         layerscope.study(**options)
+
+
+def test_help_opens_with_examples_and_help_all_lists_every_flag(cli):
+    brief, whole = (cli("study", flag).out for flag in ("--help", "--help-all"))
+    assert brief.count("\n  layerscope study") == 2
+    assert len(re.findall(r"^  -", brief, re.MULTILINE)) <= 13
+    assert all(f"{name}:" in "".join(brief.split()) for name in RECIPES)
+    flags = [flag for each in app.commands["study"].params for flag in each.opts]
+    assert [each for each in flags if each not in whole] == ["data", "--help-all"]
+
+
+@pytest.mark.parametrize("name", app.commands)
+def test_every_flag_is_a_keyword_and_its_commands_examples_parse(name):
+    command = app.commands[name]
+    function = layerscope.Run.report if name == "report" else getattr(layerscope, name)
+    flags = {each.name for each in command.params}
+    of_printing = {"json", "html", "context_file", "show", "help_all", "run"}
+    assert flags - of_printing <= inspect.signature(function).parameters.keys()
+    assert set(function.call.common.split()) <= flags
+    for example in function.call.examples:
+        assert command.make_context(name, shlex.split(example)[1:]).params

@@ -21,7 +21,7 @@ WORDS, QUESTIONS = 100, 5
 def seconds_to_each(address: str, question: str, context: str) -> list[float]:
     body = json.dumps({"question": question, "context": context}).encode()
     headers = {"Content-Type": "application/json"}
-    request = urllib.request.Request(f"{address}api/explain", body, headers)
+    request = urllib.request.Request(address.replace("/?", "/api/explain?"), body, headers)
     direct, start = (
         urllib.request.build_opener(urllib.request.ProxyHandler({})),
         time.perf_counter(),

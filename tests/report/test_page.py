@@ -1,15 +1,30 @@
+import json
 import re
 import shutil
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 
 import layerscope
 import planted
 import tiny
+from layerscope.analysis.annotations import ALWAYS_THERE
 from layerscope.analysis.papers.published import all_published
+from layerscope.analysis.results.charts import (
+    Effect,
+    Effects,
+    LayerMapChart,
+    curves_by_layer,
+    without_interval,
+)
+from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.names import shown_name
+from layerscope.cli.passages import print_explanation
+from layerscope.report.page import figure_of
 
 playwright = pytest.importorskip("playwright.sync_api")
 
@@ -39,11 +54,17 @@ def hovered(page, locator):
     return page.inner_text("#tip")
 
 
+def saved(page, selector):
+    with page.expect_download() as started:
+        page.locator(selector).first.click()
+    return Path(started.value.path())
+
+
 def test_findings_and_verdicts_are_the_summarys(visit, full_run):
     page, summary = visit(full_run.path / "report.html"), full_run.summary
     assert "all 96 layer integrals are within" in page.inner_text("#found")
     for claim in summary["claims"]:
-        assert page.inner_text(f"#claim-{claim['claim']} .verdict") == claim["verdict"]
+        assert page.inner_text(f"#claim-{claim['claim']} .verdict") == claim["qualified_verdict"]
     share = summary["semantic"]["query"]["mean"][2]
     assert (
         page.locator("#table-semantic tbody tr")
@@ -59,10 +80,20 @@ def test_findings_and_verdicts_are_the_summarys(visit, full_run):
     )
 
 
+def test_about_lists_only_the_settings_that_were_used(visit, full_run):
+    about = visit(full_run.path / "report.html").inner_text("#about")
+    assert "tolerance 0.05" in about and "max nodes 128" in about
+    assert "nodes 25" not in about and "null score" not in about and "None" not in about
+
+
 def test_the_heatmaps_switches_show_the_runs_values(visit, full_run):
     page, summary = visit(full_run.path / "report.html"), full_run.summary
-    cell = page.locator('.maps [data-cell="1,3"]')
+    cell, full = page.locator('.maps [data-cell="1,3"]'), summary["divergence"]["full"]
     assert f"{summary['divergence']['full']['mean'][1][3]:.3f} [" in hovered(page, cell.first)
+    tops = [np.nanmax(np.array(each["mean"], float)) for each in (full, full["shuffled"])]
+    shown = page.locator(".top-of-scale").all_text_contents()
+    assert [float(each.split()[0]) for each in shown] == pytest.approx([max(tops)] * 2, abs=0.006)
+    assert abs(tops[0] - tops[1]) > 0.02
     page.select_option("[name=variant]", "removed")
     page.select_option("[name=k]", "5")
     assert f"{summary['divergence']['top5_removed']['mean'][1][3]:.3f} [" in hovered(
@@ -70,7 +101,7 @@ def test_the_heatmaps_switches_show_the_runs_values(visit, full_run):
     )
     page.select_option("#divergence [name=type]", "who")
     who = summary["divergence_by_question_type"]["who"]["top5_removed"]["mean"][1][3]
-    assert f"{who:.3f} [" in hovered(page, cell.first)
+    assert f"{who:.3f} " in hovered(page, cell.first)
     assert page.locator("[data-published]:visible").count() == 0
     page.check("#divergence .show-published")
     assert "Published, BERT-base on SQuAD" in page.inner_text("#divergence .maps")
@@ -127,6 +158,10 @@ def test_the_projection_follows_the_layer_and_the_method(visit, full_run):
         page.select_option("[name=method]", method)
         seen.add(page.inner_html(".projection"))
     assert len(seen) == 3
+    link, drawn = page.url, page.inner_html(".projection")
+    page.goto("data:text/html,elsewhere")
+    page.goto(link)
+    assert (page.input_value("[name=method]"), page.inner_html(".projection")) == ("pca", drawn)
 
 
 def test_the_page_fits_a_phone(visit, full_run):
@@ -145,13 +180,17 @@ def test_markup_stays_text(visit, study, tmp_path):
         assert page.locator("img").count() == 0
 
 
-def test_the_explorer_says_when_it_shows_only_some(visit, tmp_path):
+def test_the_explorer_says_when_it_shows_only_some_and_a_link_shows_its_row(visit, tmp_path):
     made = [planted.measurement(i, "Who ?", f"Ada {i}", "Ada", np.ones((2, 2))) for i in range(160)]
     planted.store(tmp_path, made)
     page = visit(layerscope.open_run(tmp_path).report(explorer_examples=150, figures=False))
     assert "150 of the 160" in page.inner_text("#explorer-limit")
     page.click(".more")
     assert page.locator(".examples [data-id]").count() == 150
+    for id in ("q55", "q120"):
+        page.goto("data:text/html,elsewhere")
+        visit(tmp_path / "report.html", f"#example={id}")
+        playwright.expect(page.locator(f".examples [data-id={id}]")).to_be_in_viewport(ratio=1)
 
 
 def test_runs_and_explanations_display_in_a_notebook(visit, full_run, tmp_path):
@@ -240,7 +279,7 @@ def test_back_reload_and_a_pasted_link_all_show_the_view(visit, full_run):
     assert view(page) == views[-1] != views[0]
 
 
-def test_a_link_of_the_first_release_still_opens_and_a_link_is_copied(visit, full_run):
+def test_a_link_that_names_only_an_example_opens_and_a_link_is_copied(visit, full_run):
     page = visit(full_run.path / "report.html", "#example=sample-06&layer=2")
     assert page.inner_text(".passage") == full_run["sample-06"].context
     assert abs(page.locator("#explorer").bounding_box()["y"]) < 100
@@ -288,17 +327,40 @@ def test_every_figure_and_table_has_its_download(visit, full_run):
     page = visit(full_run.path / "report.html")
     assert page.locator("figure:not(:has(.downloads)), details:not(:has(.downloads))").count() == 0
     page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-
-    def saved(selector):
-        with page.expect_download() as started:
-            page.locator(selector).first.click()
-        return Path(started.value.path()).read_bytes()
-
     for name in ("semantic.csv", "semantic.tex"):
-        assert saved(f'[data-save="{name}"]') == (full_run.path / "tables" / name).read_bytes()
-    assert len(saved(".all-words").splitlines()) == 1 + len(full_run[0].words)
-    for selector in ('[data-save="semantic"]', ".maps .link"):
-        assert ElementTree.fromstring(saved(selector)).tag == "{http://www.w3.org/2000/svg}svg"
+        file = saved(page, f'[data-save="{name}"]')
+        assert file.read_bytes() == (full_run.path / "tables" / name).read_bytes()
+    assert len(saved(page, ".all-words").read_bytes().splitlines()) == 1 + len(full_run[0].words)
+
+
+@pytest.mark.skipif(not shutil.which("rsvg-convert"), reason="needs rsvg-convert on the PATH")
+@pytest.mark.parametrize(
+    ("figure", "words", "colour"),
+    [
+        ("[data-chart=semantic]", ["layer", "query"], (0, 114, 178)),
+        (".maps figure", ["Jensen-Shannon divergence", "This run", "layer", "bits"], (0, 34, 78)),
+        ("div:has(> .projection)", ["t-SNE of", "dimension 2", "background"], (196, 196, 196)),
+    ],
+)
+def test_a_saved_picture_needs_no_page(visit, full_run, tmp_path, figure, words, colour):
+    page = visit(full_run.path / "report.html")
+    page.emulate_media(color_scheme="dark")
+    svg, png = (saved(page, f"{figure} button:text-is('{kind}')") for kind in ("SVG", "PNG"))
+    text = " ".join(ElementTree.parse(svg).getroot().itertext())
+    assert all(each in text for each in words) and "published" not in text
+    subprocess.run(["rsvg-convert", "--zoom", "2", svg, "-o", tmp_path / "drawn.png"], check=True)
+    ours, theirs = (255 * imread(each, "png") for each in (png, tmp_path / "drawn.png"))
+    for pixels in (ours[..., :3], theirs[..., :3]):
+        black, white, own = ((abs(pixels - each) < 4).all(axis=2) for each in (0, 255, colour))
+        assert white[0, 0] and white.mean() > 0.3 and own.sum() > 100
+        # The title is black, and nothing large is.
+        assert black[: len(black) // 12].sum() > 100 and black.mean() < 0.03
+    assert np.mean(abs(ours[..., :3] - theirs[..., :3])) < 6
+
+
+def test_a_saved_chart_has_the_published_curves_if_they_are_shown(visit, full_run):
+    page = visit(full_run.path / "report.html", "#published=true")
+    assert saved(page, '[data-save="semantic.svg"]').read_text().count('"line published"') == 3
 
 
 def test_the_dark_theme_reaches_the_text_and_the_charts(visit, full_run):
@@ -325,7 +387,7 @@ def test_a_long_passage_has_its_map_and_a_contrast_both_windows(visit, model, tm
     assert "for “Danube”" in page.inner_text(".legend")
 
 
-def test_a_report_to_send_filters_by_any_column_and_shows_a_pair(visit, study, tmp_path):
+def test_a_report_to_send_filters_by_the_named_columns_and_shows_a_pair(visit, study, tmp_path):
     rows = [
         row | {"id": row["id"] + twin, "context": row["context"] + twin, HOSTILE: f"{HOSTILE}{i}"}
         for i, row in enumerate(tiny.records(3))
@@ -338,6 +400,12 @@ def test_a_report_to_send_filters_by_any_column_and_shows_a_pair(visit, study, t
     assert page.locator("h1, .own-note").all_inner_texts() == [HOSTILE, HOSTILE, "Second."]
     assert page.locator(".passage").all_inner_texts() == [rows[4]["context"], rows[5]["context"]]
     assert page.locator(".passage .classed").all_inner_texts() == ["Sea", "."]
+    assert page.locator(".twin-name").all_inner_texts() == [
+        "original: sample-03",
+        "changed: sample-03 Sea.",
+    ]
+    offered = page.locator("[name=column] option").all_inner_texts()
+    assert sorted(offered) == sorted(["any column", HOSTILE, "variant", *ALWAYS_THERE])
     page.locator("[type=range]").last.fill("2")
     assert page.locator(".layer-number").all_inner_texts() == ["2", "2"]
     page.select_option("[name=column]", HOSTILE)
@@ -349,3 +417,113 @@ def test_a_report_to_send_filters_by_any_column_and_shows_a_pair(visit, study, t
     page.click(".pinned a")
     playwright.expect(page.locator(".passage").first).to_have_text(rows[4]["context"])
     assert page.locator("img").count() == 0
+
+
+def test_a_search_and_a_twins_difference_reach_outside_the_window(visit, study):
+    passage = " ".join(each.context for each in tiny.EXAMPLES[:4])
+    rows = [
+        {"id": id, "question": "Who?", "context": passage + more, "answer": "granite"}
+        for id, more in (("a", ""), ("a-twin", " Then the Zébra came."))
+    ]
+    run = study(rows, window=48, overlap=8, recipe="gold-logit", pair_by="id:a", traces=0)
+    page = visit(run.path / "report.html")
+    first, second = page.locator(".passage").all_inner_texts()
+    assert first == second and "Zébra" not in second
+    original, note = page.locator(".elsewhere").all_inner_texts()
+    assert "differs from the other after" in original and "Zébra" not in original
+    assert "differs from the other after the shown window" in note and "Zébra came" in note
+    page.fill("[type=search]", "zebra")
+    assert page.inner_text(".matches") == "1 of 2"
+    assert "found outside the shown window" in page.inner_text(".examples")
+    found = page.inner_text(".elsewhere >> text=The search finds this after the shown window")
+    assert found.endswith("Then the Zébra came.”")
+    assert page.locator(".viewer").first.locator(".outside p").last.text_content().endswith("came.")
+
+
+@pytest.mark.drawn
+def test_a_page_holds_no_unnamed_column_and_no_folder(study, model, tmp_path):
+    rows = [row | {"email": "ada@example.org", "team": "red"} for row in tiny.records(2)]
+    data, labels = tmp_path / "questions.jsonl", tmp_path / "labels.csv"
+    data.write_text("\n".join(map(json.dumps, rows)))
+    labels.write_text(f"id,mood\n{rows[0]['id']},wistful\n")
+    run = study(data, tokenizer=model, by="team", labels=labels, traces=0)
+    explainer = layerscope.Explainer(model)
+    found = explainer.explain("Who?", "Ada came.", recipe="preview", heads=True)
+    report = (run.path / "report.html").read_text()
+    assert '"team":"red"' in report and '"mood":"wistful"' in report
+    for text in (report, run[0].to_html(), found.to_html(), found.diff(run[0]).to_html()):
+        assert "tiny-bert" in text and "ada@example.org" not in text
+        assert str(model.parent) not in text and str(tmp_path) not in text
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("org/reader", "org/reader"),
+        ("reader", "reader"),
+        ("/home/ada/my models/reader/", "reader"),
+        ("../reader", "reader"),
+        ("~/reader", "reader"),
+        ("C:\\Users\\ada\\reader", "reader"),
+        ("squad (dev)", "squad (dev)"),
+    ],
+)
+def test_a_folder_is_shown_by_its_last_part(name, shown):
+    assert shown_name(name) == shown
+
+
+@pytest.mark.parametrize("window", [384, 48])
+def test_what_the_baseline_gives_is_said_where_it_is_much_of_the_lead(
+    visit, model, tmp_path, capsys, window
+):
+    passage = " ".join(each.context for each in tiny.EXAMPLES[:4])
+    asked = {"span": "granite", "versus": "Danube", "window": window, "overlap": 8}
+    found = layerscope.explain(
+        "Who?", passage, model, baseline="mask", tolerance=0.01, precision="fp32", **asked
+    )
+    assert (found.rival_explanation is None) == (window == 384)
+    (tmp_path / "one.html").write_text(found.to_html())
+    page = visit(tmp_path / "one.html")
+    print_explanation(found, "evidence")
+    printed = " ".join(capsys.readouterr().out.split())
+    lead = float(re.search(r"lead by (\S+)\. ", printed)[1])
+    evidence = sum(each.signed.sum(axis=1) for each in (found, found.rival_explanation) if each)
+    said = 0
+    for layer, total in enumerate(evidence):
+        page.locator("[type=range]").fill(str(layer))
+        note = page.text_content(".baseline")
+        assert bool(note) == page.is_visible(".baseline") == (abs(lead - total) >= abs(lead) / 4)
+        if note:
+            given = float(re.search(r"gives a lead of (\S+)\. ", note)[1])
+            assert given == pytest.approx(lead - total, abs=0.03) and note in printed
+            said += 1
+    assert said
+
+
+def test_charts_draw_absent_intervals_and_possible_roles():
+    shares = {
+        "question": without_interval([1, 0.9, 0.2, 0]),
+        "answers": without_interval([0, 0, 0.3, 1]),
+    }
+
+    def labels(chart):
+        return [text.get_text() for text in figure_of(chart).axes[1].texts]
+
+    judged = LayerMapChart(
+        "", "", shares, [[], ["reads"], ["picks"]], "", [["reads"], ["picks"], []]
+    )
+    assert labels(judged) == [
+        "Block 1: possibly reads",
+        "Block 2: reads, possibly picks",
+        "Block 3: picks the answer",
+    ]
+    assert [bool(each.get_hatch()) for each in figure_of(judged).axes[1].patches].count(True) == 2
+    assert labels(LayerMapChart("", "", shares, [[]] * 3, ""))[1] == (
+        "Block 2: question -70, answers +30"
+    )
+    [axes] = figure_of(curves_by_layer("", "", "", shares)).axes
+    assert list(axes.lines[0].get_ydata()) == [1, 0.9, 0.2, 0]
+    assert not any(len(path.vertices) for band in axes.collections for path in band.get_paths())
+    name = "A claim whose name is long: " * 5 + "supported, but fails a control"
+    [axes] = figure_of(Effects("", "", [Effect("bits", name, Estimate(2, np.nan, np.nan))])).axes
+    assert axes.get_xlim()[1] > 2 and axes.get_yticklabels()[0].get_text().split() == name.split()

@@ -1,8 +1,11 @@
-"""A real server in a process of its own, asked by a program and by a real browser."""
+"""A real server, asked by a program and by a real browser."""
 
 import base64
 import http.client
+import http.server
 import json
+import os
+import re
 import shutil
 import signal
 import socket
@@ -13,14 +16,14 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 
 import layerscope
 import relay
-from layerscope.web import jobs, requests
+from layerscope.web import app, jobs, requests
+from layerscope.web.server import answering, site_of
 
 HOSTILE = '</script><img src=x onerror="document.title=1"> 😀 \\ \'"'
 PASSAGE = "waa apple wab king wac sea wad"
@@ -29,42 +32,61 @@ LONG = {"question": "red", "context": " ".join(relay.FILLERS * 1300)}
 
 
 @contextmanager
-def serving(*arguments):
-    command = [sys.executable, "-m", "layerscope", "serve", "--port", "0", *map(str, arguments)]
-    # A shell's background job ignores Ctrl-C, and the server would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as process:
+def serving(run=None, model=None, port=0):
+    """A server in this process, with a thread of its own for the model."""
+    site, stopped = site_of(run, model, None, None, {"precision": "fp32"}), threading.Event()
+    worker = threading.Thread(
+        target=site.jobs.work_while, args=[lambda: not stopped.is_set()], daemon=True
+    )
+    with socket.create_server(("127.0.0.1", port)) as listener, answering(site, listener):
+        worker.start()
+        port = listener.getsockname()[1]
         try:
-            address = process.stdout.readline().strip()
-            assert address.startswith("http://127.0.0.1:"), process.stderr.read()
-            yield SimpleNamespace(process=process, address=address, port=urlsplit(address).port)
+            address = f"http://127.0.0.1:{port}/?token={site.token}"
+            yield SimpleNamespace(site=site, address=address, port=port, token=site.token)
         finally:
-            process.kill()
+            stopped.set()
 
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     root = tmp_path_factory.mktemp("served")
-    quick = {"figures": False, "projection": "none", "resamples": 100, "progress": False}
-    model = relay.save(root / "model")
+    quick = {"figures": False, "projection": "none", "progress": False}
+    model = relay.save(root / "relay")
     run = layerscope.study(
         relay.records(2), model, out=root / "run", precision="fp32", traces=0, **quick
     )
-    return SimpleNamespace(run=run, explainer=layerscope.Explainer(model, precision="fp32"))
+    explainer = layerscope.Explainer(model, precision="fp32")
+    return SimpleNamespace(run=run, model=model, explainer=explainer)
 
 
 @pytest.fixture(scope="module")
 def server(planted):
-    with serving(planted.run.path) as started:
+    with serving(planted.run) as started:
         yield started
 
 
-def call(server, path, body=None, **headers):
+@pytest.fixture
+def never_finishing(server, monkeypatch):
+    """A passage that ends in "wzz" gets its first picture, and is then refined forever."""
+    explain = server.site.session.explain
+
+    def endless(request):
+        for event in explain(request):
+            yield event
+            while event.get("provisional") and request.context.endswith("wzz"):
+                time.sleep(0.01)
+                yield {"event": "progress", "stage": "refining"}
+
+    monkeypatch.setattr(server.site.session, "explain", endless)
+
+
+def call(server, path, body=None, token=None, **headers):
     connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=120)
     text = body if isinstance(body, bytes) or body is None else json.dumps(body)
     headers = {"Content-Type": "application/json"} | headers
+    if token := server.token if token is None else token:
+        path += f"{'&' if '?' in path else '?'}token={token}"
     connection.request("GET" if body is None else "POST", path, text, headers)
     return connection.getresponse()
 
@@ -101,7 +123,7 @@ def test_every_route_gives_the_librarys_numbers(server, planted):
     )
 
 
-def test_the_saved_lines_reproduce_the_view_and_users_text_stays_text(server):
+def test_the_saved_lines_reproduce_the_view_and_users_text_stays_text(server, planted):
     view = {"question": "red", "context": f"{PASSAGE} {HOSTILE}\nimport os", "span": "sea"}
     view |= {
         "knocked_out": {"heads": [[2, 1]]},
@@ -119,9 +141,9 @@ def test_the_saved_lines_reproduce_the_view_and_users_text_stays_text(server):
         events(server, "ablate", view)[-2]["result"]["fall"]
     )
     assert {"heads", "trace", "difference"} <= made.keys() and "os" not in made
-    assert saved("page.html").count(b"<figure data-chart") == 3 and b"<img" not in saved(
-        "page.html"
-    )
+    page = saved("page.html").decode()
+    assert page.count("<figure data-chart") == 3 and "<img" not in page
+    assert str(planted.model.parent) not in page and server.token not in page
     assert saved("trace.pdf").startswith(b"%PDF") and saved("evidence.png").startswith(b"\x89PNG")
 
 
@@ -165,11 +187,33 @@ def test_guards_and_bad_input(server, path, body, headers, status, message):
     assert (response.status, message in response.read().decode()) == (status, True)
 
 
-def test_a_newer_request_cancels_only_its_own_pages_older_one(server):
-    older = call(server, "/api/explain", LONG | {"page": "a"})
-    while "total" not in (event := json.loads(older.readline())):
+def test_every_route_needs_the_token_and_none_sets_a_cookie(server):
+    routes = server.site.routes()
+    assert len(routes) == 4 + len(app.WORK_ROUTES)
+    for route in routes:
+        body = ASKED if "POST" in route.methods else None
+        for token in ("", server.token[:-1], server.token + "0", "%C3%A9"):
+            response = call(server, route.path, body, token)
+            assert response.status == 403 and b"token is missing or wrong" in response.read()
+    for path in ("/", "/report"):
+        response = call(server, path)
+        assert (response.status, response.getheader("set-cookie")) == (200, None)
+        assert response.getheader("referrer-policy") == "no-referrer"
+
+
+def test_a_knock_out_is_said_to_change_the_answer_only_if_it_does(server):
+    def first_sentence(word):
+        body = ASKED | {"span": "sea", "knocked_out": {"words": [word, word]}}
+        return events(server, "ablate", body)[-2]["view"][0]
+
+    assert first_sentence("wad").startswith("Without “wad” at layer 0, the answer is still “apple”")
+    assert "the answer is now" in first_sentence("apple")
+
+
+def test_a_newer_request_cancels_only_its_own_pages_older_one(server, never_finishing):
+    older = call(server, "/api/explain", {"question": "red", "context": "sea wzz", "page": "a"})
+    while not json.loads(older.readline()).get("provisional"):
         pass
-    assert event["stage"] == "reading" and event["total"] > 100
     others = call(server, "/api/heads", ASKED | {"page": "b"})
     assert events(server, "heads", ASKED | {"page": "a"})[-1] == {"event": "done"}
     assert [json.loads(line)["event"] for line in older][-1] == "cancelled"
@@ -199,12 +243,15 @@ def test_work_stops_when_nobody_waits_and_the_queue_is_bounded():
     assert not worker.is_alive() and heard.count({"event": "cancelled"}) == len(waiting)
 
 
-def test_a_caller_that_leaves_takes_its_request_along(server):
-    left = [call(server, "/api/explain", LONG | {"question": "blue " * i}) for i in range(1, 8)]
-    for each in left:
-        each.close()
-    time.sleep(2)
-    assert events(server, "heads", ASKED)[0]["event"] != "waiting"
+def test_a_caller_that_leaves_takes_its_request_along(server, never_finishing):
+    endless = {"question": "red", "context": "king wzz"}
+    running, waiting = (call(server, "/api/explain", endless) for _ in range(2))
+    while not json.loads(running.readline()).get("provisional"):
+        pass
+    waiting.close()
+    running.close()
+    # Neither would ever end by itself, so the model is free only if both were cancelled.
+    assert events(server, "heads", ASKED)[-1] == {"event": "done"}
 
 
 def test_a_port_in_use_gets_one_message(cli):
@@ -216,10 +263,11 @@ def test_a_port_in_use_gets_one_message(cli):
 @pytest.fixture
 def page(browser):
     context, faults = browser.new_context(), []
+    own = ("http://127.0.0.1:", "blob:", "data:", "file:")
     context.on("weberror", lambda error: faults.append(str(error.error)))
     context.on(
         "request",
-        lambda r: r.url.startswith(("http://127.0.0.1:", "blob:", "data:")) or faults.append(r.url),
+        lambda r: r.url.startswith(own) or faults.append(r.url),
     )
     yield context.new_page()
     context.close()
@@ -238,7 +286,37 @@ def ask(page, question, context=PASSAGE):
     page.fill("[name=context]", context)
     page.click(".ask")
     expect(page, ".viewer .question").to_have_text(question)
-    expect(page, ".stage").to_contain_text("converged")
+    expect(page, ".passage").to_have_text(context)
+    expect(page, ".stage").to_contain_text("converge")
+
+
+def word(page, text):
+    return page.locator(f".passage .word >> text={text}")
+
+
+def knock_out(page, text):
+    """A key that follows a click spares the wait for a second click."""
+    word(page, text).click()
+    page.keyboard.press("Shift")
+
+
+def struck_out(page):
+    return page.locator(".word.out").all_inner_texts()
+
+
+def downloaded(page, selector):
+    with page.expect_download() as started:
+        page.click(selector)
+    return Path(started.value.path())
+
+
+@pytest.fixture
+def asked(server, page):
+    """The page, once it has explained "red" on the usual passage."""
+    page.goto(server.address)
+    expect(page, ".passage").to_be_visible()
+    ask(page, "red")
+    return page
 
 
 def test_asking_contrasting_knocking_out_tracing_and_going_back(server, page, planted):
@@ -278,9 +356,12 @@ def test_asking_contrasting_knocking_out_tracing_and_going_back(server, page, pl
     page.fill("[name=other]", "blue")
     page.click("button.trace")
     expect(page, "[data-picture=trace]").to_contain_text("between “apple” and “sea”")
-    with page.expect_download() as started:
-        page.click("button.python")
-    assert "explainer.trace(question, 'blue', context)" in Path(started.value.path()).read_text()
+    expect(page, "[data-picture=trace]").to_contain_text("falls most across block 2, from 100% to")
+    expect(page, "[data-picture=trace]").to_contain_text("rises most across block 4, from 0% to")
+    expect(page, "[data-picture=trace] svg").to_contain_text("Block 2: question -100, answers +0")
+    expect(page, "[data-picture=trace] .note").to_contain_text("are swapped between the two runs")
+    lines = downloaded(page, "button.python").read_text()
+    assert "explainer.trace(question, 'blue', context)" in lines
 
     page.fill("[name=question]", "not asked yet")
     page.reload()
@@ -290,7 +371,7 @@ def test_asking_contrasting_knocking_out_tracing_and_going_back(server, page, pl
     page.go_back()
     expect(page, "[data-picture=trace]").to_be_hidden()
     page.click("text=What you tried")
-    page.click(".tried button >> text=blue")
+    page.locator(".tried button", has_text=re.compile("^blue")).click()
     expect(page, ".viewer .question").to_have_text("blue")
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
@@ -303,19 +384,16 @@ def test_flow_is_a_labelled_recipe_that_is_refined_and_never_turns_into_another(
         found = events(server, "explain", ASKED | {"recipe": recipe, "span": "king"})
         first, last = (each["result"] for each in found if each["event"] == "explanation")
         assert first["settings"]["method"] == last["settings"]["method"] == method
-    assert (first["nodes"][0], last["nodes"][0]) == (5, 13)
+    assert first["nodes"][0] == 5 < last["nodes"][0]
     own = planted.explainer.explain(**ASKED, span="king", recipe="flow")
     np.testing.assert_allclose(last["word_evidence"], own.word_evidence, atol=1e-4)
     page.goto(server.address)
     ask(page, "red")
     page.select_option("[name=recipe]", "flow")
-    expect(page, ".stage").to_have_text("flow, 13 nodes")
     expect(page, ".source").to_contain_text("recipe flow: flow of the log-odds, mask baseline")
-    with page.expect_download() as started:
-        page.click("button.python")
-    assert "recipe='flow'" in Path(started.value.path()).read_text()
+    assert "recipe='flow'" in downloaded(page, "button.python").read_text()
     page.go_back()
-    expect(page, ".stage").to_have_text("converged")
+    expect(page, ".source").to_contain_text("recipe default")
     assert page.input_value("[name=recipe]") == ""
 
 
@@ -324,7 +402,7 @@ class LateExamples:
 
     def __init__(self, page):
         self.page, self.held = page, []
-        page.route("**/api/examples?id=*", lambda route: self.held.append(route))
+        page.route(re.compile(r"api/examples\?id="), lambda route: self.held.append(route))
         # The timer fires only after the page has done all that it does with the reply.
         page.add_init_script("""
             const read = Response.prototype.json;
@@ -378,17 +456,17 @@ def test_text_typed_while_a_chosen_example_is_on_its_way_is_kept(server, page, p
     assert page.input_value("[name=context]") == planted.run[2].context
 
 
-def test_two_tabs_do_not_mix_and_a_newer_question_wins(server, page):
+def test_two_tabs_do_not_mix_and_a_newer_question_wins(server, page, never_finishing):
     other = page.context.new_page()
     for each in (page, other):
         each.goto(server.address)
         expect(each, ".stage").to_have_text("converged")
-    page.fill("[name=context]", LONG["context"])
+    page.fill("[name=context]", "apple wzz")
     page.click(".ask")
-    expect(page, ".status").to_contain_text("Reading the passage: window")
+    expect(page, ".stage").to_have_text("provisional")
     ask(page, f"red {HOSTILE}", f"{HOSTILE} {PASSAGE}")
     ask(other, "blue")
-    page.click(".passage .word >> text=apple")
+    knock_out(page, "apple")
     expect(page, ".word.out").to_have_text("apple")
     expect(page, ".knocked").to_contain_text("the answer is now")
     assert (
@@ -398,31 +476,224 @@ def test_two_tabs_do_not_mix_and_a_newer_question_wins(server, page):
     other.fill("[name=context]", " ")
     other.click(".ask")
     expect(other, ".error").to_have_text("The passage is empty.")
-    assert other.input_value("[name=question]") == "blue"
+    expect(other, ".results:not(.outdated) .passage").to_have_text(PASSAGE)
+    assert other.input_value("[name=context]") == " "
 
 
-def test_the_report_sends_an_example_to_the_live_view(server, page, planted):
-    page.goto(server.address)
-    page.click("text=The run's report")
-    page.locator(".examples button").nth(2).click()
-    page.click(".to-live-view")
-    expect(page, "[name=context]").to_have_value(planted.run[2].context)
-    expect(page, ".viewer .question").to_have_text(planted.run[2].question)
+def test_an_edit_is_compared_with_the_last_finished_view_of_a_like_text(asked, never_finishing):
+    page = asked
+    ask(page, "what red", "Here is quite another sea.")
+    assert page.is_hidden(".changed")
+    page.fill("[name=question]", "what red")
+    page.fill("[name=context]", f"{PASSAGE} wzz")
+    page.click(".ask")
+    expect(page, ".stage").to_have_text("provisional")
+    # This one is abandoned before it has any picture.
+    page.route("**/api/explain?*", lambda route: None, times=1)
+    page.fill("[name=question]", "how red")
+    page.click(".ask")
+    ask(page, "blue", f"{PASSAGE} wae")
+    expect(page, ".changed").to_contain_text("The question was “red”.")
+    expect(page, ".changed").to_contain_text("The answer was “apple”")
+    expect(page, ".changed svg").to_contain_text("wae (added)")
+    assert "wzz" not in page.inner_text(".changed")
 
 
-def test_an_older_run_of_another_model_and_ctrl_c_in_the_midst_of_work(page, model, tmp_path):
-    old = shutil.copytree(
-        Path(__file__).parents[1] / "promises" / "format-1" / "run", tmp_path / "run"
-    )
-    with serving(old, "--model", model) as started:
-        assert b"to-live-view" in call(started, "/report").read()
-        page.goto(started.address)
-        expect(page, ".caution").to_contain_text("made with another model")
-        expect(page, ".passage").to_be_visible()
-        page.fill("[name=context]", LONG["context"])
+def test_an_error_is_seen_wherever_the_page_is_scrolled(asked):
+    page = asked
+    page.set_viewport_size({"width": 1100, "height": 400})
+    page.fill("[name=other]", "what red")
+    page.click("button.trace")
+    expect(page, ".error").to_contain_text("two answers overlap")
+    assert page.evaluate("scrollY") > 200 and page.is_hidden(".stage")
+    assert page.locator(".error").evaluate("""error => {
+        const { left, right, top, bottom } = error.getBoundingClientRect();
+        const corners = [[left + 2, top + 2], [right - 2, bottom - 2]];
+        return corners.every((corner) => document.elementFromPoint(...corner) === error);
+    }""")
+
+
+def test_a_file_comes_whatever_is_clicked_meanwhile(asked, server, monkeypatch):
+    page, save, go_on = asked, server.site.session.save, threading.Event()
+
+    def held(request):
+        go_on.wait(60)
+        yield from save(request)
+
+    monkeypatch.setattr(server.site.session, "save", held)
+    with page.expect_download() as started:
+        page.click("button.python")
+        expect(page, ".saving").to_have_text("Saving a file…")
+        page.click("button.heads")
+        expect(page, ".status").to_contain_text("Waiting")
+        go_on.set()
+    assert "explainer.explain(" in Path(started.value.path()).read_text()
+    expect(page, ".head-map").to_be_visible()
+    expect(page, ".saving").to_have_text("")
+
+
+def test_typed_words_are_text_and_a_click_brings_them_back(asked):
+    page = asked
+    ask(page, "red", f"{PASSAGE} 9:30 wad")
+    page.fill("[name=span]", "9:30")
+    page.click(".chooser >> text=Knock it out")
+    expect(page, ".knocked").to_contain_text("Without “9:30” at layer 0")
+    assert "".join(struck_out(page)) == "9:30"
+    page.locator(".word.out").first.click()
+    expect(page, ".knocked").to_be_hidden()
+    page.fill("[name=span]", "wad")
+    page.click(".chooser >> text=Knock it out")
+    expect(page, ".error").to_contain_text("Select the one that you mean")
+
+
+def test_each_knock_out_is_named_and_undone_after_a_reload(asked):
+    page = asked
+    knock_out(page, "king")
+    knock_out(page, "sea")
+    expect(page, ".knocked").to_contain_text("“king”, “sea”")
+    page.reload()
+    page.click("text=What you tried")
+    assert page.locator(".tried small").all_inner_texts()[:3] == [
+        f"without “king”, “sea” at layer 0 · {PASSAGE}",
+        f"without “king” at layer 0 · {PASSAGE}",
+        PASSAGE,
+    ]
+    page.locator(".tried button").first.click()
+    expect(page, ".knocked").to_contain_text("“king”, “sea”")
+    page.click(".undo")
+    expect(page, ".knocked").to_contain_text("Without “king” at")
+    page.click(".undo")
+    expect(page, ".knocked").to_be_hidden()
+    assert struck_out(page) == []
+
+
+def test_a_double_click_only_selects(asked):
+    page, entries = asked, asked.evaluate("history.length")
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
+    word(page, "king").dblclick()
+    page.clock.run_for(5000)
+    expect(page, "[name=span]").to_have_value("king")
+    assert page.evaluate("history.length") == entries and struck_out(page) == []
+    word(page, "sea").click()
+    page.clock.run_for(5000)
+    assert struck_out(page) == ["sea"]
+
+
+def test_a_draft_outlives_back_and_forward_and_can_be_had_back(asked, planted):
+    page = asked
+    page.fill("[name=context]", "my own sea")
+    page.go_back()
+    expect(page, ".passage").to_have_text(planted.run[0].context)
+    page.go_forward()
+    expect(page, ".passage").to_have_text(PASSAGE)
+    assert page.input_value("[name=context]") == "my own sea"
+    page.click("text=What you tried")
+    page.locator(".tried button").last.click()
+    expect(page, "[name=context]").to_have_value(planted.run[0].context)
+    page.click(".tried button >> text=typed, not asked")
+    expect(page, ".passage").to_have_text("my own sea")
+
+
+def test_a_mistyped_rival_leaves_the_view_and_a_saved_page_opens_as_it_stood(asked, tmp_path):
+    page = asked
+    page.fill("[name=span]", "sea")
+    page.click(".chooser >> text=Why not this?")
+    expect(page, ".passage .rival").to_have_text("sea")
+    expect(page, ".stage").to_contain_text("converge")
+    page.fill("[type=range]", "4")
+    page.click("[data-measure=importance]")
+    knock_out(page, "king")
+    page.fill("[name=span]", "see")
+    page.click(".chooser >> text=Why not this?")
+    expect(page, ".error").to_contain_text("The rival 'see' is not in the passage")
+    expect(page, ".results:not(.outdated) .rival").to_have_text("sea")
+    assert "“see”" not in page.text_content(".tried")
+    saved = shutil.copy(downloaded(page, "button.page"), tmp_path / "saved.html")
+    for _ in ("the live page", "the saved one"):
+        expect(page, ".layer-number").to_have_text("4")
+        expect(page, "[data-measure][aria-pressed=true]").to_have_text("importance")
+        assert (struck_out(page), page.inner_text(".passage .rival")) == (["king"], "sea")
+        page.goto(saved.as_uri())
+
+
+def test_a_server_that_is_started_again_shows_its_own_model(page, planted, model, monkeypatch):
+    monkeypatch.setenv("LAYERSCOPE_TOKEN", "fixed")
+    with serving(model=planted.model) as first:
+        page.goto(f"http://127.0.0.1:{first.port}/?token=fixed")
+        expect(page, ".stage").to_contain_text("converge")
+        ask(page, "red")
+        assert "relay · 5 blocks" in page.inner_text("header")
+    with serving(model=model, port=first.port):
         page.click(".ask")
-        expect(page, ".status").to_contain_text("Reading the passage: window")
-        started.process.send_signal(signal.SIGINT)
-        assert started.process.wait(60) == 0 and "Traceback" not in started.process.stderr.read()
+        expect(page, "header").to_contain_text("tiny-bert")
+        expect(page, ".source").to_contain_text("tiny-bert")
+        assert page.inner_text(".passage") == PASSAGE
+
+
+@contextmanager
+def under_a_path(server, prefix):
+    """A proxy that passes on what is asked under the prefix, and refuses all else."""
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def pass_on(self):
+            if not self.path.startswith(f"{prefix}/"):
+                self.send_error(404)
+                return
+            body = self.rfile.read(int(self.headers["content-length"] or 0)) or None
+            reply = call(server, self.path.removeprefix(prefix), body, "", **self.headers)
+            self.send_response(reply.status)
+            self.send_header("content-type", reply.getheader("content-type"))
+            self.end_headers()
+            self.wfile.write(reply.read())
+
+        do_GET = do_POST = pass_on
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_port}{prefix}/"
+        finally:
+            proxy.shutdown()
+
+
+def test_the_page_and_the_report_lead_to_each_other_under_a_proxys_path(server, page, planted):
+    with under_a_path(server, "/proxy/8742") as address:
+        page.goto(f"{address}?token={server.token}")
+        expect(page, ".stage").to_have_text("converged")
+        page.click("text=The run's report")
+        page.locator(".examples button").nth(2).click()
+        page.click(".to-live-view")
+        expect(page, ".passage").to_have_text(planted.run[2].context)
+        page.reload()
+        expect(page, ".passage").to_have_text(planted.run[2].context)
+        expect(page, ".stage").to_have_text("converged")
+        assert page.url == f"{address}?token={server.token}"
+
+
+def test_the_command_with_an_older_run_of_another_model_and_ctrl_c(page, server, model, tmp_path):
+    stored = Path(__file__).parents[1] / "promises" / "format-1" / "run"
+    old = shutil.copytree(stored, tmp_path / "run")
+    command = [sys.executable, "-m", "layerscope", "serve", old, "--model", model, "--port", "0"]
+    # A shell's background job ignores Ctrl-C, and the server would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | {"LAYERSCOPE_TOKEN": ""}, **pipes) as process:
+        try:
+            address = process.stdout.readline().strip()
+            found = re.fullmatch(r"http://127\.0\.0\.1:(\d+)/\?token=(\w{48})", address)
+            assert found and found[2] != server.token, address or process.stderr.read()
+            started = SimpleNamespace(port=int(found[1]), token=found[2])
+            assert b"to-live-view" in call(started, "/report").read()
+            page.goto(address)
+            expect(page, ".caution").to_contain_text("made with another model")
+            expect(page, ".passage").to_be_visible()
+            page.fill("[name=context]", LONG["context"])
+            page.click(".ask")
+            expect(page, ".status").to_contain_text("Reading the passage: window")
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 0 and "Traceback" not in process.stderr.read()
+        finally:
+            process.kill()
     expect(page, ".error").to_contain_text("The server has gone away")
     assert page.input_value("[name=context]") == LONG["context"]

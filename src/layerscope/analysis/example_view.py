@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from layerscope.analysis.annotations import ALWAYS_THERE, Annotations
 from layerscope.analysis.features import WordView
 from layerscope.analysis.results.examples import ExampleView, Projection, Word
 from layerscope.analysis.results.wording import one_line
@@ -18,6 +19,8 @@ from layerscope.readers.records import span_of
 from layerscope.runs.records import Measurement
 
 _CANVAS = 1000
+# What the baseline gives is said once it is at least this share of a contrast's lead.
+_MUCH_OF_THE_LEAD = 0.25
 
 
 def example_view(view: WordView, points: dict[str, Array] | None = None) -> ExampleView:
@@ -33,10 +36,16 @@ def example_view(view: WordView, points: dict[str, Array] | None = None) -> Exam
         kinds = np.where(in_rival & ~in_span, "rival", kinds)
     if measurement.rival_part:
         rival_part = example_view(replace(view, measurement=measurement.rival_part))
+        # The whole contrast holds these, and a half of it would give a wrong baseline.
+        rival_part = replace(rival_part, text_before="", text_after="", baseline_notes=[])
+    in_passage = words.spans[view.first :]
     return ExampleView(
         id=example.id,
         question=_words(example.question, words.spans[: view.first], ["other"] * view.first),
         passage=_words(example.context, words.spans[view.first :], kinds.tolist()),
+        text_before=example.context[: in_passage[0, 0]] if len(in_passage) else "",
+        text_after=example.context[in_passage[-1, 1] :] if len(in_passage) else "",
+        spans=words.spans,
         importance=view.importance[1].astype(np.float32),
         evidence=view.evidence[0].astype(np.float32),
         special=view.evidence[1],
@@ -58,10 +67,9 @@ def example_view(view: WordView, points: dict[str, Array] | None = None) -> Exam
         decided=view.decided,
         by_window=alternatives.by_window,
         contrast=contrast,
+        baseline_notes=_baseline_notes(measurement),
         rival_part=rival_part,
-        columns={
-            k: one_line(text, 120) for k, v in view.columns.items() if (text := value_text(v))
-        },
+        columns=_shown_columns(view),
         key=view.annotations.columns.keys.get(example.id),
         pinned=example.id in view.analysis.pin,
         classes={
@@ -70,6 +78,41 @@ def example_view(view: WordView, points: dict[str, Array] | None = None) -> Exam
         },
         projection=_projection(measurement, points) if points else None,
     )
+
+
+def _shown_columns(view: WordView) -> dict[str, str]:
+    """Our own columns, and those that the user named with --by or gave as labels.
+
+    A page gets passed on, and the data's other columns may be private.
+    """
+    annotations, id = view.annotations, view.measurement.example.id
+    labels = Annotations(inputs=annotations.inputs).values(id)
+    # A list, or the column of a class, marks words and makes no group of questions.
+    names = {name for name, value in labels.items() if not isinstance(value, (list, dict))}
+    names -= {each.column for each in annotations.classes}
+    names |= {*ALWAYS_THERE, *annotations.grouping_columns(view.analysis.by)}
+    if id in annotations.columns.keys and view.columns.get("variant") in ("original", "changed"):
+        names.add("variant")
+    texts = {name: value_text(value) for name, value in view.columns.items() if name in names}
+    return {name: one_line(text, 120) for name, text in texts.items() if text}
+
+
+def _baseline_notes(measurement: Measurement) -> list[str]:
+    """Evidence sums to the lead less the baseline's lead, which would puzzle if it went unsaid."""
+    contrast, attribution = measurement.contrast, measurement.attribution
+    if contrast is None or not attribution.nodes.any():
+        return [""] * len(attribution.rise)
+    lead = contrast.span.score - contrast.rival.score
+    rises = attribution.rise
+    if measurement.rival_part:
+        rises = rises + measurement.rival_part.attribution.rise
+    return [
+        f"At this layer the baseline alone gives a lead of {lead - rise:+z.2f}. The evidence "
+        f"explains what the text adds to that, {rise:+z.2f}, and not the whole {lead:+z.2f}."
+        if abs(lead - rise) >= max(_MUCH_OF_THE_LEAD * abs(lead), 0.005)
+        else ""
+        for rise in rises.tolist()
+    ]
 
 
 def _words(text: str, spans: Array, kinds: Sequence[Any]) -> list[Word]:

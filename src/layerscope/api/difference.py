@@ -71,17 +71,11 @@ class Difference:
 
     def to_html(self) -> str:
         """A self-contained page."""
-        blocks: list[Block] = [
-            Note(
-                "Each number is a word's evidence in the other explanation, less that in the first."
-            )
-        ]
+        note = "Each number is a word's evidence in the other explanation, less that in the first."
+        blocks: list[Block] = [Note(note)]
         if len({view.recipe.in_words for view in self._views}) > 1:
-            blocks.append(
-                Caution(
-                    "The two have different methods, targets or baselines, and so differ in kind."
-                )
-            )
+            unlike = "The two have different methods, targets or baselines, and so differ in kind."
+            blocks.append(Caution(unlike))
         return result_page("What changed", [*blocks, self._chart()])
 
     def _repr_html_(self) -> str:
@@ -121,6 +115,11 @@ class Difference:
             [str(i) if same_depth else f"{i}/{j}" for i, j in enumerate(layers)],
             "",
             "layer" if same_depth else "layer of the first / of the other",
-            ("more in the other", "less in the other"),
+            ("more evidence", "less evidence"),
             self._source,
         )
+
+
+def difference_chart(difference: Difference) -> SignedMap:
+    """What the pages show of it. This is not a method, since it is not public."""
+    return difference._chart()

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from layerscope.analysis.block_roles import HOW_TO_READ
-from layerscope.analysis.results.blocks import Block, Heading, Note
+from layerscope.analysis.results.blocks import Block, Findings, Heading, Note
 from layerscope.analysis.results.charts import LayerMapChart, SignedMap, without_interval
+from layerscope.analysis.results.names import shown_name
 from layerscope.analysis.results.wording import quoted
 from layerscope.data.records import Array
 from layerscope.readers.records import Answer, Candidate
@@ -42,7 +43,7 @@ class Ablation:
         return (
             f"<Ablation of {self.settings['model']}: {self.before.text!r} goes from probability "
             f"{self.before.probability:.3f} to {self.after.probability:.3f}, a fall of "
-            f"{self.fall:.2f} in log-odds; the answer is now {self.answer.prediction!r}>"
+            f"{self.fall:.2f} in log-odds; the answer is then {self.answer.prediction!r}>"
         )
 
 
@@ -103,7 +104,7 @@ class Trace:
         return figure_of(trace_chart(self))
 
     def _repr_html_(self) -> str:
-        return notebook_frame(result_page("Trace", [trace_chart(self), Note(HOW_TO_READ)]))
+        return notebook_frame(result_page("Trace", trace_blocks(self)))
 
     def __repr__(self) -> str:
         first, second = (answer.text for answer in self.answers)
@@ -122,8 +123,29 @@ def trace_chart(trace: Trace) -> LayerMapChart:
     )
 
 
+def trace_sentences(trace: Trace) -> list[str]:
+    """Where the two main shares change most. One pair is too little to give blocks their roles."""
+    sentences = []
+    for group, whose, verb, sign in (
+        ("question", "question's share of the choice", "falls", -1),
+        ("answers", "share of the two answers' own tokens", "rises", 1),
+    ):
+        shares = trace.shares[group]
+        block = int(np.argmax(sign * np.diff(shares))) + 1
+        sentences.append(
+            f"The {whose} {verb} most across block {block}, from {shares[block - 1]:z.0%} to "
+            f"{shares[block]:z.0%}."
+        )
+    return [*sentences, "That holds for this pair of questions, and another pair may differ."]
+
+
+def trace_blocks(trace: Trace) -> list[Block]:
+    return [Findings(trace_sentences(trace)), trace_chart(trace), Note(HOW_TO_READ)]
+
+
 def intervention_source(settings: dict[str, Any], measure: str) -> str:
-    return f"{settings['model']}: {measure}, in {settings['precision']} on {settings['device']}"
+    model = shown_name(settings["model"])
+    return f"{model}: {measure}, in {settings['precision']} on {settings['device']}"
 
 
 def head_map(heads: Heads) -> SignedMap:

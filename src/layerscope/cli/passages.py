@@ -43,8 +43,9 @@ def print_explanation(explanation: Explanation, measure: Measure) -> None:
         console.print(f"Explained: {one_line(example.explained)}")
     if contrast := example.contrast:
         console.print(
-            f"Against: {one_line(contrast.rival.text)}. The logits of {quoted(contrast.span.text)} "
-            f"lead by {contrast.span.score - contrast.rival.score:+.2f}."
+            f"Against: {one_line(contrast.rival.text) or 'no answer'}. The logits of "
+            f"{quoted(contrast.span.text)} lead by "
+            f"{contrast.span.score - contrast.rival.score:+.2f}."
         )
     console.print(f"The answer is decided at layer {example.decided}.")
     console.print(_legend(example, measure, console.color_system is None))
@@ -104,6 +105,8 @@ def _print_layer(console: Console, example: ExampleView, layer: int, measure: Me
     lines = [Text("top: " + " | ".join(map(one_line, example.top_words[layer])))]
     if measure == "evidence":
         lines = _strongest(example, layer)
+    if example.baseline_notes and (note := example.baseline_notes[layer]):
+        lines.insert(0, Text(note))
     lines.append(_coloured(example, layer, measure, console.color_system is None))
     for line in lines:
         console.print(Padding(line, (0, 0, 0, 2), expand=False))

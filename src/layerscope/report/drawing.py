@@ -32,7 +32,8 @@ _MOST_LAYERS_WITH_VALUES = 13
 _MOST_TOP_WORDS = 25
 # In inches. Curves have fixed margins, since fitting them would double the time of every page.
 _WIDTH, _HEIGHT, _LEFT, _TOP, _AXIS, _LEGEND_ROW = 5.2, 2.5, 0.7, 0.3, 0.5, 0.2
-_LEGEND_CHARACTERS = 66
+# How many characters fit on a line of a legend, and of the name of an effect.
+_LEGEND_CHARACTERS, _EFFECT_LINE = 66, 80
 # The page turns black into its own ink, which in the dark theme would vanish on a pale cell.
 _ON_COLOUR = "#111111"
 
@@ -55,7 +56,7 @@ def _grid(panels: int, columns: int, width: float, height: float) -> tuple[Figur
 @draw.register
 def _heatmaps(chart: Heatmaps) -> Figure:
     arrays, values = {name: each.mean for name, each in chart.maps.items()}, chart.show_values
-    top = max(np.nanmax(array) for array in arrays.values()) or 1
+    top = max(np.nan_to_num(array).max() for array in arrays.values()) or 1
     figure, panels = _grid(len(arrays), 3, *((5.2, 4.6) if values else (3.7, 3.2)))
     for axes, (name, array) in zip(panels, arrays.items(), strict=True):
         image = axes.imshow(array, cmap="cividis", vmin=0, vmax=top, interpolation="none")
@@ -144,7 +145,7 @@ def _top_words(chart: TopWords) -> Figure:
         yticks=range(len(shades)),
         ylabel="layer",
         xticks=[],
-        xlabel="top words; the answer's in bold",
+        xlabel="top words; those of the explained span are bold",
     )
     axes.set_title(chart.title)
     return figure
@@ -196,7 +197,10 @@ def _projections(chart: Projections) -> Figure:
 def _effects(chart: Effects) -> Figure:
     rows = chart.rows
     units = list(dict.fromkeys(unit for unit, _, _ in rows))
-    heights = [1 + sum(row[0] == unit for row in rows) for unit in units]
+    rows = [row._replace(name=textwrap.fill(one_line(row.name), _EFFECT_LINE)) for row in rows]
+    # The rows of a panel are evenly spaced, so each gets the lines of the longest name.
+    lines = [[row.name.count("\n") + 1 for row in rows if row.unit == unit] for unit in units]
+    heights = [1 + len(each) * (0.3 + 0.7 * max(each)) for each in lines]
     figure = Figure(figsize=(9.5, 0.6 + 0.25 * sum(heights) + 0.45 * len(units)), layout="tight")
     panels = figure.subplots(len(units), height_ratios=heights, squeeze=False)[:, 0]
     for axes, unit in zip(panels, units, strict=True):
@@ -207,7 +211,7 @@ def _effects(chart: Effects) -> Figure:
         axes.hlines(range(len(names)), low, high, color=PALETTE[0])
         axes.plot(mean, range(len(names)), "o", color=PALETTE[0], markersize=4)
         axes.axvline(0, color="grey", linewidth=0.8)
-        axes.set_yticks(range(len(names)), [one_line(name, 90) for name in names])
+        axes.set_yticks(range(len(names)), names)
         axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=unit)
     figure.suptitle(chart.title)
     return figure

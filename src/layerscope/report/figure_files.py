@@ -45,7 +45,7 @@ def _figure_style() -> Iterator[None]:
         "legend.frameon": False,
     }
     with matplotlib.rc_context(style), warnings.catch_warnings():
-        # One message of ours takes the place of one for each character.
+        # figures_as_files names the missing characters once, where matplotlib would warn of each.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         yield
@@ -93,7 +93,7 @@ def figure_of(chart: Chart) -> Figure:
 
 
 def _choose_fonts(figure: Figure) -> set[str]:
-    """Returns the characters that no font has."""
+    """Give each text the fonts that it needs, and return the characters that no font has."""
     texts = [each for each in figure.findobj(Text) if not each.get_text().isascii()]
     families, lacking = fonts_for("".join(each.get_text() for each in texts))
     for each in texts:
@@ -111,8 +111,6 @@ def inline_svg(chart: Chart) -> str:
         # HTML knows SVG's elements by their bare names.
         element.tag = element.tag.rpartition("}")[2]
         element.attrib = {name.rpartition("}")[2]: value for name, value in element.items()}
-        if style := element.get("style"):
-            element.set("style", _in_page_colours(style))
         if element.tag == "g":
             _mark(element, element.attrib.pop("id", ""), chart)
     # These hold a date, and a style rule that would apply to the whole page.
@@ -121,11 +119,6 @@ def inline_svg(chart: Chart) -> str:
     if isinstance(chart, Curves):
         root.extend(_tooltips(chart, figure))
     return ElementTree.tostring(root, encoding="unicode")
-
-
-def _in_page_colours(style: str) -> str:
-    """Black and white follow the page's theme."""
-    return style.replace("#000000", "currentColor").replace("#ffffff", "var(--paper, #fff)")
 
 
 def _lay_out(figure: Figure) -> None:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
+from layerscope.analysis.block_roles import roles_in_words
 from layerscope.analysis.results.charts import PALETTE, LayerMapChart
 from layerscope.analysis.results.wording import one_line
 
@@ -20,7 +22,8 @@ _ROLES = {
     "reads": ("reads the question", PALETTE[0]),
     "picks": ("picks the answer", PALETTE[1]),
 }
-# In inches.
+_LONGEST_LARGE_LABEL = 30
+# These sizes are in inches. The two panels each have a left edge and a width.
 _WIDTH, _TOP, _BOTTOM, _CURVES, _BLOCKS = 5.4, 0.32, 1.12, (0.5, 2.75), (3.35, 2.0)
 
 
@@ -47,16 +50,40 @@ def draw_layer_map(chart: LayerMapChart) -> Figure:
     curves.grid(axis="y", alpha=0.3)
     stack.set(xlim=(0, 1), ylim=(0, blocks))
     stack.axis("off")
-    for below, roles in enumerate(chart.roles):
-        colours = [_ROLES[role][1] for role in roles if role in _ROLES]
-        for place, colour in enumerate(colours or [PALETTE[7]]):
-            width = 1 / max(1, len(colours))
-            box = (place * width, below + 0.06), width, 0.88
-            stack.add_patch(Rectangle(*box, color=colour, alpha=0.3 if colours else 0.14, lw=0))
-        words = _ROLES[roles[0]][0] if len(roles) == len(colours) == 1 else " and ".join(roles)
-        text = f"Block {below + 1}" + (f": {words}" if words else "")
-        stack.text(0.03, below + 0.5, text, va="center", size=8.5 if blocks < 20 else 7.5)
+    for index in range(blocks):
+        _draw_block(stack, chart, index)
+    if not any(chart.roles) and not any(chart.possible):
+        stack.text(0.5, -0.1, "change of each share, in points", ha="center", va="top", size=8)
     figure.legend(loc="lower center", ncols=2, bbox_to_anchor=(0.5, 0.17 / height), borderaxespad=0)
     figure.text(0.5, 0.04 / height, one_line(chart.source, 105), ha="center", size=6.5, c="grey")
     figure.suptitle(one_line(chart.title, 76), y=1 - 0.04 / height, size=10)
     return figure
+
+
+def _draw_block(stack: Any, chart: LayerMapChart, index: int) -> None:
+    """One block's box, with its roles, or else with how the two main shares change across it."""
+    roles, possible = chart.roles[index], chart.possible[index] if chart.possible else ()
+    if roles or possible:
+        alone = len(roles) == 1 and not possible and roles[0] in _ROLES
+        words = _ROLES[roles[0]][0] if alone else roles_in_words(roles, possible)
+        looks = [{"color": _ROLES[role][1], "alpha": 0.3} for role in roles if role in _ROLES]
+        looks += [
+            {"facecolor": "none", "edgecolor": _ROLES[role][1], "alpha": 0.3, "hatch": "////"}
+            for role in possible
+            if role in _ROLES
+        ]
+    else:
+        question, answers = (np.diff(chart.shares[n].mean)[index] for n in ("question", "answers"))
+        words = f"question {100 * question:+z.0f}, answers {100 * answers:+z.0f}"
+        looks = [
+            {"color": _ROLES[role][1], "alpha": 0.5 * float(np.clip(change, 0, 1))}
+            for role, change in (("reads", -question), ("picks", answers))
+        ]
+    stack.add_patch(Rectangle((0, index + 0.06), 1, 0.88, color=PALETTE[7], alpha=0.12, lw=0))
+    for place, look in enumerate(looks):
+        width = 1 / len(looks)
+        stack.add_patch(Rectangle((place * width, index + 0.06), width, 0.88, lw=0, **look))
+    text = f"Block {index + 1}: {words}"
+    # The smaller size fits the longest label, which names two possible roles, into the box.
+    size = 8.5 if len(text) <= _LONGEST_LARGE_LABEL and len(chart.roles) < 20 else 7
+    stack.text(0.03, index + 0.5, text, va="center", size=size)

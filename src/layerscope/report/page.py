@@ -5,7 +5,7 @@ import functools
 import html
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -19,6 +19,7 @@ from layerscope.analysis.results.charts import CATEGORY_COLOURS, Chart, Heatmaps
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.results.examples import ExampleView
 from layerscope.analysis.results.glossary import GLOSSARY, with_terms
+from layerscope.analysis.results.names import shown_name
 from layerscope.analysis.sections.coverage import Coverage
 from layerscope.data.records import Array
 from layerscope.report.cache import Arrays, Cache
@@ -43,6 +44,7 @@ def _templates() -> jinja2.Environment:
     environment.globals.update(wording=wording, grouped=_grouped, inline_svg=_inline_svg)
     environment.globals.update(with_terms=with_terms, to_csv=to_csv, to_latex=to_latex)
     environment.filters.update(kind=lambda value: type(value).__name__, plain=_plain)
+    environment.filters.update(shown_name=shown_name)
     environment.tests.update(estimate=lambda value: isinstance(value, Estimate))
     return environment
 
@@ -75,9 +77,22 @@ def report_page(
     )
 
 
-def explanation_page(example: ExampleView, source: str, more: list[Block]) -> str:
-    viewer = for_viewer([example])
-    return render_page("explanation", example=example, source=source, viewer=viewer, more=more)
+def explanation_page(
+    example: ExampleView,
+    source: str,
+    more: list[Block],
+    *,
+    doubts: Sequence[str] = (),
+    opening: dict[str, Any] | None = None,
+) -> str:
+    """The page of one explanation, with `more` blocks under it and the `doubts` above it.
+
+    `opening` may name the `layer` and the measure (`show`) at which the page opens, and the
+    characters of the `words` and `question_words` that are struck out.
+    """
+    viewer = for_viewer([]) | {"examples": [with_spans(example)], "opening": opening or {}}
+    values = {"example": example, "source": source, "doubts": doubts, "more": more}
+    return render_page("explanation", viewer=viewer, **values)
 
 
 def result_page(title: str, shown: list[Block]) -> str:
@@ -130,8 +145,13 @@ def for_viewer(examples: list[ExampleView]) -> dict[str, Any]:
     }
 
 
+def with_spans(example: ExampleView) -> dict[str, Any]:
+    """The payload with each word's characters, by which words are knocked out."""
+    return payload(example) | {"spans": example.spans.tolist()}
+
+
 def payload(example: ExampleView) -> dict[str, Any]:
-    """An example in few bytes. Only `assets/example.js` reads this."""
+    """An example in few bytes, as the page's scripts read it."""
     largest = np.abs(example.evidence).max(axis=1, keepdims=True, initial=1e-30)
     packed = {
         # The text is cut here because JavaScript counts UTF-16 units, not characters.
@@ -142,11 +162,12 @@ def payload(example: ExampleView) -> dict[str, Any]:
         "evidence": _in_16_bits(example.evidence / largest),
         "largest_evidence": largest[:, 0].tolist(),
         "sides": example.sides,
+        "spans": None,
         "rival_part": example.rival_part and payload(example.rival_part),
     }
     return jsonable({k: v for k, v in vars(example).items() if k not in packed}, 6) | packed
 
 
 def _in_16_bits(shares: Array) -> str:
-    """Numbers from -1 to 1."""
+    """Numbers from -1 to 1 as base64, which `assets/example.js` unpacks."""
     return base64.b64encode(np.round(shares * 32767).astype("<i2").tobytes()).decode()

@@ -2,15 +2,16 @@
 
 import asyncio
 import re
+import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from starlette.applications import Starlette
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
@@ -28,10 +29,16 @@ WORK_ROUTES = ("explain", "ablate", "heads", "trace", "diff", "save")
 _OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?", re.IGNORECASE)
 _HEADERS = {
     "cache-control": "no-store",
+    # The address holds the token.
+    "referrer-policy": "no-referrer",
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
 }
-_SCRIPTS = ["head_map", "live_client", "live_form", "live_panels", "live"]
+_SCRIPTS = ["head_map", "live_client", "live_views", "live_form", "live_panels", "live"]
+_WRONG_TOKEN = (
+    "The token is missing or wrong. Open the whole address that `layerscope serve` printed, which "
+    "ends in ?token= and changes each time that the server starts."
+)
 _MOST_LISTED = 50
 _SECONDS_BETWEEN_LOOKS = 0.25
 
@@ -44,12 +51,43 @@ class Site:
     about: dict[str, Any]
     examples: Sequence[Example]
     report: Path | None
+    # Every request must give this as `?token=`.
+    token: str
+    # The page sends this back, so that one which an earlier server made knows to reload.
+    launch: str = field(default_factory=secrets.token_hex)
 
     def app(self) -> ASGIApp:
-        return _guarded(Starlette(routes=self.routes()))
+        app = Starlette(routes=self.routes())
+        # A redirect would lead out of a proxy's path.
+        app.router.redirect_slashes = False
+
+        async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+            async def send_with_headers(message: Message) -> None:
+                if message["type"] == "http.response.start":
+                    MutableHeaders(scope=message).update(_HEADERS)
+                await send(message)
+
+            await (self._refusal_of(HttpRequest(scope)) or app)(scope, receive, send_with_headers)
+
+        return guarded
+
+    def _refusal_of(self, request: HttpRequest) -> Response | None:
+        """Other sites' pages and other accounts on this machine must not reach any route."""
+        host, query = request.headers.get("host", ""), request.query_params
+        if not _OWN_HOST.fullmatch(host):
+            return _refusal(403, "This server answers only to localhost and 127.0.0.1.")
+        if request.headers.get("origin", f"http://{host}").lower() != f"http://{host}".lower():
+            return _refusal(403, "This server answers only its own page.")
+        if not secrets.compare_digest(query.get("token", "").encode(), self.token.encode()):
+            return _refusal(403, _WRONG_TOKEN)
+        if query.get("launch", self.launch) != self.launch:
+            return _refusal(409, "The server was started again, so this page is being reloaded.")
+        return None
 
     def routes(self) -> list[Route]:
-        page = render_page("live", about=self.about, viewer=for_viewer([]), scripts=_SCRIPTS)
+        page = render_page(
+            "live", about=self.about, launch=self.launch, viewer=for_viewer([]), scripts=_SCRIPTS
+        )
         return [
             Route("/", lambda _: HTMLResponse(page)),
             Route("/report", self._report),
@@ -137,23 +175,3 @@ def _refusal(status: int, message: str) -> Response:
     return Response(
         msgspec.json.encode({"message": message}), status, media_type="application/json"
     )
-
-
-def _guarded(app: ASGIApp) -> ASGIApp:
-    """Another site's page must not reach us: not by its own name for this machine, nor directly."""
-
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
-
-        headers, responder = Headers(scope=scope), app
-        host = headers.get("host", "")
-        if not _OWN_HOST.fullmatch(host):
-            responder = _refusal(403, "This server answers only to localhost and 127.0.0.1.")
-        elif headers.get("origin", f"http://{host}").lower() != f"http://{host}".lower():
-            responder = _refusal(403, "This server answers only its own page.")
-        await responder(scope, receive, send_with_headers)
-
-    return guarded

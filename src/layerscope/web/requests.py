@@ -56,6 +56,9 @@ class Request(Asked, frozen=True, forbid_unknown_fields=True):
     # For saving: the file, and whether a page or the Python lines include the map of heads.
     file: Saved = "page.html"
     with_heads: bool = False
+    # The layer and the measure at which a saved page opens.
+    layer: int = 0
+    show: Literal["evidence", "importance"] = "evidence"
 
     @property
     def asked(self) -> Asked:

@@ -2,15 +2,20 @@
 
 import errno
 import logging
+import os
+import secrets
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import uvicorn
 
+from layerscope.analysis.results.names import shown_name
 from layerscope.api.explainer import Explainer
 from layerscope.api.preflight import model_of_run
 from layerscope.api.run import Run, views_of
@@ -23,7 +28,7 @@ from layerscope.config.reading import Reading
 from layerscope.data.dataset import read_dataset
 from layerscope.errors import LayerscopeError
 from layerscope.progress import announce, announce_device
-from layerscope.readers.reader import Reader, load_reader
+from layerscope.readers.reader import load_reader
 from layerscope.report.build import PAGE_NAME, present_analysis
 from layerscope.web.app import Site
 from layerscope.web.jobs import Jobs
@@ -33,8 +38,8 @@ from layerscope.web.session import Session
 log = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
-# Only a page that holds this can send an example to the live view.
-_LINK_TO_LIVE_VIEW = b"to-live-view"
+# A report that lacks this mark has no link to the live view that works, so it is written again.
+_LINK_TO_LIVE_VIEW = b"data-with-token"
 _MOST_CONNECTIONS = 128
 
 
@@ -45,18 +50,26 @@ def serve(call: ServeCall) -> None:
     options = {name: value for name, value in call.given.items() if name in names}
     opened = call.run if call.run is None or isinstance(call.run, Run) else Run(call.run)
     with _listening(call.port) as listener:
-        site = _site(opened, call.model, call.tokenizer, call.revision, options)
-        quiet: Any = {"log_level": "critical", "lifespan": "off", "ws": "none"}
-        server = uvicorn.Server(
-            uvicorn.Config(site.app(), limit_concurrency=_MOST_CONNECTIONS, **quiet)
-        )
-        # The model has the main thread, so that Ctrl-C stops it between any two of its operations.
-        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-        with suppress(KeyboardInterrupt):
-            thread.start()
-            print(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/", flush=True)
+        site = site_of(opened, call.model, call.tokenizer, call.revision, options)
+        with answering(site, listener) as alive, suppress(KeyboardInterrupt):
+            query = urlencode({"token": site.token})
+            print(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?{query}", flush=True)
             announce("Open that address in a browser. Ctrl-C ends the server.")
-            site.jobs.work_while(thread.is_alive)
+            # The model has the main thread, so that Ctrl-C stops it between any two operations.
+            site.jobs.work_while(alive)
+
+
+@contextmanager
+def answering(site: Site, listener: socket.socket) -> Iterator[Callable[[], bool]]:
+    """Answer HTTP in another thread. The function that is yielded tells whether that goes on."""
+    quiet: Any = {"log_level": "critical", "lifespan": "off", "ws": "none"}
+    config = uvicorn.Config(site.app(), limit_concurrency=_MOST_CONNECTIONS, **quiet)
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    try:
+        yield thread.is_alive
+    finally:
         server.should_exit = server.force_exit = True
         thread.join(1)
 
@@ -76,7 +89,7 @@ def _listening(port: int | None) -> socket.socket:
         raise LayerscopeError(f"Port {port} {why}. Choose another with --port.") from None
 
 
-def _site(
+def site_of(
     run: Run | None, model: Any, tokenizer: Any, revision: str | None, options: dict[str, Any]
 ) -> Site:
     notice = None
@@ -89,8 +102,8 @@ def _site(
         options = given(asdict(manifest.answering)) | {"precision": manifest.precision} | options
     elif run:
         notice = (
-            f"The run was made with another model, {run._manifest.model.name}. Its report shows "
-            f"that model, and the live view shows {reader.name}."
+            f"The run was made with another model, {shown_name(run._manifest.model.name)}. Its "
+            f"report shows that model, and the live view shows {shown_name(reader.name)}."
         )
         log.warning("%s", notice)
     explainer = Explainer(reader, **options)
@@ -99,16 +112,21 @@ def _site(
     made_with = reader.checkpoint.origin() | options | {"precision": engine.precision}
     examples = [view.measurement.example for view in views_of(run)] if run else []
     report = _report_of(run) if run else None
-    about = _about(reader, engine.precision) | {"report": report is not None, "notice": notice}
-    session = Session(explainer, made_with)
+    about = {
+        "model": shown_name(reader.name),
+        "blocks": reader.blocks,
+        "precision": engine.precision,
+        "report": report is not None,
+        "notice": notice,
+        "doubts": list(reader.checkpoint.doubts),
+    }
+    session = Session(explainer, made_with, reader.checkpoint.doubts)
     # The first question also loads the tagger and lays the weights out, so it is asked now.
     with suppress(LayerscopeError):
         list(session.explain(Request("Who?", "Ada.")))
-    return Site(session, Jobs(), about, examples or read_dataset(None, Reading()).examples, report)
-
-
-def _about(reader: Reader, precision: str) -> dict[str, Any]:
-    return {"model": reader.name, "blocks": reader.blocks, "precision": precision}
+    examples = examples or read_dataset(None, Reading()).examples
+    token = os.environ.get("LAYERSCOPE_TOKEN") or secrets.token_hex(24)
+    return Site(session, Jobs(), about, examples, report, token)
 
 
 def _report_of(run: Run) -> Path | None:

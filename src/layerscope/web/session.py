@@ -1,7 +1,7 @@
 """What each route does. It only calls the library, and remembers the last results."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,19 +10,28 @@ import msgspec
 from layerscope.analysis.block_roles import HOW_TO_READ
 from layerscope.analysis.evidence_map import evidence_map
 from layerscope.analysis.example_view import example_view
-from layerscope.analysis.features import WordView
 from layerscope.analysis.results.blocks import Block, Findings, Heading, Note
 from layerscope.analysis.results.charts import Chart
 from layerscope.analysis.results.wording import listed, quoted
 from layerscope.api.asking import example_of, nothing_to
-from layerscope.api.difference import Difference
+from layerscope.api.difference import Difference, difference_chart
 from layerscope.api.explain import unattributed
 from layerscope.api.explainer import Explainer
 from layerscope.api.explanation import Explanation, source_of, view_of
-from layerscope.api.interventions import Ablation, Heads, Trace, blocks_of, head_map, trace_chart
+from layerscope.api.interventions import (
+    Ablation,
+    Heads,
+    Trace,
+    blocks_of,
+    head_map,
+    trace_blocks,
+    trace_chart,
+    trace_sentences,
+)
 from layerscope.config.recipe import FIRST_FLOW_NODES
+from layerscope.readers.records import Answer, span_of
 from layerscope.report.figure_files import figures_as_files, inline_svg
-from layerscope.report.page import explanation_page, payload
+from layerscope.report.page import explanation_page, with_spans
 from layerscope.runs.files import jsonable
 from layerscope.web.jobs import Event
 from layerscope.web.python_lines import python_lines
@@ -32,16 +41,19 @@ _REMEMBERED = 32
 _MOST_NAMED = 6
 # Beyond so many tokens the first picture takes one node less, so that it still comes quickly.
 _SHORT_WINDOW = 100
+_HOW_TO_READ_CHANGES = "Each number is a word's evidence now, less its evidence before the edit."
 
 
 class Session:
-    def __init__(self, explainer: Explainer, made_with: dict[str, Any]) -> None:
-        """`made_with` holds the explainer's arguments, for the Python lines."""
-        self._explainer, self._made_with = explainer, made_with
+    def __init__(
+        self, explainer: Explainer, made_with: dict[str, Any], doubts: Sequence[str]
+    ) -> None:
+        """`made_with` has the explainer's arguments, and `doubts` go onto every saved page."""
+        self._explainer, self._made_with, self._doubts = explainer, made_with, doubts
         self._finished: dict[Asked, Explanation] = {}
         remember = lru_cache(_REMEMBERED)
         self._preview, self._heads = remember(self._preview_afresh), remember(explainer.heads)
-        self._trace = remember(explainer.trace)
+        self._trace, self._answer = remember(explainer.trace), remember(explainer.answer)
 
     def explain(self, request: Request) -> Iterator[Event]:
         asked = request.asked
@@ -61,7 +73,8 @@ class Session:
                 "candidates": others.candidates,
                 "answers_by_layer": others.by_layer,
             }
-            yield {"event": "answer", "result": jsonable(result), "view": _shown(view)}
+            shown = with_spans(example_view(view))
+            yield {"event": "answer", "result": jsonable(result), "view": shown}
             yield _progress("attributing")
             nodes = 4 if len(view.measurement.tokens) <= _SHORT_WINDOW else 3
             nodes = FIRST_FLOW_NODES if asked.recipe == "flow" else nodes
@@ -72,7 +85,8 @@ class Session:
     def ablate(self, request: Request) -> Iterator[Event]:
         yield _progress("knocking out")
         found = self._ablation(request)
-        yield {"event": "ablation", "result": jsonable(found), "view": _in_words(found, request)}
+        sentences = self._ablation_sentences(found, request)
+        yield {"event": "ablation", "result": jsonable(found), "view": sentences}
 
     def heads(self, request: Request) -> Iterator[Event]:
         yield _progress("knocking out each head")
@@ -82,13 +96,17 @@ class Session:
     def trace(self, request: Request) -> Iterator[Event]:
         yield _progress("tracing")
         found = self._trace_of(request)
-        yield {"event": "trace", "result": jsonable(found), "view": inline_svg(trace_chart(found))}
+        view = _panel(trace_sentences(found), trace_chart(found), HOW_TO_READ)
+        yield {"event": "trace", "result": jsonable(found), "view": view}
 
     def diff(self, request: Request) -> Iterator[Event]:
         yield _progress("comparing")
         found = self._difference(request)
         rows = msgspec.json.decode(found.to_frame().to_json(orient="records", double_precision=15))
-        yield {"event": "difference", "result": rows, "view": inline_svg(found._chart())}
+        view = _panel(
+            self._change_sentences(request), difference_chart(found), _HOW_TO_READ_CHANGES
+        )
+        yield {"event": "difference", "result": rows, "view": view}
 
     def save(self, request: Request) -> Iterator[Event]:
         yield _progress("saving")
@@ -110,7 +128,7 @@ class Session:
         return found
 
     def _preview_afresh(self, asked: Asked, nodes: int) -> Explanation:
-        """It has fewer nodes than the picture that follows it, and the same method."""
+        """The first picture has the method of the one that follows it, and fewer nodes."""
         recipe = "preview" if asked.recipe == "default" else asked.recipe
         given: dict[str, Any] = msgspec.structs.asdict(asked) | {"recipe": recipe}
         return self._explainer.explain(**given, max_nodes=nodes)
@@ -135,23 +153,63 @@ class Session:
         if name == "trace":
             return trace_chart(self._trace_of(request))
         if name == "difference":
-            return self._difference(request)._chart()
+            return difference_chart(self._difference(request))
         explanation = self._explained(request.asked)
         return evidence_map(view_of(explanation), source_of(explanation))
 
     def _page(self, request: Request) -> str:
         explanation = self._explained(request.asked)
         more: list[Block] = []
+        opening: dict[str, Any] = {"layer": request.layer, "show": request.show}
         if request.knocked_out:
-            more += [Heading("Knocked out"), Findings(_in_words(self._ablation(request), request))]
+            found = self._ablation(request)
+            opening |= {part: found.settings[part] for part in ("words", "question_words")}
+            more += [Heading("Knocked out"), Findings(self._ablation_sentences(found, request))]
         if request.with_heads:
             more += blocks_of(self._heads_of(request))
         if request.before:
-            more += [Heading("What changed"), self._chart("difference", request)]
+            more += [Heading("What changed"), Findings(self._change_sentences(request))]
+            more += [self._chart("difference", request), Note(_HOW_TO_READ_CHANGES)]
         if request.other_question:
-            heading = Heading(f"Against the question {quoted(request.other_question, 200)}")
-            more += [heading, self._chart("trace", request), Note(HOW_TO_READ)]
-        return explanation_page(view_of(explanation), source_of(explanation), more)
+            more += [Heading(f"Against the question {quoted(request.other_question, 200)}")]
+            more += trace_blocks(self._trace_of(request))
+        view, source = view_of(explanation), source_of(explanation)
+        return explanation_page(view, source, more, doubts=self._doubts, opening=opening)
+
+    def _change_sentences(self, request: Request) -> list[str]:
+        assert request.before is not None
+        before, now = self._explained(request.before), self._explained(request.asked)
+        edits = []
+        if before.question != now.question:
+            edits.append(f"The question was {quoted(before.question, 200)}.")
+        if before.context != now.context:
+            edits.append("The passage was edited.")
+        was, is_now = (_answer_in_words(each.answer) for each in (before, now))
+        return [*edits, f"The answer was {was}, and is now {is_now}."]
+
+    def _ablation_sentences(self, found: Ablation, request: Request) -> list[str]:
+        settings, watched, answer = found.settings, found.before, found.answer
+        texts = {"question_words": request.question.strip(), "words": request.context}
+        pieces = [
+            quoted(text[start:end], 24)
+            for part, text in texts.items()
+            for start, end in dict.fromkeys(settings[part])
+        ]
+        named = ", ".join(pieces) if len(pieces) <= _MOST_NAMED else f"{len(pieces)} pieces of text"
+        gone = [f"{named} at layer {settings['layer']}"] if pieces else []
+        gone += [f"head {block}.{head}" for block, head in settings["heads"]]
+        # The watched span is not the model's answer if the user named another.
+        intact = self._answer(request.question, request.context)
+        same = intact.abstained == answer.abstained and (
+            answer.abstained or span_of(intact) == span_of(answer)
+        )
+        return [
+            f"Without {listed(gone)}, the answer is {'still' if same else 'now'} "
+            f"{_answer_in_words(answer)}.",
+            f"{quoted(watched.text)} goes from probability {watched.probability:.3f} to "
+            f"{found.after.probability:.3f}. Added over its start and end, its log-odds "
+            f"{'fall' if found.fall >= 0 else 'rise'} by {abs(found.fall):.2f}.",
+        ]
 
 
 def _progress(stage: str) -> Event:
@@ -159,33 +217,19 @@ def _progress(stage: str) -> Event:
 
 
 def _explanation(found: Explanation, *, provisional: bool) -> Event:
-    view = _shown(found._view) | {"source": source_of(found)}
     return {
         "event": "explanation",
         "provisional": provisional,
         "result": found.to_dict(),
-        "view": view,
+        "view": with_spans(view_of(found)) | {"source": source_of(found)},
     }
 
 
-def _shown(view: WordView) -> dict[str, Any]:
-    """As the report holds an example, and with the characters by which a click names a word."""
-    return payload(example_view(view)) | {"spans": view.measurement.words.spans.tolist()}
+def _panel(sentences: list[str], chart: Chart, note: str) -> dict[str, Any]:
+    return {"sentences": sentences, "picture": inline_svg(chart), "note": note}
 
 
-def _in_words(found: Ablation, request: Request) -> list[str]:
-    settings, before, answer = found.settings, found.before, found.answer
-    texts = {"question_words": request.question.strip(), "words": request.context}
-    pieces = [quoted(text[a:b], 24) for part, text in texts.items() for a, b in settings[part]]
-    named = ", ".join(pieces) if len(pieces) <= _MOST_NAMED else f"{len(pieces)} pieces of text"
-    gone = [f"{named} at layer {settings['layer']}"] * bool(pieces)
-    gone += [f"head {block}.{head}" for block, head in settings["heads"]]
-    same = (answer.start, answer.end) == (before.start, before.end)
-    return [
-        f"Without {listed(gone)}, the answer is {'still' if same else 'now'} "
-        f"{'none' if answer.abstained else quoted(answer.text)}, with probability "
-        f"{answer.confidence:.3f}.",
-        f"{quoted(before.text)} goes from probability {before.probability:.3f} to "
-        f"{found.after.probability:.3f}. Added over its start and end, its log-odds "
-        f"{'fall' if found.fall >= 0 else 'rise'} by {abs(found.fall):.2f}.",
-    ]
+def _answer_in_words(answer: Answer) -> str:
+    if answer.abstained:
+        return "none"
+    return f"{quoted(answer.text)} (probability {answer.confidence:.3f})"

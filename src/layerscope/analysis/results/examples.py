@@ -35,6 +35,11 @@ class ExampleView:
     id: str
     question: list[Word]
     passage: list[Word]
+    # The parts of the passage that lie outside the window.
+    text_before: str
+    text_after: str
+    # [word, 2]: each word's characters in the question or in the passage, the question's first.
+    spans: Array
     # [layer, word], the question's words first.
     importance: Array
     evidence: Array
@@ -60,10 +65,13 @@ class ExampleView:
     decided: int | None
     by_window: tuple[WindowBest, ...]
     contrast: Contrast | None
+    # For each layer, a sentence on what the baseline gives if that is much of a contrast's lead.
+    baseline_notes: list[str]
     # If no window holds both spans of a contrast, this is the rival's half, in its own window.
     rival_part: "ExampleView | None"
-    # What it can be filtered by, as text; its key under --pair-by; and whether it is pinned.
+    # The columns that it can be filtered by. They are shown to whoever gets the page.
     columns: dict[str, str]
+    # Its key under --pair-by.
     key: str | None
     pinned: bool
     # For each of the user's classes, indices among the passage's words.

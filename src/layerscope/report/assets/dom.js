@@ -10,8 +10,9 @@ const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 const fixed = (value, digits) => (value === null ? "n/a" : value.toFixed(digits));
-const withInterval = (mean, low, high, digits) =>
-  fixed(mean, digits) + (low == null ? "" : ` [${fixed(low, digits)}, ${fixed(high, digits)}]`);
+// An interval that is absent, or whose bounds print alike, is left out.
+const withInterval = (mean, low, high, digits) => fixed(mean, digits) +
+  (low == null || high == null || fixed(low, digits) === fixed(high, digits) ? "" : ` [${fixed(low, digits)}, ${fixed(high, digits)}]`);
 const percent = (share) => (100 * share).toFixed(1);
 const labelled = (text, control) => html("label", {}, `${text} `, control);
 const signed = (value, digits) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(digits);
@@ -23,21 +24,4 @@ const button = (attributes, onclick, ...children) =>
 // An address may name a choice that this page does not offer. The first one is then taken.
 function choose(select, value) {
   select.selectedIndex = Math.max(0, [...select.options].findIndex((each) => each.value === value && !each.disabled));
-}
-
-// The apostrophe keeps a spreadsheet from running the cell as a formula.
-const csvText = (text) => `"${text.replace(/^(?=[=+\-@＝＋－＠].)/s, "'").replaceAll('"', '""')}"`;
-
-function download(name, text, type) {
-  const href = URL.createObjectURL(new Blob([text], { type }));
-  html("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60000);
-}
-
-// A saved picture has no page around it, so it takes its few styles along.
-function downloadPicture(name, picture) {
-  const copy = picture.cloneNode(true);
-  for (const each of copy.querySelectorAll("[data-published], circle[fill=transparent]")) each.remove();
-  copy.setAttribute("style", "color:#000;background:#fff;font-family:sans-serif");
-  download(`${name}.svg`, new XMLSerializer().serializeToString(copy), "image/svg+xml");
 }

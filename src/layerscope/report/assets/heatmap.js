@@ -7,15 +7,27 @@ function mapColour(share) {
   return `rgb(${from.map((part, i) => Math.round(part + (to[i] - part) * (place % 1)))})`;
 }
 
+// The colour of each number of bits from 0 to `top`, as a bar under a map.
+function colourKey(top) {
+  const [STEPS, LEFT, WIDTH] = [40, 70, 200];
+  return [
+    ...Array.from({ length: STEPS }, (_, step) => svg("rect", {
+      x: LEFT + (step * WIDTH) / STEPS, y: 384, width: WIDTH / STEPS + 0.4, height: 10, fill: mapColour((step + 0.5) / STEPS),
+    })),
+    svg("text", { x: LEFT - 6, y: 393, "text-anchor": "end" }, "0"),
+    svg("text", { class: "top-of-scale", x: LEFT + WIDTH + 6, y: 393, "text-anchor": "start" }, `${top.toFixed(top < 0.1 ? 3 : 2)} bits`),
+  ];
+}
+
 function heatmap(title, map, top) {
   const layers = map.mean.length;
   const cell = 340 / layers;
-  const picture = svg("svg", { viewBox: "-24 0 364 362", role: "img", "aria-label": title,
-    fill: "currentColor", "font-size": 12, "text-anchor": "middle", "dominant-baseline": "central" });
+  const picture = svg("svg", { viewBox: "-40 -2 384 404", role: "img", "aria-label": title, fill: "currentColor", "font-size": 12, "text-anchor": "middle" },
+    svg("text", { x: 170, y: 371 }, "layer"), svg("text", { transform: "translate(-27 170) rotate(-90)" }, "layer"), ...colourKey(top));
   map.mean.forEach((row, i) => {
     const middle = (i + 0.5) * cell;
     if (layers <= 13 || i % 2 === 0) {
-      picture.append(svg("text", { x: -12, y: middle }, i), svg("text", { x: middle, y: 352 }, i));
+      picture.append(svg("text", { x: -12, y: middle + 4 }, i), svg("text", { x: middle, y: 355 }, i));
     }
     row.forEach((value, j) => {
       const text = withInterval(value, map.low?.[i][j], map.high?.[i][j], 3);
@@ -25,28 +37,22 @@ function heatmap(title, map, top) {
         "data-cell": `${i},${j}`, "data-tip": `layers ${i} and ${j}: ${text} bits`,
       }));
       if (layers > 13 || i === j || value === null) return;
-      const ink = value < 0.55 * top ? "#fff" : "#000";
-      const style = `fill:${ink};font-size:${Math.min(13, cell * 0.38)}px`;
-      const label = value.toFixed(2).replace(/^0/, "");
-      picture.append(svg("text", { x: (j + 0.5) * cell, y: middle, style }, label));
+      const look = { fill: value < 0.55 * top ? "#fff" : "#000", "font-size": Math.min(13, cell * 0.38) };
+      picture.append(svg("text", { x: (j + 0.5) * cell, y: middle + 4, ...look }, value.toFixed(2).replace(/^0/, "")));
     });
   });
-  const gradient = `background:linear-gradient(90deg,${[0, 0.25, 0.5, 0.75, 1].map(mapColour)})`;
-  const scale = html("p", { class: "note scale" }, "0", html("i", { style: gradient }), `${top.toFixed(2)} bits`);
   const rows = [["layer", ...map.mean.keys()], ...map.mean.map((row, i) => [i, ...row])];
   const name = `divergence_${title.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "_").replace(/^_|_$/g, "")}`;
   const saving = html("p", { class: "downloads" }, "Download ",
-    button({ class: "link" }, () => downloadPicture(name, picture), "SVG"), " ",
+    ...pictureButtons(name, picture, () => ["Jensen-Shannon divergence between layers", title]),
     button({ class: "link" }, () => download(`${name}.csv`, `${rows.join("\n")}\n`, "text/csv"), "CSV"));
-  return html("figure", {}, html("figcaption", {}, title), picture, scale, saving);
+  return html("figure", {}, html("figcaption", {}, title), picture, saving);
 }
 
-// Maps that stand side by side share one colour scale. Chance would wash it out, so it has its own.
+// Maps that stand side by side share one colour scale.
 function heatmaps(maps) {
-  const topOf = (some) => Math.max(1e-9, ...some.flatMap((map) => map.mean.flat()));
-  const shared = topOf(maps.map(([, map]) => map).filter((map) => !map.chance));
-  const figures = maps.map(([title, map]) => heatmap(title, map, map.chance ? topOf([map]) : shared));
-  return { element: html("div", { class: "maps" }, ...figures) };
+  const top = Math.max(1e-9, ...maps.flatMap(([, map]) => map.mean.flat()));
+  return { element: html("div", { class: "maps" }, ...maps.map(([title, map]) => heatmap(title, map, top))) };
 }
 
 function mapChooser(data, changed) {
@@ -73,8 +79,8 @@ function mapChooser(data, changed) {
     k.disabled = variant.value === "full";
     const maps = group
       ? [[`“${type.value}” questions (${group.questions})`, group.maps[name]], ["All questions", whole]]
-      : [[`This run (${data.whole.questions} questions)`, whole],
-        ["Shuffled, by chance alone", { ...data.shuffled[name], chance: true }]];
+      : [[`This run (${data.whole.questions} question${data.whole.questions === 1 ? "" : "s"})`, whole],
+        ["Shuffled, by chance alone", data.shuffled[name]]];
     const theirs = withPublished && data.published[name];
     if (theirs) maps.push([`Published, ${data.published_name}`, theirs]);
     shown.replaceChildren(heatmaps(maps.map(([title, map]) => [`${title}: ${about}`, map])).element);

@@ -27,7 +27,7 @@ function layerStrip(terms, onChoose) {
     const here = example.by_layer[layer];
     bars.hidden = reads.hidden = !here;
     if (!here) return;
-    reads.replaceChildren("Here the model would answer ", quoted(here.text), `; ${chances(here)}. It is `,
+    reads.replaceChildren("Here the model's best span is ", quoted(here.text), `; ${chances(here)}. The answer is `,
       term(terms.decided, "decided"), ` at layer ${example.decided}.`);
   }
 

@@ -1,12 +1,12 @@
-// The live page. A view is what has been asked; each action makes a new one, and the page then catches up with it.
+// The live page. Each action makes a new view, and the page then catches up with it.
 const place = document.getElementById("live");
 const data = JSON.parse(place.textContent);
 const [server, status] = [client(), statusLine()];
-// `showing` names, for each route, the request whose result is on the page.
-let [view, showing, example] = [null, {}, null];
+// `previous` is the view to return to if this one is refused. `showing` names, for each route, the
+// request whose result is on the page. `finished` holds the texts that were fully explained, the latest first.
+let [view, previous, showing, example, finished, filesToCome] = [null, null, {}, null, [], 0];
+const MOST_FINISHED = 30;
 
-const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
-const askedOf = ({ question, context, span, versus, answer, answer_start, recipe }) => ({ question, context, span, versus, answer, answer_start, recipe });
 const action = (text, onclick, name = "") => button({ class: `action ${name}` }, onclick, text);
 
 const form = askingForm({ onAsk: ask, onRecipe: useRecipe, onExample: open, onReturn: (past) => go(past, true), onError: fail });
@@ -20,24 +20,23 @@ const shown = viewer(data, markKnockedOut, (each) => {
 const chooser = spanChooser(shown.element, {
   "Why not this?": (versus) => askWhy({ versus }),
   "Explain this": explainSpan,
-  "Knock it out": (span) => toggle("words", span),
+  "Knock it out": (span) => knockOut("words", span),
 });
 const reset = action("Back to the answer alone", () => go({ ...view, span: undefined, versus: undefined }), "reset");
 shown.element.querySelector(".key").after(
   html("p", { class: "note" }, "Click a word to knock it out at this layer. Select some to ask about them."), chooser.element, reset);
-const [source, lines, before] = [html("p", { class: "note source" }), html("pre", { class: "lines", tabindex: 0, hidden: "" }), html("p")];
-const [heads, headsTitle] = [headMap((head) => toggle("heads", head)), html("p", { class: "note" })];
+const [source, lines] = [html("p", { class: "note source" }), html("pre", { class: "lines", tabindex: 0, hidden: "" })];
+const [heads, headsTitle] = [headMap((head) => toggle("heads", head, same)), html("p", { class: "note" })];
 const headsPanel = html("div", { hidden: "" }, headsTitle, heads.element, figureButtons("heads", save));
 const headsButton = action("Measure every head", () => go({ ...view, with_heads: true }), "heads");
 const [difference, trace] = [picturePanel("difference", save), picturePanel("trace", save)];
-const changed = html("div", { class: "changed" }, html("h3", {}, "What changed since the last result"), before, difference.element);
+const changed = html("div", { class: "changed" }, html("h3", {}, "What changed"), difference.element);
 const other = html("input", { type: "text", name: "other", dir: "auto", autocomplete: "off", "aria-label": "A second question", placeholder: "Another question on this passage" });
 const traceButton = action("Trace the pair", () => go({ ...view, other_question: other.value }), "trace");
 const effect = html("div", { role: "status" });
 const knocked = html("div", { class: "knocked", hidden: "" }, effect, html("div", { class: "controls" },
-  action("Undo", () => go({ ...view, ...view.undone }), "undo"),
-  action("Restore all", () => go({ ...view, knocked_out: undefined, undone: undefined }), "restore")));
-const results = html("div", { class: "results", hidden: "" }, shown.element, source, figureButtons("evidence", save), changed,
+  action("Undo", undo, "undo"), action("Restore all", () => go({ ...view, ...PARTS.ablate.without }), "restore")));
+const results = html("div", { class: "results", hidden: "" }, shown.element, source, figureButtons("evidence", save, "the map of evidence"), changed,
   html("h3", {}, term(data.terms["attention head"], "Attention heads")), headsButton, headsPanel,
   html("h3", {}, "A second question"),
   html("p", { class: "note" }, "Its ", term(data.terms.trace, "trace"), " shows where the layers keep the choice between the two answers."),
@@ -45,9 +44,11 @@ const results = html("div", { class: "results", hidden: "" }, shown.element, sou
   html("h3", {}, "Save this view"),
   html("div", { class: "controls" }, action("As an offline page", () => save("page.html"), "page"), action("As Python lines", () => save("lines.py"), "python")),
   lines, knocked);
-place.replaceChildren(html("div", { class: "live" }, form.element, html("div", {}, ...status.elements, results)));
+place.replaceChildren(html("div", { class: "live" }, form.element, html("div", {}, status.element, results)));
+document.getElementById("report")?.setAttribute("href", serverAddress("report"));
 
-// For each route: what the view asks of it, if anything, and how its events and its absence look.
+// For each route: what the view asks of it, if anything; how its events and its absence look; and
+// the fields to clear so that a view asks nothing of it.
 const PARTS = {
   ablate: {
     body: ({ question, context, span, knocked_out }) => knocked_out && { question, context, span, knocked_out },
@@ -57,9 +58,9 @@ const PARTS = {
       showing.knockedOut = event?.result.settings;
       markKnockedOut();
     },
-    without: () => ({ knocked_out: undefined, undone: undefined, ...view.undone }),
+    without: { knocked_out: undefined, undoable: undefined },
   },
-  explain: { body: askedOf, show: showExplanation, without: () => ({ span: undefined, versus: undefined }) },
+  explain: { body: askedOf, show: showExplanation, without: { span: undefined, versus: undefined } },
   heads: {
     body: ({ question, context, span, with_heads }) => with_heads && { question, context, span },
     show(event) {
@@ -69,17 +70,17 @@ const PARTS = {
       heads.show(event.result.falls);
       markKnockedOut();
     },
-    without: () => ({ with_heads: undefined }),
+    without: { with_heads: undefined },
   },
   trace: {
     body: ({ question, context, other_question }) => other_question !== undefined && { question, context, other_question },
     show: (event) => trace.show(event?.view),
-    without: () => ({ other_question: undefined }),
+    without: { other_question: undefined },
   },
   diff: {
     body: (each) => each.before && { ...askedOf(each), before: each.before },
     show: (event) => difference.show(event?.view),
-    without: () => ({ before: undefined }),
+    without: { before: undefined },
   },
 };
 
@@ -94,47 +95,58 @@ function showExplanation(event) {
   if (event.event === "answer" && showing.picture) return;
   example = event.view;
   showing.picture = event.event === "explanation";
+  if (showing.picture && !event.provisional) finished = [view, ...finished.filter((each) => !sameText(each, view))].slice(0, MOST_FINISHED);
   results.hidden = false;
-  shown.show(example, ...(history.state?.layer === undefined ? [] : [history.state.layer, history.state.show]));
+  shown.show(example, history.state?.shown);
   source.textContent = example.source ?? "";
   status.label(...stageOf(event));
-  if (view.was) {
-    before.replaceChildren("The answer was ", quoted(view.was.answer), ` (confidence ${view.was.confidence.toFixed(2)}), and is now `,
-      quoted(example.answer), ` (${example.confidence.toFixed(2)}).`);
-  }
   markKnockedOut();
 }
 
 function stageOf(event) {
   if (!showing.picture) return ["no evidence yet"];
-  // Flow stops at a set number of nodes, and claims no convergence.
-  if (view.recipe === "flow") return [`flow, ${example.nodes[0]} nodes${event.provisional ? ", provisional" : ""}`, event.provisional ? "" : "passed"];
   if (event.provisional) return ["provisional"];
   return example.flagged.length ? ["finished, but some layers did not converge", "failed"] : ["converged", "passed"];
 }
 
-function markKnockedOut() {
-  const out = showing.knockedOut ?? view.knocked_out ?? {};
-  for (const word of shown.element.querySelectorAll("[data-span]")) {
-    const [start, end] = word.dataset.span.split(":").map(Number);
-    word.classList.toggle("out", (out[word.dataset.part] ?? []).some((span) => Array.isArray(span) && span[0] < end && start < span[1]));
-  }
-  heads.mark(out.heads ?? []);
-  if (example) history.replaceState({ view, ...shown.state() }, "");
+// What is knocked out, in characters once the server has answered.
+function knockedOut() {
+  const { words = [], question_words = [], heads: gone = [], layer = 0 } = showing.knockedOut ?? view.knocked_out ?? {};
+  return { words, question_words, heads: gone, layer };
 }
 
-function toggle(part, item) {
-  const out = view.knocked_out ?? { words: [], question_words: [], heads: [], layer: 0 };
-  const rest = out[part].filter((each) => !same(each, item));
-  const added = rest.length === out[part].length;
-  const next = { ...out, [part]: added ? [...rest, item] : rest, layer: added && part !== "heads" ? shown.state().layer : out.layer };
-  const some = next.words.length + next.question_words.length + next.heads.length;
-  go({ ...view, knocked_out: some ? next : undefined, undone: { knocked_out: view.knocked_out, undone: view.undone } });
+function markKnockedOut() {
+  shown.strikeOut(knockedOut());
+  heads.mark(knockedOut().heads);
+  if (example) history.replaceState({ view, shown: shown.state() }, "");
+}
+
+// Each change adds what it replaces to `undoable`. That is null for nothing, since JSON keeps null.
+function changeKnockedOut(out) {
+  const some = out.words.length + out.question_words.length + out.heads.length;
+  go({ ...view, knocked_out: some ? out : undefined, undoable: [...(view.undoable ?? []), view.knocked_out ?? null] });
+}
+
+function knockOut(part, item) {
+  const out = knockedOut();
+  changeKnockedOut({ ...out, [part]: [...out[part].filter((each) => !same(each, item)), item], layer: part === "heads" ? out.layer : shown.state().layer });
+}
+
+// A click on what is out brings it back. `matches` says whether an entry holds the clicked item.
+function toggle(part, item, matches) {
+  const out = knockedOut();
+  const rest = out[part].filter((each) => !matches(each, item));
+  if (rest.length === out[part].length) knockOut(part, item);
+  else changeKnockedOut({ ...out, [part]: rest });
+}
+
+function undo() {
+  go({ ...view, knocked_out: view.undoable?.at(-1) ?? undefined, undoable: view.undoable?.slice(0, -1) });
 }
 
 // What changed is told only between two plain answers, since a contrast is another quantity.
 function askWhy(spans) {
-  go({ ...view, ...spans, before: undefined, was: undefined });
+  go({ ...view, ...spans, before: undefined });
 }
 
 // Another recipe is another view, so no picture changes its method in place.
@@ -147,15 +159,20 @@ function explainSpan(span) {
 }
 
 function ask(typed) {
-  if (view && view.question === typed.question && view.context === typed.context) return catchUp();
-  const last = showing.picture && { before: askedOf({ ...view, span: undefined, versus: undefined }), was: { answer: example.answer, confidence: example.confidence } };
-  go({ ...typed, recipe: form.recipe(), ...last });
+  if (sameText(view, typed)) {
+    // The server remembers the result, and asking shows whether it is still the same server.
+    showing.explain.done = false;
+    return catchUp();
+  }
+  const [recipe, last] = [form.recipe(), finished.find((each) => alike(each.context, typed.context))];
+  const before = last && !sameText(last, typed) ? askedOf({ ...last, span: undefined, versus: undefined, recipe }) : undefined;
+  go({ ...typed, recipe, before });
 }
 
 // An example that arrives late gives way to what has been typed or asked since.
 function open(id, replace = false, unwanted = () => false) {
   const [signal, texts] = [server.stop(), form.texts()];
-  fetched(`/api/examples?${new URLSearchParams({ id })}`, { signal }).then((response) => response.json()).then((found) => {
+  fetched("api/examples", { id }, { signal }).then((response) => response.json()).then((found) => {
     if (signal.aborted) return;
     if (same(texts, form.texts()) && !unwanted()) go(askedOf({ ...found, recipe: form.recipe() }), true, replace);
     else if (view) catchUp();
@@ -163,28 +180,28 @@ function open(id, replace = false, unwanted = () => false) {
 }
 
 function go(next, refill = false, replace = false) {
-  history[replace ? "replaceState" : "pushState"]({ view: next }, "", "/");
+  history[replace ? "replaceState" : "pushState"]({ view: next }, "", location.pathname + location.search);
+  if (refill) form.fill(next);
   form.remember(next);
-  enter(next, refill);
+  previous = view;
+  enter(next);
 }
 
-function enter(next, refill) {
-  const sameText = view?.question === next.question && view?.context === next.context;
+function enter(next) {
+  const newText = !sameText(view, next);
   view = next;
-  if (refill) form.fill(view.question, view.context);
   form.choose(view.recipe);
-  if (!sameText) chooser.clear();
-  if (!sameText || view.other_question) other.value = view.other_question ?? "";
+  if (newText) chooser.clear();
+  if (newText || view.other_question) other.value = view.other_question ?? "";
   catchUp();
-  if (!sameText && status.elements[0].getBoundingClientRect().top > innerHeight / 2) status.elements[0].scrollIntoView();
+  if (newText && status.element.getBoundingClientRect().top > innerHeight / 2) status.element.scrollIntoView();
 }
 
 // Whatever no longer belongs to the view goes at once, so that nothing stale is ever shown as current.
 function dropOutdated() {
-  for (const [route, part] of Object.entries(PARTS)) {
-    const wanted = JSON.stringify(part.body(view) || null);
-    if (showing[route]?.wanted === wanted) continue;
-    showing[route] = { wanted, done: wanted === "null" };
+  const outdated = Object.entries(PARTS).filter(([route, part]) => showing[route]?.wanted !== JSON.stringify(part.body(view) || null));
+  for (const [route, part] of outdated) {
+    showing[route] = { wanted: JSON.stringify(part.body(view) || null), done: !part.body(view) };
     if (route === "explain") showing.picture = false;
     part.show(null);
   }
@@ -195,32 +212,39 @@ function dropOutdated() {
   markKnockedOut();
 }
 
-async function catchUp(first = null, message = "") {
+async function catchUp(message = "") {
   const signal = server.stop();
   const hearing = (show) => (event) => (["progress", "waiting"].includes(event.event) ? status.busy(event) : show(event));
   status.fail(message);
   lines.hidden = true;
   dropOutdated();
   // A refinement can wait for what has just been asked, but a new text comes first.
-  const routes = showing.picture ? ["ablate", "heads", "trace", "explain", "diff"] : ["explain", "ablate", "heads", "trace", "diff"];
-  let route = null;
-  try {
-    if (first) await server.ask("save", first.body, signal, hearing(first.show));
-    for (route of routes) {
-      if (showing[route].done) continue;
-      await server.ask(route, PARTS[route].body(view), signal, hearing(PARTS[route].show));
-      showing[route].done = true;
+  for (const route of showing.picture ? ["ablate", "heads", "trace", "explain", "diff"] : ["explain", "ablate", "heads", "trace", "diff"]) {
+    if (showing[route].done) continue;
+    try {
+      await server.ask(route, PARTS[route].body(view), hearing(PARTS[route].show), signal);
+    } catch (error) {
+      if (signal.aborted) return;
+      return error instanceof Refusal ? stepBack(route, error) : fail(error);
     }
-    status.idle();
-  } catch (error) {
-    if (signal.aborted) return;
-    const less = route && { ...view, ...PARTS[route].without() };
-    if (!less || error.message === GONE || same(less, view)) return fail(error);
-    // The rest of the view is still good, so it carries on without the part that was refused.
-    view = less;
-    history.replaceState({ view }, "");
-    catchUp(null, error.message);
+    showing[route].done = true;
   }
+  status.idle();
+}
+
+// A refused action leaves the page as it was. Any other view carries on without the refused part.
+function stepBack(route, error) {
+  const { body, without } = PARTS[route];
+  const isNew = previous && route !== "diff" && !same(body(previous), body(view));
+  const less = isNew ? previous : { ...view, ...without };
+  if (same(less, view)) return fail(error);
+  if (!sameText(less, view)) form.markDraft(true);
+  form.forget(view);
+  form.remember(less);
+  form.choose(less.recipe);
+  [view, previous] = [less, null];
+  history.replaceState({ ...history.state, view }, "");
+  catchUp(error.message);
 }
 
 function fail(error) {
@@ -229,37 +253,43 @@ function fail(error) {
   status.fail(error.message);
 }
 
-function save(file) {
-  const { knocked_out, other_question, before: earlier, with_heads } = view;
-  catchUp({
-    body: { ...askedOf(view), knocked_out, other_question, before: earlier, with_heads, file },
-    show(event) {
-      const bytes = Uint8Array.from(atob(event.base64), (c) => c.charCodeAt(0));
-      if (file === "lines.py") Object.assign(lines, { hidden: false, textContent: new TextDecoder().decode(bytes) });
-      download(`layerscope-${file}`, bytes, "application/octet-stream");
-    },
-  });
+// A file has a request of its own, which nothing that the reader does meanwhile cancels.
+async function save(file) {
+  const [saved, { layer, show }] = [view, shown.state()];
+  const { knocked_out, other_question, before, with_heads } = view;
+  const body = { ...askedOf(view), knocked_out, other_question, before, with_heads, file, layer, show: show || undefined };
+  status.countSaving((filesToCome += 1));
+  await stream("save", body, (event) => {
+    if (event.event !== "file") return;
+    const bytes = Uint8Array.from(atob(event.base64), (c) => c.charCodeAt(0));
+    if (file === "lines.py" && view === saved) Object.assign(lines, { hidden: false, textContent: new TextDecoder().decode(bytes) });
+    download(`layerscope-${file}`, bytes, "application/octet-stream");
+  }).catch((error) => status.fail(`The file was not saved. ${error.message}`));
+  status.countSaving((filesToCome -= 1));
 }
 
-shown.element.addEventListener("click", ({ target }) => {
-  const { span, part } = target.dataset;
-  if (span && getSelection().isCollapsed) toggle(part, span.split(":").map(Number));
-});
+wordClicks(shown.element, (word) => results.inert || toggle(word.dataset.part, rangeOf(word), overlap));
 other.onkeydown = ({ key, isComposing }) => key === "Enter" && !isComposing && traceButton.click();
 document.addEventListener("selectionchange", () => chooser.follow(getSelection()));
+addEventListener("beforeunload", (event) => filesToCome && event.preventDefault());
 tooltip(document.getElementById("tip"), place);
 
-function follow(reloaded) {
+// Shows the view of the present address. Back and Forward leave a draft in the form.
+function followAddress() {
   const linked = new URLSearchParams(location.hash.slice(1)).get("example");
-  const typed = reloaded && kept.read("typed");
   if (linked) return open(linked, true);
-  if (example && history.state?.layer !== undefined) shown.show(example, history.state.layer, history.state.show);
-  if (history.state?.view) enter(history.state.view, true);
-  if (typed) form.fill(...typed);
+  const { view: seen, shown: state } = history.state ?? {};
+  if (!seen) return;
+  if (example && state) shown.show(example, state);
+  if (!form.holdsDraft()) form.fill(seen);
+  previous = null;
+  enter(seen);
 }
 
-addEventListener("popstate", () => follow(false));
-const firstVisit = !location.hash && !history.state?.view && !kept.read("typed");
-follow(true);
+addEventListener("popstate", followAddress);
+const typed = kept.read("form");
+const firstVisit = !location.hash && !history.state?.view && !typed;
+if (typed) form.fill(typed);
+followAddress();
 // Nobody chose the opening example, so a cursor in the form is enough to keep it out.
 form.list().then(([first]) => firstVisit && first && !view && !form.inUse() && open(first.id, true, form.inUse)).catch(fail);

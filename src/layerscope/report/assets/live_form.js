@@ -13,12 +13,23 @@ function askingForm({ onAsk, onRecipe, onExample, onReturn, onError }) {
     html("option", { value: "" }, "default: Integrated Gradients"), html("option", { value: "flow" }, "flow: quicker, from one path"));
   const texts = () => [question.value, context.value];
   const inUse = () => inputs.contains(document.activeElement) || texts().some(Boolean);
-  const ask = () => onAsk({ question: question.value, context: context.value });
+  const typed = () => ({ question: question.value, context: context.value });
   const element = html("div", {}, inputs, field("Recipe", recipes),
     html("div", { class: "controls" }, button({ class: "action main ask" }, ask, "Ask"), html("span", { class: "note" }, "or Ctrl+Enter")), starts, past);
-  let views = kept.read("tried") ?? [];
+  // A draft is text that has been typed, and has not been answered.
+  let [views, isDraft] = [kept.read("tried") ?? [], false];
 
-  inputs.oninput = () => kept.write("typed", texts());
+  function markDraft(value) {
+    isDraft = value && texts().some(Boolean);
+    kept.write("form", { ...typed(), isDraft });
+  }
+
+  function ask() {
+    markDraft(false);
+    onAsk(typed());
+  }
+
+  inputs.oninput = () => markDraft(true);
   inputs.onkeydown = (event) => {
     if (event.key !== "Enter" || event.isComposing || !(event.target === question || event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
@@ -27,7 +38,7 @@ function askingForm({ onAsk, onRecipe, onExample, onReturn, onError }) {
 
   async function list() {
     const wanted = search.value;
-    const found = await (await fetched(`/api/examples?${new URLSearchParams({ search: wanted })}`)).json();
+    const found = await (await fetched("api/examples", { search: wanted })).json();
     if (wanted !== search.value) return [];
     examples.replaceChildren(...found.examples.map((each) =>
       html("li", {}, button({ dir: "auto" }, () => onExample(each.id), each.question, html("small", {}, each.id)))));
@@ -35,27 +46,34 @@ function askingForm({ onAsk, onRecipe, onExample, onReturn, onError }) {
     return found.examples;
   }
 
-  function about(view) {
-    const knocked = view.knocked_out && "something knocked out";
-    return [view.span && "another span", view.versus && "a contrast", view.recipe, knocked, view.with_heads && "heads", view.other_question && "a trace"]
-      .filter(Boolean).join(", ") || view.context.slice(0, 44);
-  }
-
-  function remember(view) {
-    if (view) views = [view, ...views.filter((each) => JSON.stringify(each) !== JSON.stringify(view))].slice(0, MOST_TRIED);
+  function listTried(changed) {
+    views = changed.slice(0, MOST_TRIED);
     kept.write("tried", views);
     past.hidden = !views.length;
     tried.replaceChildren(...views.map((each) =>
-      html("li", {}, button({ dir: "auto" }, () => onReturn(each), each.question, html("small", {}, about(each))))));
+      html("li", {}, button({ dir: "auto" }, () => onReturn({ ...each, isDraft: undefined }), each.question, html("small", {}, describeView(each))))));
   }
 
-  function fill(...given) {
-    [question.value, context.value] = given;
-    inputs.oninput();
+  // Two views that differ only in how they were reached are listed once.
+  const identity = (view) => JSON.stringify([askedOf(view), view.knocked_out, view.with_heads, view.other_question]);
+  const others = (view) => views.filter((each) => identity(each) !== identity(view));
+  const remember = (view) => listTried([view, ...others(view)]);
+
+  // A draft that other text takes the place of can be had back from the list.
+  function fill(given) {
+    if (isDraft) remember({ ...typed(), isDraft });
+    [question.value, context.value] = [given.question, given.context];
+    markDraft(Boolean(given.isDraft));
   }
 
   search.oninput = () => list().catch(onError);
   recipes.onchange = onRecipe;
-  remember();
-  return { element, fill, texts, inUse, list, remember, recipe: () => recipes.value || undefined, choose: (name) => (recipes.value = name ?? "") };
+  listTried(views);
+  return {
+    element, fill, texts, inUse, list, remember, markDraft,
+    forget: (view) => listTried(others(view)),
+    holdsDraft: () => isDraft,
+    recipe: () => recipes.value || undefined,
+    choose: (name) => (recipes.value = name ?? ""),
+  };
 }

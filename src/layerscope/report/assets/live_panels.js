@@ -2,13 +2,15 @@
 function statusLine() {
   const STAGES = { reading: "Reading the passage", attributing: "Working out the evidence", refining: "Refining the evidence" };
   const [bar, text, badge] = [html("progress", { hidden: "" }), html("span", { role: "status" }), html("span", { class: "verdict stage", hidden: "" })];
-  const error = html("p", { class: "caution error", role: "alert", hidden: "" });
+  const [error, saving] = [html("p", { class: "caution error", role: "alert", hidden: "" }), html("span", { class: "saving", role: "status" })];
+  // The error is a part of the line, which stays in sight as the page scrolls.
+  const element = html("div", { class: "status" }, error, badge, bar, text, saving);
 
   function busy({ event, stage, done, total }) {
     bar.hidden = false;
     if (total) Object.assign(bar, { max: total, value: done });
     else bar.removeAttribute("value");
-    const doing = event === "waiting" ? "Waiting for another page's request" : STAGES[stage] ?? stage[0].toUpperCase() + stage.slice(1);
+    const doing = event === "waiting" ? "Waiting for an earlier request" : STAGES[stage] ?? stage[0].toUpperCase() + stage.slice(1);
     text.textContent = `${doing}${total ? `: window ${done + 1} of ${total}` : ""}…`;
   }
 
@@ -22,27 +24,59 @@ function statusLine() {
 
   function fail(message) {
     Object.assign(error, { hidden: !message, textContent: message.replaceAll("`", "") });
-    if (message) error.scrollIntoView({ block: "nearest" });
+    if (message) element.scrollIntoView({ block: "nearest" });
   }
 
-  return { elements: [html("p", { class: "status" }, badge, bar, text), error], busy, idle, label, fail };
+  const countSaving = (files) => (saving.textContent = files ? `Saving ${files === 1 ? "a file" : `${files} files`}…` : "");
+  return { element, busy, idle, label, fail, countSaving };
 }
 
-const figureButtons = (name, onSave) => html("p", { class: "downloads" }, "Save the figure as ",
+const figureButtons = (name, onSave, what = "the figure") => html("p", { class: "downloads" }, `Save ${what} as `,
   ...["png", "pdf"].flatMap((ending) => [button({ class: "link", "data-file": `${name}.${ending}` }, () => onSave(`${name}.${ending}`), ending.toUpperCase()), " "]));
 
-// A chart that the server drew. It is parsed as XML, in which users' text is only ever text.
+// A chart that the server drew, between what it shows and how to read it.
 function picturePanel(name, onSave) {
+  const [findings, note] = [html("ul", { class: "findings" }), html("p", { class: "note" })];
   const place = html("div", { class: `picture scroll ${name === "trace" ? "" : "wide"}` });
-  const element = html("div", { "data-picture": name, hidden: "" }, place, figureButtons(name, onSave));
+  const element = html("div", { "data-picture": name, hidden: "" }, findings, place, figureButtons(name, onSave), note);
 
-  function show(markup) {
-    element.hidden = !markup;
-    const text = markup?.replace("<svg", '<svg xmlns="http://www.w3.org/2000/svg"');
-    place.replaceChildren(markup ? new DOMParser().parseFromString(text, "image/svg+xml").documentElement : "");
+  function show(panel) {
+    element.hidden = !panel;
+    if (!panel) return;
+    findings.replaceChildren(...panel.sentences.map((text) => html("li", {}, text)));
+    note.textContent = panel.note;
+    // It is parsed as XML, in which users' text is only ever text.
+    const markup = panel.picture.replace("<svg", '<svg xmlns="http://www.w3.org/2000/svg"');
+    place.replaceChildren(new DOMParser().parseFromString(markup, "image/svg+xml").documentElement);
   }
 
   return { element, show };
+}
+
+// Calls `onClick` for a word that is clicked once. A double click selects, so a first click has to wait.
+function wordClicks(root, onClick) {
+  // This is the usual limit of a double click, in milliseconds.
+  const DOUBLE_CLICK = 500;
+  let waiting = null;
+
+  function settle(counts) {
+    if (!waiting) return;
+    const { word, timer } = waiting;
+    waiting = null;
+    clearTimeout(timer);
+    word.classList.remove("clicked");
+    if (counts && word.isConnected) onClick(word);
+  }
+
+  root.addEventListener("click", ({ target, detail }) => {
+    if (!target.dataset.span || detail > 1 || !getSelection().isCollapsed) return;
+    settle(true);
+    target.classList.add("clicked");
+    waiting = { word: target, timer: setTimeout(() => settle(true), DOUBLE_CLICK) };
+  });
+  // Whatever else the reader does next shows that the click was a single one.
+  addEventListener("mousedown", ({ detail }) => settle(detail < 2), true);
+  addEventListener("keydown", () => settle(true), true);
 }
 
 // Naming a span by typing, or by selecting it in the passage, and what to do with it.
@@ -50,10 +84,8 @@ function spanChooser(root, actions) {
   const input = html("input", { type: "text", name: "span", dir: "auto", autocomplete: "off", "aria-label": "A span of the passage", placeholder: "Select words above, or type them" });
   let selected = null;
 
-  function named() {
-    const offsets = input.value.match(/^\s*(\d{1,9}):(\d{1,9})\s*$/);
-    return selected ?? (offsets ? offsets.slice(1).map(Number) : `text:${input.value.replace(/^text:/, "")}`);
-  }
+  // The prefix keeps the server from taking typed text for anything else, such as "gold".
+  const named = () => selected ?? `text:${input.value}`;
 
   function follow(selection) {
     if (selection.isCollapsed) return;
@@ -64,7 +96,7 @@ function spanChooser(root, actions) {
     const words = [...root.querySelectorAll("[data-part=words]")].filter(holds);
     if (!words.length) return;
     const [first, last] = [words[0], words.at(-1)];
-    selected = [Number(first.dataset.span.split(":")[0]), Number(last.dataset.span.split(":")[1])];
+    selected = [rangeOf(first)[0], rangeOf(last)[1]];
     const whole = new Range();
     whole.setStartBefore(first);
     whole.setEndAfter(last);

@@ -1,4 +1,4 @@
-// The page itself. Only this file and its two helpers touch the document; components keep to their own elements.
+// The page itself: it builds each component in its place, and keeps their state in the address.
 const COMPONENTS = { heatmaps, mapChooser, explorer, singleExample };
 let [part, published] = ["", false];
 const address = addressBar(state, restore);
@@ -16,7 +16,7 @@ function state() {
 }
 
 function restore(view, scroll) {
-  // Links of release 0.1.0 name an example, or a part of the page, and nothing else.
+  // A short link names only an example, as a pin's does, or only a part of the page.
   part = view.at ?? (view.example ? "explorer" : Object.keys(view).find((name) => document.getElementById(name)) ?? "");
   published = Boolean(view.published);
   for (const each of document.querySelectorAll(".show-published")) each.checked = published;

@@ -1,3 +1,7 @@
+// The characters of a word's element, and whether two such ranges share any.
+const rangeOf = (word) => word.dataset.span.split(":").map(Number);
+const overlap = (a, b) => Array.isArray(a) && Array.isArray(b) && a[0] < b[1] && b[0] < a[1];
+
 // A text whose words are coloured by one layer's evidence or importance.
 function passageView(className) {
   const element = html("p", { class: className, dir: "auto" });

@@ -34,17 +34,23 @@ function windowView(onChoose) {
   return { text: html("div", {}, passage.element, specials), map: map.element, show };
 }
 
-// `onStep` hears of each change of layer or measure that the reader makes. `offer` is for the candidates.
+// `onStep` hears of each change of layer, measure or projection that the reader makes. `offer` is for the candidates.
 function viewer(data, onStep, offer = null) {
-  let example, words, rivalWords, layer = 0, measure = "evidence";
+  let example, words, rivalWords, layer = 0, measure = "evidence", method = "";
   const { terms } = data;
   const [question, answer, own] = [passageView("question"), html("p"), windowView(step)];
-  const [candidates, whole, projection] = [candidateList(terms, offer), documentMap(terms, offer), projectionView(data)];
+  const [candidates, whole] = [candidateList(terms, offer), documentMap(terms, offer)];
+  const [before, after, baseline] = [outsideText("before"), outsideText("after"), html("p", { class: "caution baseline" })];
+  const projection = projectionView(data, (chosen) => {
+    method = chosen;
+    step(layer);
+  });
   const [strip, colours] = [layerStrip(terms, step), legend(terms, (chosen) => step(layer, chosen))];
   const [key, rivalPlace] = [html("p", { class: "note key" }), html("div", { class: "rival-part" })];
   const [rivalQuestion, rival, rivalColours] = [passageView("question"), windowView(step), legend(terms, (chosen) => step(layer, chosen))];
   const element = html("article", { class: "viewer", tabindex: 0, "aria-label": "Example. The left and right arrows step through its layers." },
-    question.element, answer, candidates.element, whole.element, ...strip.elements, colours.element, own.text, key,
+    question.element, answer, candidates.element, whole.element, ...strip.elements, baseline, colours.element,
+    before.element, own.text, after.element, key,
     html("h3", {}, "Words by layers"), own.map, rivalPlace, projection.element);
 
   function drawKey() {
@@ -61,11 +67,13 @@ function viewer(data, onStep, offer = null) {
     measure = chosen === "importance" ? chosen : "evidence";
     const scale = scaleOf(words, measure);
     strip.show(example, layer);
+    baseline.textContent = example.baseline_notes[layer];
+    baseline.hidden = !baseline.textContent;
     colours.show(example, layer, scale);
     question.show(words.question, layer, scale);
     own.show(words, layer, scale);
     drawKey();
-    projection.show(example.projection, layer);
+    projection.show(example, layer, method);
     if (!rivalWords) return;
     const rivalScale = scaleOf(rivalWords, measure);
     rivalColours.show(example, layer, rivalScale);
@@ -78,17 +86,25 @@ function viewer(data, onStep, offer = null) {
     onStep();
   }
 
-  function show(chosen, wanted = layer, by = measure) {
+  // `wanted` is what `state` gives, or the same read from an address.
+  function show(chosen, wanted = state()) {
     const part = chosen.rival_part;
+    method = wanted.method ?? "";
     [example, words, rivalWords] = [chosen, wordsOf(chosen), part && wordsOf(part)];
     answer.replaceChildren(...answerLine(example));
-    candidates.show(example);
-    whole.show(example);
+    for (const each of [candidates, whole, before, after]) each.show(example);
     rivalPlace.replaceChildren(...(part ? [
       html("p", { class: "caution" }, "No window holds both spans, so each is explained in its own. " +
         `Above is window ${example.window}; here is the rival, in window ${part.window}.`),
       rivalQuestion.element, rivalColours.element, rival.text, rival.map] : []));
-    draw(wanted, by);
+    draw(Number(wanted.layer) || 0, wanted.show);
+  }
+
+  // Strikes out the words that overlap these ranges of characters, until the example is next drawn.
+  function strikeOut(ranges) {
+    for (const word of element.querySelectorAll("[data-span]")) {
+      word.classList.toggle("out", (ranges[word.dataset.part] ?? []).some((range) => overlap(range, rangeOf(word))));
+    }
   }
 
   // Arrows keep their usual work in a control, in a table that scrolls, and with a modifier.
@@ -101,12 +117,21 @@ function viewer(data, onStep, offer = null) {
   }
 
   element.onkeydown = press;
-  const state = () => ({ layer, show: measure === "evidence" ? "" : measure });
-  return { element, show, press, state };
+  const state = () => ({ layer, show: measure === "evidence" ? "" : measure, method });
+  return { element, show, strikeOut, press, state };
 }
 
+// The page of one explanation. One that was saved from the live page opens as that page stood.
 function singleExample(data, changed) {
-  const shown = viewer(data, () => changed("adjusted"));
-  const restore = (view) => shown.show(data.examples[0], Number(view.layer) || 0, view.show ?? "");
+  const shown = viewer(data, () => {
+    shown.strikeOut(data.opening);
+    changed("adjusted");
+  });
+
+  function restore(view) {
+    shown.show(data.examples[0], "layer" in view || "show" in view ? view : data.opening);
+    shown.strikeOut(data.opening);
+  }
+
   return { element: shown.element, state: shown.state, restore };
 }

@@ -82,7 +82,7 @@ def test_drops_are_paired_and_several_seeds_widen_them():
 def test_skipping_a_block_equals_deleting_it():
     engine = tiny.engine(tiny.checkpoint())
     [window] = engine.windower.windows(tiny.EXAMPLES[0])
-    [logits] = engine.logits([window], skipping_each_block(engine.backbone))
+    [logits] = engine.logits([window], skipping_each_block(engine))
     for block in (1, 2, 3):
         model = tiny.checkpoint().model
         del model.bert.encoder.layer[block - 1]

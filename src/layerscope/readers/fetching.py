@@ -100,7 +100,7 @@ def pinned(name: str, revision: str | None) -> Pinned:
     """
     if Path(name).is_dir() or huggingface_hub.is_offline_mode():
         return Pinned(revision)
-    cached = any(_is_cached(name, each, revision) for each in ("config.json", "tokenizer.json"))
+    cached = any(_cached(name, each, revision) for each in ("config.json", "tokenizer.json"))
     seconds = _SECONDS_IF_CACHED if cached else _SECONDS_OTHERWISE
     try:
         info = huggingface_hub.model_info(name, revision=revision, timeout=seconds)
@@ -116,7 +116,9 @@ def pinned(name: str, revision: str | None) -> Pinned:
         return Pinned(revision, settings_from_cache=True, weights_from_cache=True)
     names = [each.rfilename for each in info.siblings or ()]
     small = [each for each in names if "/" not in each and not each.endswith(_NOT_SETTINGS)]
-    if small and all(_is_cached(name, each, info.sha) for each in small):
+    # The cache must also know the revision by its name, or it could not serve without the hub.
+    files = [(_cached(name, each, revision), _cached(name, each, info.sha)) for each in small]
+    if files and all(by_name and by_name == by_commit for by_name, by_commit in files):
         return Pinned(info.sha, settings_from_cache=True)
     # This also notes the commit in the cache. Older releases of transformers cannot do it.
     resolve = getattr(transformers.utils.hub, "resolve_revision", None)
@@ -148,8 +150,9 @@ def weights_folder(name: str, where: Pinned) -> Path:
     raise OSError("neither the hub nor the cache gives its weights for PyTorch")
 
 
-def _is_cached(name: str, file: str, revision: str | None) -> bool:
-    return isinstance(huggingface_hub.try_to_load_from_cache(name, file, None, revision), str)
+def _cached(name: str, file: str, revision: str | None) -> str | None:
+    found = huggingface_hub.try_to_load_from_cache(name, file, None, revision)
+    return found if isinstance(found, str) else None
 
 
 def _is_outage(error: Any) -> bool:

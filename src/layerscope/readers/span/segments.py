@@ -23,7 +23,7 @@ def with_model_defaults(checkpoint: Checkpoint, answering: Answering) -> Answeri
         raise LayerscopeError(f"{checkpoint.name} has only one segment, so no --segment-ids.")
     return replace(
         answering,
-        segment_ids=segment_ids_by_default(checkpoint) if segment_ids is None else segment_ids,
+        segment_ids=_segment_ids(checkpoint) if segment_ids is None else segment_ids,
         passage_first=_passage_first(checkpoint) if passage_first is None else passage_first,
         max_answer_tokens=answering.longest_answer,
     )
@@ -36,7 +36,7 @@ def record_input_format(checkpoint: Checkpoint, answering: Answering) -> None:
     )
 
 
-def segment_ids_by_default(checkpoint: Checkpoint) -> bool:
+def _segment_ids(checkpoint: Checkpoint) -> bool:
     model = checkpoint.model
     if not checkpoint.gets_segment_ids:
         return False
@@ -54,10 +54,6 @@ def segment_ids_of_first_release(checkpoint: Checkpoint) -> bool:
     """Release 0.1.0 went by the tokenizer alone, which for ALBERT does not name them."""
     named = "token_type_ids" in checkpoint.tokenizer.model_input_names
     return named and has_segments(checkpoint.model) is not False
-
-
-def record_segment_ids(checkpoint: Checkpoint, used: bool | None) -> None:
-    setattr(checkpoint.model.config, _SEGMENT_IDS, used)
 
 
 def _passage_first(checkpoint: Checkpoint) -> bool:

@@ -29,7 +29,7 @@ from layerscope.readers.span.fine_tuning import (
     seeded,
 )
 from layerscope.readers.span.labels import labelled_windows
-from layerscope.readers.span.segments import record_input_format, with_model_defaults
+from layerscope.readers.span.segments import record_input_format
 from layerscope.runs.files import (
     locked,
     read_json,
@@ -65,7 +65,7 @@ class TrainingJob:
 def train_into(out: Path, reader: Reader, job: TrainingJob) -> None:
     """Carry on where an earlier call stopped, and do nothing if that one finished."""
     checkpoint, config = reader.checkpoint, reader.checkpoint.model.config
-    answering = with_model_defaults(checkpoint, reader.settled(job.answering))
+    answering = reader.settled(job.answering)
     windower = reader.windower(answering)
     record_input_format(checkpoint, answering)
     path, first = out / RECORD_NAME, is_first_process()

@@ -12,7 +12,6 @@ from torch.nn import functional
 
 from layerscope.data.records import Array
 from layerscope.readers.anatomy import keep_blocks, span_layer
-from layerscope.readers.backbone import Backbone
 from layerscope.readers.engine import Engine, Forward, running
 from layerscope.readers.loading import Checkpoint
 from layerscope.readers.records import Window
@@ -23,23 +22,24 @@ _PENALTIES = (1.0, 0.1, 0.01)
 _ITERATIONS = 30
 
 
-def skipping_each_block(backbone: Backbone) -> Forward:
+def skipping_each_block(engine: Engine) -> Forward:
     """Logits [row, token, variant, 2]: the whole model, then without block 1, 2 and so on."""
 
     def forward(windows: Sequence[Window]) -> Tensor:
-        layers, whole = backbone.layers(windows, backbone.embed(windows))
-        skipped = [backbone.resume(windows, {i + 1: each}) for i, each in enumerate(layers[:-1])]
-        return torch.stack([whole, *skipped], dim=2)
+        backbone = engine.backbone
+        *below, top = backbone.layers(windows, backbone.embed(windows))
+        skipped = [backbone.resume(windows, {i + 1: each}) for i, each in enumerate(below)]
+        return torch.stack([engine.head(windows, each) for each in (top, *skipped)], dim=2)
 
     return forward
 
 
-def cut_at_each_depth(backbone: Backbone, heads: Array) -> Forward:
+def cut_at_each_depth(engine: Engine, heads: Array) -> Forward:
     """Logits [row, token, variant, 2]: the whole model, then a head on layer 0, 1 and so on."""
-    weights = torch.tensor(heads, device=backbone.device)
+    weights = torch.tensor(heads, device=engine.backbone.device)
 
     def forward(windows: Sequence[Window]) -> Tensor:
-        inputs, whole = _head_inputs_by_layer(backbone, windows)
+        inputs, whole = _head_inputs_by_layer(engine, windows)
         cut = [each @ weight.T for each, weight in zip(inputs, weights, strict=True)]
         return torch.stack([whole, *cut], dim=2)
 
@@ -47,12 +47,11 @@ def cut_at_each_depth(backbone: Backbone, heads: Array) -> Forward:
 
 
 @running(gradients=False)
-def _head_inputs_by_layer(
-    backbone: Backbone, windows: Sequence[Window]
-) -> tuple[list[Tensor], Tensor]:
+def _head_inputs_by_layer(engine: Engine, windows: Sequence[Window]) -> tuple[list[Tensor], Tensor]:
     """What the span head would read of a model cut at each layer, and the whole model's logits."""
-    layers, logits = backbone.layers(windows, backbone.embed(windows))
-    return [backbone.head_inputs(windows, states) for states in layers], logits
+    layers = engine.backbone.layers(windows, engine.backbone.embed(windows))
+    inputs = [engine.head.linear_inputs(windows, states) for states in layers]
+    return inputs, engine.head(windows, layers[-1])
 
 
 def refit_heads(
@@ -68,7 +67,7 @@ def refit_heads(
             stack.enter_context(tempfile.TemporaryFile()) for _ in range(engine.backbone.depth + 1)
         ]
         for each in windows:
-            inputs = torch.cat(_head_inputs_by_layer(engine.backbone, [each.window])[0])
+            inputs = torch.cat(_head_inputs_by_layer(engine, [each.window])[0])
             for file, states in zip(files, inputs.cpu().numpy(), strict=True):
                 file.write(states.clip(-6e4, 6e4).astype(np.float16).tobytes())
             advance(1)

@@ -71,12 +71,12 @@ def measure_variants(job: PruningJob) -> None:
     engine = job.engine(job.reader)
     announce_device(engine.device, engine.precision)
     if job.fitted is None:
-        variants, forward = range(1, job.blocks + 1), skipping_each_block(engine.backbone)
+        variants, forward = range(1, job.blocks + 1), skipping_each_block(engine)
     else:
         windows = labelled_windows(job.fitted.examples, engine.windower)
         with track("Refitting the span head", len(windows) + job.blocks + 1) as advance:
             heads = refit_heads(engine, windows, advance)
-        variants, forward = range(job.blocks + 1), cut_at_each_depth(engine.backbone, heads)
+        variants, forward = range(job.blocks + 1), cut_at_each_depth(engine, heads)
     f1 = dict(zip([WHOLE, *variants], _f1(engine, job.scored, forward), strict=True))
     write_scores(path, Scores(0, job.passages, f1, heads))
 

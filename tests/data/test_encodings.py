@@ -56,6 +56,12 @@ def test_utf_8_with_a_stray_byte_is_refused(tmp_path, padding):
         read(tmp_path, b"Plain words. " * padding + "Besançon".encode() + b" is Al\x92s town.")
 
 
+def test_a_byte_order_mark_is_never_read_as_windows_1252():
+    data = "id,question\n".encode("utf-8-sig") + b"Plain words. " * 100 + b"Al\x92s"
+    with pytest.raises(LayerscopeError, match="--encoding"):
+        decode(data, Path("a.csv"))
+
+
 @pytest.mark.parametrize("saved_as", ["cp1251", "utf-8", "utf-16"])
 def test_one_named_encoding_serves_labels_in_it_and_in_unicode(tmp_path, saved_as):
     (tmp_path / "labels.csv").write_text("id,тема\na,спорт\n", saved_as)

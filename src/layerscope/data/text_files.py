@@ -24,7 +24,7 @@ _MOST_GARBLED = 0.05
 # It rates these languages no worse in Windows-1252 than in their own code pages ("Gdañsk").
 _NOT_WESTERN = frozenset("az bs cs hr hu lt lv pl ro sk sl sr tr vi".split())
 # It looks at five samples of a file, and so can miss UTF-8 that was misread ("OrlÃ©ans").
-_MISREAD_UTF_8 = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80")
+_MISREAD_UTF_8 = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80|\xef\xbb\xbf")
 _ACCENTED_WORD = re.compile(r"\w{0,12}[^\0-\x7f]\w{0,12}")
 
 

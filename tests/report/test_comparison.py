@@ -144,6 +144,16 @@ def test_a_filter_is_a_setting_that_differs(first):
     assert "the same settings" in side_by_side(a=first, b=first).sentences()[0]
 
 
+def test_a_model_is_known_by_its_fingerprint_and_not_by_its_name(first):
+    def opening(**changes):
+        model = replace(first[0].manifest.model, fingerprint_2="1" * 64)
+        a, b = (with_manifest(first, model=each) for each in (model, replace(model, **changes)))
+        return side_by_side(a=a, b=b).sentences()[0]
+
+    assert "the same settings" in opening(name="a copy")
+    assert opening(fingerprint_2="2" * 64) == "The runs differ in: model."
+
+
 def test_a_verdict_that_differs_is_put_down_to_size_only_where_a_run_is_too_small(first, analysed):
     rising = analysed(range(60), late=90)
     equal = said(side_by_side(a=analysed(range(60)), b=rising))
@@ -160,6 +170,23 @@ def test_a_run_whose_pairs_were_all_dropped_says_so(first):
     other = replace(report, sections=[dropped if e is layer_map else e for e in report.sections])
     text = said(side_by_side(a=first, b=(sample, other)))
     assert "b has no layer map. All were dropped." in text and "shares no" not in text
+
+
+def test_layer_maps_are_compared_on_the_pairs_that_both_traced(first):
+    sample, report = first
+    rng = np.random.default_rng(0)
+
+    def traced(pairs, lost):
+        shares = rng.normal(0.5, 0.01, (pairs, 4, 4))
+        shares[:, 0, 1:3] -= lost
+        same = {"question_key": "", "general": True, "abstained": False}
+        rows = [same | {"id": str(i), "passage": str(i), "shares": e} for i, e in enumerate(shares)]
+        return replace(sample, traced=sample.columns(rows)), report
+
+    text = said(side_by_side(a=traced(15, 0), b=traced(12, np.array([0.2, 0.4]))))
+    assert "On 12 pairs that both traced, the layer map of b differs clearly" in text
+    assert "in 2 of 16 comparisons" in text
+    assert "is lower for b than for a at relative depth 0.33 and 0.67, most at 0.67: -0." in text
 
 
 def test_the_family_is_every_difference_of_every_run(first, analysed):

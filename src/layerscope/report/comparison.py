@@ -105,7 +105,7 @@ class SideBySide:
         blocks += [tables[name] for name in ["by_depth"] if name in tables]
         if traces := self._trace_charts():
             blocks += [Heading("Layer maps"), depth, *traces, tables["layer_maps"]]
-        blocks += [Heading("The runs"), *unfolded("runs"), *unlike, *unfolded("claims")]
+        blocks += [Heading("Scores and verdicts"), *unfolded("runs"), *unlike, *unfolded("claims")]
         blocks += self._maps()
         if curves := self._attribution_charts():
             blocks += [Heading("By relative depth"), depth, *unlike, *curves, tables["semantic"]]

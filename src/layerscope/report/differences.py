@@ -1,7 +1,8 @@
 """What differs between runs, in sentences: their settings, their sizes, and their results."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -28,26 +29,39 @@ _PARTS: dict[Part, tuple[str, str, str]] = {
 _MOST_FINDINGS_OF_A_PART = 3
 
 
+@dataclass(frozen=True)
+class _Content:
+    """A model or a data set, which is the same under any name if its fingerprint is."""
+
+    name: str = field(compare=False)
+    fingerprint: str
+
+    def __str__(self) -> str:
+        return f"{shown_name(self.name)} ({self.fingerprint[:8]})"
+
+
 def settings_table(runs: Mapping[str, Report]) -> Table:
     """The settings and sizes in which the runs differ."""
-    settings = [_settings(run) for run in runs.values()]
+    # The second fingerprint tells more models apart, but a run of format 1 lacks it.
+    finer = all(run[Coverage].manifest.model.fingerprint_2 for run in runs.values())
+    settings = [_settings(run, finer_fingerprint=finer) for run in runs.values()]
     rows = [
-        [name, *(each.get(name, "not used") for each in settings)]
+        [name, *(str(each.get(name, "not used")) for each in settings)]
         for name in dict.fromkeys(name for each in settings for name in each)
         if len({each[name] for each in settings if name in each}) > 1
     ]
     return Table("settings", "Settings that differ", ["setting", *runs], rows)
 
 
-def _settings(run: Report) -> dict[str, str]:
+def _settings(run: Report, *, finer_fingerprint: bool) -> dict[str, Any]:
     """The settings that had an effect on the run, and its sizes."""
     manifest, counts = run[Coverage].manifest, run[Coverage].counts
     model, data, sampling = manifest.model, manifest.data, manifest.sampling
     answering = manifest.answering
+    fingerprint = model.fingerprint_2 if finer_fingerprint else model.fingerprint
     settings = {
-        "model": f"{shown_name(model.name)} ({model.fingerprint[:8]})",
-        "tokenizer": model.tokenizer and shown_name(model.tokenizer),
-        "data": f"{shown_name(data.name)} ({data.fingerprint[:8]})",
+        "model": _Content(model.name, str(fingerprint)),
+        "data": _Content(data.name, data.fingerprint),
         "language": data.code,
         "where": ", ".join(sorted(sampling.where)) or None,
         "pair by": sampling.pair_by,
@@ -64,7 +78,7 @@ def _settings(run: Report) -> dict[str, str]:
     }
     if counts.attributed:
         settings |= manifest.recipe.in_use | {"versus": manifest.versus}
-    return {k.replace("_", " "): "none" if v is None else str(v) for k, v in settings.items()}
+    return {k.replace("_", " "): "none" if v is None else v for k, v in settings.items()}
 
 
 def what_differs(runs: Mapping[str, Report], compared: Mapping[str, AgainstFirst]) -> Iterator[str]:
@@ -149,9 +163,11 @@ def _outcome(name: str, first: str, found: Sequence[RunDifference]) -> str:
     cells = [cell for each in found for cell in each.cells()]
     tested, clear = sum(np.isfinite(e.p) for e in cells), sum(e.clear for e in cells)
     if not tested:
+        most = max(each.passages for each in cells)
         return (
             f"{opening} cannot be tested against {those} of {first}: a test needs "
-            f"{MIN_TEST_PASSAGES} passages{'' if found[0].paired else ' in each run'}."
+            f"{MIN_TEST_PASSAGES} independent passages, and "
+            f"{'they lie on' if found[0].paired else 'one of the runs has'} only {most}."
         )
     comparisons = count(tested, "comparison")
     if clear:
@@ -167,7 +183,7 @@ def _findings(
     name: str, first: str, found: Sequence[RunDifference], against: AgainstFirst
 ) -> list[str]:
     """The largest clear differences. Each covers the depths that differ in one direction."""
-    findings = []
+    findings: list[tuple[tuple[bool, bool, float], str]] = []
     for each in found:
         for direction, sign in (("higher", 1), ("lower", -1)):
             clear = {i: e for i, e in enumerate(each.cells()) if e.clear and e.mean * sign > 0}
@@ -183,7 +199,10 @@ def _findings(
             basis = f"paired, on {own}" if each.paired else f"unpaired, {own} against {theirs}"
             precedence = (each.name != "f1", each.unit != "points", -abs(clear[most].mean))
             findings.append((precedence, f"{text}: {effect(clear[most], each.unit)} ({basis})."))
-    return [text for _, text in sorted(findings)[:_MOST_FINDINGS_OF_A_PART]]
+    texts = [text for _, text in sorted(findings)[:_MOST_FINDINGS_OF_A_PART]]
+    if len(findings) > len(texts):
+        texts[-1] += " The tables have the other clear differences."
+    return texts
 
 
 def _verdicts(runs: Mapping[str, Claims], against: AgainstFirst) -> Iterator[str]:

@@ -9,7 +9,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Estimate:
-    """Three numbers, or three arrays of one shape. NaN means that there is no data."""
+    """Three numbers, or three arrays of one shape.
+
+    A mean of NaN says that there is no data, and bounds of NaN that there are too few passages.
+    """
 
     mean: Any
     low: Any

@@ -3,9 +3,11 @@ import pytest
 
 import planted
 from layerscope.analysis.papers.claim_statistics import CLAIMS
-from layerscope.analysis.papers.claims import Claims, qualified_verdict
+from layerscope.analysis.papers.claims import Claims, failed_controls, qualified_verdict
+from layerscope.analysis.papers.jensen_shannon import pair_divergences, shuffled_layers
 from layerscope.analysis.papers.learning import AgainstTwin
 from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.statistics import Clusters
 from layerscope.analysis.thirds import Thirds
 
 WORDS = ["filler"] * 90
@@ -106,13 +108,35 @@ def test_the_controls_expose_a_trend_that_belongs_to_the_method(tmp_path):
 
 
 def test_a_failed_control_is_part_of_the_verdict_wherever_that_is_shown_or_counted(tmp_path):
-    section = planted.report_of(tmp_path, examples(0))[Claims]
+    """The layers share their top word but not their second, so shuffling parts them more."""
+    rng, made = np.random.default_rng(0), []
+    for rank in range(20):
+        weights = 1 + rng.random((4, 30))
+        weights[:, 0] = 2.5
+        made.append(planted.measurement(rank, "Who ?", "Ada " * 29 + str(rank), "Ada", weights))
+    section = planted.report_of(tmp_path, made)[Claims]
     first, failing = section.claims[0], "supported, but fails a control"
     assert (first.verdict, first.qualified_verdict) == ("supported", failing)
     assert section.verdict(first).verdict == section.tables()[0].rows[0][-1] == failing
     assert section.charts()[0].rows[0].name.endswith(failing)
     [said] = section.sentences()
+    assert section.claims[0].failed_controls == ["beyond_shuffled"]
     assert "supports none," in said and f"Claim 1 is counted apart: it is {failing}." in said
+
+
+def test_layers_of_noise_seldom_pass_the_control_of_claim_1():
+    rng, clusters = np.random.default_rng(0), Clusters(np.arange(20))
+
+    def beyond_shuffled(noise):
+        observed, shuffled = (
+            pair_divergences(e, [2]) for e in (noise, shuffled_layers(noise, rng))
+        )
+        return np.mean((observed[1] - observed[2]) - (shuffled[1] - shuffled[2]))
+
+    values = np.array([beyond_shuffled(e) for e in rng.exponential(size=(20 * 200, 4, 30))])
+    lows = clusters.estimate(values.reshape(20, 200)).low
+    passing = [not failed_controls("supported", {"beyond_shuffled": low}) for low in lows]
+    assert np.mean(passing) <= 0.05
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Two explanations, word beside word."""
+"""Matching the words of two explanations, so that they can be shown side by side."""
 
 from typing import NamedTuple
 
@@ -12,10 +12,12 @@ ABSENT = -1
 
 
 class Aligned(NamedTuple):
-    """For each row, its word's index in either explanation, or ABSENT; and why it is absent."""
+    """A row for each word that either explanation holds."""
 
+    # The word's index in the first explanation and in the other, or ABSENT.
     words: Array
     other_words: Array
+    # "kept", "added", "removed", or "in one window" if only one explanation's window holds it.
     status: Array
     # For each layer of the first, the other's layer at the nearest relative depth.
     other_layers: Array

@@ -8,7 +8,7 @@ from layerscope.runs.records import Measurement
 
 
 def evidence(measurement: Measurement) -> tuple[Array, list[tuple[str, Array]]]:
-    """[layer, word]; and for each special token, its name and its evidence by layer.
+    """The words' evidence as [layer, word], and each special token's name and evidence by layer.
 
     Together they sum to the tokens' scores, since tokens that lie in no word make a last entry.
     """

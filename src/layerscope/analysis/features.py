@@ -180,7 +180,7 @@ def question_features(view: WordView) -> Features:
 def word_features(view: WordView) -> Features:
     from layerscope.analysis.papers import distances, quantifiers, words
 
-    kinds = words.Words, quantifiers.Quantifiers, distances.Distances
+    kinds = words.TopWordShares, quantifiers.Quantifiers, distances.Distances
     return question_features(view) | {k: v for e in kinds for k, v in e.features(view).items()}
 
 

@@ -8,13 +8,13 @@ from layerscope.runs.records import Measurement
 
 
 def normalised(weights: Array) -> Array:
-    """Rows that sum to 1; a row of zeros stays zeros."""
+    """Scales each row so that it sums to 1. A row of zeros stays zeros."""
     totals = weights.sum(axis=-1, keepdims=True)
     return weights / np.where(totals > 0, totals, 1)
 
 
 def importances(measurement: Measurement, scope: str) -> tuple[Array, Array]:
-    """[layer, token] and [layer, word]. What lies outside the scope gets zero."""
+    """Importance as [layer, token] and as [layer, word]. What lies outside the scope gets zero."""
     norms = measurement.attribution.norms.astype(np.float64)
     window, words = measurement.window, measurement.words
     if scope == "passage-words":
@@ -24,7 +24,7 @@ def importances(measurement: Measurement, scope: str) -> tuple[Array, Array]:
 
 
 def total_variation(first: Array, second: Array) -> Array:
-    """For each row, the share of importance that lies elsewhere in the other."""
+    """For each row, the share of importance that must move to turn one into the other."""
     return np.abs(first - second).sum(axis=-1) / 2
 
 

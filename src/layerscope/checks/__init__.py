@@ -1,1 +1,1 @@
-"""One file for each check. `settings.CHECKS` lists them. They reach the model through a `Trial`."""
+"""Each check is one file, listed in `registry.py`. It reaches the model through a `Trial`."""

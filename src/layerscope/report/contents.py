@@ -10,7 +10,7 @@ from layerscope.analysis.papers.distances import Distances
 from layerscope.analysis.papers.divergence import Divergence
 from layerscope.analysis.papers.layer_roles import Roles
 from layerscope.analysis.papers.quantifiers import Quantifiers
-from layerscope.analysis.papers.words import Words
+from layerscope.analysis.papers.words import TopWordShares
 from layerscope.analysis.results.charts import Chart
 from layerscope.analysis.results.tables import Table
 from layerscope.analysis.sample import Sample, read_sample
@@ -22,7 +22,7 @@ from layerscope.analysis.sections.decision import Decision
 from layerscope.analysis.sections.errors import Errors
 from layerscope.analysis.sections.groups import Groups
 from layerscope.analysis.sections.layer_map import LayerMap
-from layerscope.analysis.sections.scores import Scores
+from layerscope.analysis.sections.scores import AnswerScores
 from layerscope.analysis.settings_used import settings_used
 from layerscope.checks.section import Checks
 from layerscope.config.analysis import Analysis
@@ -38,11 +38,11 @@ SECTIONS: tuple[type[Section], ...] = (
     Decision,
     Completeness,
     Divergence,
-    Words,
+    TopWordShares,
     Classes,
     Distances,
     Quantifiers,
-    Scores,
+    AnswerScores,
     Errors,
     Roles,
     Checks,

@@ -15,7 +15,7 @@ DISTANCES = ("query_answer", "query_sentence", "repeats", "numerical")
 def relative_distances(
     states: Array, example: Example, window: Window, words: Words, categories: Array
 ) -> Array:
-    """[layer, DISTANCES]: mean cosine distances over that of all pairs of ordinary tokens.
+    """Each of the `DISTANCES` by layer, divided by the mean distance of all ordinary tokens.
 
     A word stands as its first token, since an average of tokens would look closer than it is.
     """
@@ -49,7 +49,11 @@ def _between(units: Array, first: Array, second: Array) -> Array:
 
 
 def _within(units: Array, groups: list[Array]) -> Array:
-    """Over all pairs inside each group. The square of a sum of unit vectors adds their cosines."""
+    """The mean cosine distance over all pairs of tokens that lie in one group.
+
+    The squared length of a sum of unit vectors is their number plus the cosines of all their
+    pairs, so no loop over pairs is needed.
+    """
     cosines = np.zeros(len(units))
     for group in groups:
         cosines += (_total(units, group) ** 2).sum(axis=-1) - len(group)

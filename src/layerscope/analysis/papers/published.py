@@ -35,7 +35,7 @@ def published_for(sample: Sample) -> Published | None:
 
 
 def published_curves(sample: Sample, key: str, names: Iterable[str]) -> list[Series]:
-    """Their layers, spread over this model's depth. They counted the top five words."""
+    """The published curves, stretched over this model's depth. They hold for five top words."""
     published = published_for(sample)
     if published is None or sample.analysis.top_words != 5:
         return []

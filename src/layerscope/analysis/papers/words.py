@@ -46,7 +46,7 @@ class ShareWithRanges(Share):
 
 
 @dataclass(frozen=True)
-class Words(Section):
+class TopWordShares(Section):
     title, menu = "Which words each layer relies on", "Words"
     needs = (ATTRIBUTIONS,)
 
@@ -140,6 +140,9 @@ class Words(Section):
             )
             blocks += [PublishedSwitch(), Caution(caution, with_published=True)]
         return blocks + super().page()
+
+
+Words = TopWordShares
 
 
 def _shares(

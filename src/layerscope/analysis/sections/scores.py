@@ -17,7 +17,7 @@ from layerscope.data.scoring import (
 
 
 @dataclass(frozen=True)
-class Scores(Section):
+class AnswerScores(Section):
     needs = (ATTRIBUTIONS,)
 
     # By the names that `predict` prints. Empty if the data has no gold answers.
@@ -95,3 +95,6 @@ class Scores(Section):
                 "the whole file gives the official ones, which take each question's worst twin."
             )
         return notes
+
+
+Scores = AnswerScores

@@ -74,7 +74,7 @@ class BlockWorth:
         return "block skipped" if self.kind == "skip" else "blocks kept"
 
 
-def block_worth(result: PruningResult, resamples: int | None = None) -> BlockWorth:
+def block_worth(result: PruningResult) -> BlockWorth:
     clusters, kind = Clusters(result.passages), result.settings["kind"]
     seeds = sorted(set.intersection(*(set(by_seed) for by_seed in result.f1.values())))
     f1 = {

@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 
+import accelerate.state
 import huggingface_hub.utils
 import numpy as np
 import pytest
@@ -137,26 +138,31 @@ def test_a_stopped_training_resumes_to_the_same_weights(cli, data, encoder, tmp_
 
 
 def state_of_the_process():
-    return (
-        (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()),
-        (dict(os.environ), torch.get_num_threads(), logging.getLogger("transformers").level),
-        transformers.logging.is_progress_bar_enabled(),
-        huggingface_hub.utils.are_progress_bars_disabled(),
-    )
+    return dict(os.environ) | {
+        "generators": (random.getstate(), np.random.get_state()[1].tolist()),
+        "torch's generator": torch.get_rng_state().tolist(),
+        "threads": torch.get_num_threads(),
+        "log level": logging.getLogger("transformers").level,
+        "bars": transformers.logging.is_progress_bar_enabled(),
+        "the hub's bars": huggingface_hub.utils.are_progress_bars_disabled(),
+    }
 
 
 def test_training_depends_on_its_seed_alone_and_leaves_the_process_as_it_was(
     data, encoder, tmp_path, monkeypatch
 ):
+    # Libraries set variables of their own when they are imported, which these names bring about.
+    train, prune = layerscope.train, layerscope.prune
     quick = {"epochs": 1, "precision": "fp32", "progress": False}
-    layerscope.train(data, encoder, out=tmp_path / "first", **quick)
+    train(data, encoder, out=tmp_path / "first", **quick)
     transformers.set_seed(7)
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
     with huggingface_hub.utils.disable_progress_bars():
         before = state_of_the_process()
-        layerscope.train(data, encoder, out=tmp_path / "second", **quick)
-        layerscope.prune(data, encoder, out=tmp_path, kind="retrain", most_cut=1, **quick)
+        train(data, encoder, out=tmp_path / "second", **quick)
+        prune(data, encoder, out=tmp_path, kind="retrain", most_cut=1, **quick)
         assert state_of_the_process() == before
+    assert not accelerate.state.is_initialized()
     first, second = (weights(tmp_path / name) for name in ("first", "second"))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 

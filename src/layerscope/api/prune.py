@@ -33,10 +33,7 @@ from layerscope.readers.reader import Reader, load_reader
 from layerscope.readers.span.pruning.saving import SAVED_RECORD, SavedModel, save_smallest
 from layerscope.readers.span.pruning.variants import PruningJob, measure_variants
 from layerscope.readers.span.windows import Windower
-from layerscope.report.build import (
-    build_pruning_report,
-    extend_report,
-)
+from layerscope.report.build import build_pruning_report, extend_report
 from layerscope.runs.files import (
     locked,
     read_json,
@@ -87,18 +84,11 @@ def prune(call: PruneCall) -> PruningResults:
         folder, SETTINGS_NAME, ["kind", "scored fingerprint"], "--run" if call.run else "--out"
     )
     if pruning.save_to:
-        source = manifest.model.name if manifest and call.model is None else call.model
-        refuse_overwriting(
-            Path(pruning.save_to), "--save-to", model=source, tokenizer=call.tokenizer
-        )
-        refuse_foreign_folder(
-            Path(pruning.save_to), SAVED_RECORD, ["kind", "speed_up"], "--save-to"
-        )
+        _refuse_bad_save_to(Path(pruning.save_to), call, manifest)
     reader = _load(call.model, call.tokenizer, call.revision, pruning, manifest)
     source = reader.name if call.model is None else call.model
-    if (pruning.save_to or pruning.kind == "retrain") and not isinstance(
-        source, (str, os.PathLike)
-    ):
+    saves_models = pruning.save_to or pruning.kind == "retrain"
+    if saves_models and not isinstance(source, (str, os.PathLike)):
         refuse_unless_savable(reader.checkpoint)
     # Whether the model may abstain depends on this data, and not on the run's.
     of_run = asdict(manifest.answering) | {"abstain": None} if manifest else {}
@@ -131,6 +121,12 @@ def prune(call: PruneCall) -> PruningResults:
         saved = save_smallest(job, result) if pruning.save_to else None
     roles = [each.role for each in worth.roles] if isinstance(worth, WithRoles) else None
     return PruningResults(folder, worth.whole, worth.blocks, roles, saved, worth)
+
+
+def _refuse_bad_save_to(folder: Path, call: PruneCall, manifest: Manifest | None) -> None:
+    model = manifest.model.name if manifest and call.model is None else call.model
+    refuse_overwriting(folder, "--save-to", model=model, tokenizer=call.tokenizer)
+    refuse_foreign_folder(folder, SAVED_RECORD, ["kind", "speed_up"], "--save-to")
 
 
 def _load(

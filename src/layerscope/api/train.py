@@ -15,19 +15,11 @@ from layerscope.config.execution import Execution
 from layerscope.config.reading import Reading
 from layerscope.config.training import Training
 from layerscope.progress import showing_progress
-from layerscope.readers.loading import (
-    refuse_unless_savable,
-)
+from layerscope.readers.loading import refuse_unless_savable
 from layerscope.readers.reader import load_reader
-from layerscope.readers.span.fine_tuning import (
-    is_first_process,
-)
+from layerscope.readers.span.fine_tuning import is_first_process
 from layerscope.readers.span.training import RECORD_NAME, TrainingJob, starting_point, train_into
-from layerscope.runs.files import (
-    read_json,
-    refuse_foreign_folder,
-    write_json,
-)
+from layerscope.runs.files import read_json, refuse_foreign_folder, write_json
 
 
 @dataclass(frozen=True)

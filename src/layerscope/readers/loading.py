@@ -22,10 +22,11 @@ from layerscope.readers.pretrained import (
 from layerscope.readers.tokenizer import check_tokenizer, load_tokenizer
 from layerscope.readers.wrappers import (
     adapter_state,
+    is_peft_model,
     passes_segment_ids,
+    refuse_hooks,
     sample_logits,
-    transformers_model,
-    without_torch_wrappers,
+    unwrap,
 )
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,8 @@ class Checkpoint:
     revision: str | None = None
     # Whole sentences on why the model's answers may be off. They stand on its reports too.
     doubts: tuple[str, ...] = ()
-    # This is false if the model came in a wrapper that keeps segment ids from it.
+    # The caller's model came inside these, and one of them may keep segment ids from it.
+    wrappers: tuple[Any, ...] = ()
     gets_segment_ids: bool = True
 
     def fingerprints(self, *, with_head: bool = True) -> Fingerprints:
@@ -66,14 +68,14 @@ def load_checkpoint(
     if revision is not None and (not named or Path(model).is_dir()):
         raise LayerscopeError("--revision is for a model that is named on the hub.")
     doubts: list[str] = []
+    wrappers: tuple[Any, ...] = ()
     if named:
         name = os.fspath(model)
         model, where, doubts = load_pretrained(name, revision, new_head)
-        given = model
     else:
-        given = without_torch_wrappers(model)
-        model, where = transformers_model(given), None
-        name = model.name_or_path
+        model, wrappers = unwrap(model)
+        name, where = model.name_or_path, None
+        refuse_hooks(wrappers)
         _check_loaded(model, new_head)
     if tokenizer is None and not name:
         raise LayerscopeError("This model was not loaded by name, so pass its tokenizer= too.")
@@ -86,10 +88,14 @@ def load_checkpoint(
     doubts += check_tokenizer(name, tokenizer, model)
     if not new_head and _has_zero_bias(model):
         doubts.append(_HEAD_LOOKS_NEW)
-    segment_ids = given is model or passes_segment_ids(given, model, tokenizer)
+    segment_ids = all(
+        passes_segment_ids(each, model, tokenizer) for each in wrappers if is_peft_model(each)
+    )
     for doubt in doubts:
         log.warning("%s: %s", name, doubt)
-    return Checkpoint(name, model, tokenizer, tokenizer_name, revision, tuple(doubts), segment_ids)
+    return Checkpoint(
+        name, model, tokenizer, tokenizer_name, revision, tuple(doubts), wrappers, segment_ids
+    )
 
 
 def load_to_change(model: Any, tokenizer: Any, revision: str | None) -> Checkpoint:
@@ -97,7 +103,7 @@ def load_to_change(model: Any, tokenizer: Any, revision: str | None) -> Checkpoi
     checkpoint = load_checkpoint(model, tokenizer, revision, new_head=True)
     if isinstance(model, (str, os.PathLike)):
         return checkpoint
-    return replace(checkpoint, model=copy.deepcopy(checkpoint.model).float())
+    return replace(checkpoint, model=copy.deepcopy(checkpoint.model).float(), wrappers=())
 
 
 def refuse_unless_savable(checkpoint: Checkpoint) -> None:

@@ -126,20 +126,12 @@ def _check_weights(name: str, model: Any, report: dict[str, Any], new_head: bool
         )
     _refuse_other_shapes(name, config, report["mismatched_keys"])
     head = tuple(f"{part}." for part in head_parts(model))
-    if in_encoder := [key for key in missing if not key.startswith(head)]:
-        raise LayerscopeError(f"{name} lacks weights that a {loaded_as} needs: {_few(in_encoder)}.")
+    if lacking := [key for key in missing if not key.startswith(head)]:
+        raise LayerscopeError(f"{name} lacks weights that a {loaded_as} needs: {_few(lacking)}.")
 
     [saved_as, *_] = config.architectures or [loaded_as]
     classes = getattr(config, "auto_map", None) or {}
     own_code = any("AutoModel" in each for each in classes) or not hasattr(transformers, saved_as)
-    parts = (model.base_model_prefix, *dict(model.base_model.named_children()))
-    in_encoder = [key for key in dropped if key.split(".")[0] in parts]
-    if own_code:
-        # Training replaces the head, so then only the encoder's weights matter.
-        refused = in_encoder if new_head else dropped
-    else:
-        # Real checkpoints often keep unused weights outside their blocks, from pre-training.
-        refused = [key for key in in_encoder if _IN_A_BLOCK.search(key)]
     if missing and not new_head:
         if not dropped or not (own_code or "QuestionAnswering" in saved_as):
             raise untrained(name)
@@ -148,6 +140,14 @@ def _check_weights(name: str, model: Any, report: dict[str, Any], new_head: bool
             f"({_few(dropped)}). It needs a head that scores every token once as the start and "
             f"once as the end, as in a {loaded_as}. `layerscope train` gives the encoder one."
         )
+    parts = (model.base_model_prefix, *dict(model.base_model.named_children()))
+    in_encoder = [key for key in dropped if key.split(".")[0] in parts]
+    if own_code:
+        # Training replaces the head, so then only the encoder's weights matter.
+        refused = in_encoder if new_head else dropped
+    else:
+        # Real checkpoints often keep unused weights outside their blocks, from pre-training.
+        refused = [key for key in in_encoder if _IN_A_BLOCK.search(key)]
     if refused:
         raise LayerscopeError(
             f"{name} holds weights that a {loaded_as} would drop, so it would answer as another "

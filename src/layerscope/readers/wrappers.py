@@ -1,5 +1,6 @@
 """Finding the transformers model inside the wrappers of torch and peft."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -10,36 +11,46 @@ from layerscope.errors import LayerscopeError, first_line
 from layerscope.readers.anatomy import frozen_copy, has_segments, same_logits
 
 
-def without_torch_wrappers(model: Any) -> Any:
-    """What `torch.compile`, `DataParallel` and `DistributedDataParallel` were given."""
-    if isinstance(model, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
-        inner = model.module
+def unwrap(given: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The transformers model, and the wrappers around it from the outside in.
+
+    peft's adapters lie inside the transformers model, so they stay at work.
+    """
+    if isinstance(given, transformers.PreTrainedModel):
+        return given, ()
+    if isinstance(given, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
+        inner = given.module
+    elif is_peft_model(given):
+        if given.active_peft_config.is_prompt_learning:
+            raise LayerscopeError(
+                "This peft model is not supported: its adapter adds virtual tokens, which are "
+                "neither the question's nor the passage's. Adapters such as LoRA work."
+            )
+        inner = given.get_base_model()
+    elif hasattr(given, "_orig_mod"):
+        # This is where torch.compile keeps the model.
+        inner = given._orig_mod
     else:
-        inner = getattr(model, "_modules", {}).get("_orig_mod")
-    if inner is None:
-        return model
-    if model._forward_hooks or model._forward_pre_hooks:
         raise LayerscopeError(
-            f"This {type(model).__name__} has hooks of its own, which would be lost when it is "
-            "unwrapped. Put them on the model inside it."
+            f"Give a name, a folder or a transformers model. This is a {type(given).__name__}."
         )
-    return without_torch_wrappers(inner)
+    model, wrappers = unwrap(inner)
+    return model, (given, *wrappers)
 
 
-def transformers_model(model: Any) -> Any:
-    """The model itself, or the one inside a peft model, in which the adapters stay at work."""
-    if isinstance(model, transformers.PreTrainedModel):
-        return model
-    if not hasattr(model, "get_base_model"):
-        raise LayerscopeError(
-            f"Give a name, a folder or a transformers model. This is a {type(model).__name__}."
-        )
-    if model.active_peft_config.is_prompt_learning:
-        raise LayerscopeError(
-            "This peft model is not supported: its adapter adds virtual tokens, which are neither "
-            "the question's nor the passage's. Adapters that change weights, such as LoRA, work."
-        )
-    return transformers_model(without_torch_wrappers(model.get_base_model()))
+def is_peft_model(model: Any) -> bool:
+    # Wrappers pass on the attributes of what they wrap, so the class is asked.
+    return hasattr(type(model), "get_base_model")
+
+
+def refuse_hooks(wrappers: Iterable[nn.Module]) -> None:
+    """The wrappers are never run, so a hook on one would be ignored."""
+    for wrapper in wrappers:
+        if wrapper._forward_hooks or wrapper._forward_pre_hooks:
+            raise LayerscopeError(
+                f"This {type(wrapper).__name__} has hooks of its own, which layerscope would not "
+                "run. Put them on the transformers model inside it."
+            )
 
 
 def passes_segment_ids(wrapper: Any, inner: Any, tokenizer: Any) -> bool:

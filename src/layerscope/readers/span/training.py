@@ -30,12 +30,7 @@ from layerscope.readers.span.fine_tuning import (
 )
 from layerscope.readers.span.labels import labelled_windows
 from layerscope.readers.span.segments import record_input_format
-from layerscope.runs.files import (
-    locked,
-    read_json,
-    refuse_changes,
-    write_json,
-)
+from layerscope.runs.files import locked, read_json, refuse_changes, write_json
 from layerscope.runs.manifest import library_versions
 
 RECORD_NAME = "training.json"

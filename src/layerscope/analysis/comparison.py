@@ -138,7 +138,8 @@ class _Subtracted(NamedTuple):
 def _untested(first: Sample, second: Sample) -> tuple[AgainstFirst, list[_Subtracted]]:
     depths = relative_depths(min(first.manifest.model.blocks, second.manifest.model.blocks))
     own = {(each.part, each.name): each for each in _quantities(second, depths)}
-    found, unlike = [], {}
+    found: list[_Subtracted] = []
+    unlike = {}
     for theirs in _quantities(first, depths):
         if ours := own.get((theirs.part, theirs.name)):
             if names := [k for k, v in theirs.definition.items() if ours.definition[k] != v]:

@@ -182,17 +182,11 @@ def unpaired_difference(first: Side, second: Side, scale: Scale = UNBOUNDED) -> 
     A small side whose values happen to agree would seem to have no variance. So a side's variance
     is at least what the spread of both sides would give it, over questions and over clusters.
     """
-    sides = (first, second)
-    a, b = means = [Clusters(side.clusters).mean(side.values, None, scale) for side in sides]
-    squares = sum(
-        np.nansum((side.values - mean.value) ** 2, axis=0)
-        for side, mean in zip(sides, means, strict=True)
-    )
-    of_question = _ratio(squares, a.questions + b.questions - 2)
-    of_cluster = _ratio(
-        sum(mean.variance * mean.clusters * (mean.clusters - 1) for mean in means),
-        a.clusters + b.clusters - 2,
-    )
+    a, b = (Clusters(side.clusters).mean(side.values, None, scale) for side in (first, second))
+    deviations = np.concatenate([first.values - a.value, second.values - b.value])
+    of_question = _ratio(np.nansum(deviations**2, axis=0), a.questions + b.questions - 2)
+    squares = [mean.variance * mean.clusters * (mean.clusters - 1) for mean in (a, b)]
+    of_cluster = _ratio(squares[0] + squares[1], a.clusters + b.clusters - 2)
 
     def variance_of(mean: Mean) -> Array:
         floor = np.maximum(_ratio(of_question, mean.questions), _ratio(of_cluster, mean.clusters))

@@ -59,6 +59,16 @@ def test_preparing_is_possible_where_the_questions_share_may_be_under_its_bar():
     assert "Block 2 possibly prepares the text" in " ".join(layer_map.sentences())
 
 
+def test_a_block_is_said_to_do_most_only_if_the_intervals_show_it():
+    def said(middle):
+        shares = shares_of([1, middle, 0], [0, 0, 1])
+        shares[:, TRACE_GROUPS.index("question"), 1] += NOISE
+        return map_of(shares).sentences()[0]
+
+    assert "Of these, block 1 does most" in said(0.3)
+    assert said(0.49).endswith("from 100% to 49%, and across block 2 from 49% to 0%.")
+
+
 def test_the_bar_is_lower_in_a_deeper_model():
     def first_block(blocks):
         return map_of(shares_of([1, *[0.93] * blocks], [0] * (blocks + 1))).blocks[0].roles

@@ -116,10 +116,10 @@ MEANINGS = {
     "2c": "Late layers have fewer of the words that repeat the question among their top words.",
     "3": "Within one example, importance leaves the words that repeat the question as it gathers "
     "on the answer.",
-    "4a": "In early layers, two uses of one word have nearly the same hidden state.",
+    "4a": "In early layers, two uses of one word have closer hidden states than random tokens.",
     "4b": "The states of the question's words and of the answer come closer in the middle layers.",
     "4c": "In the late layers they move apart again.",
-    "5": "The numbers of a passage keep like states, from the first layer to the last.",
+    "5": "In every layer, a passage's numbers have closer states than random tokens.",
     "6": "Asked how many or how much, late layers have more of the other numbers among their top "
     "words.",
     "7": "The model is surer of a number among several than of its other answers.",

@@ -38,7 +38,7 @@ _LEARNED = {
 }
 # A claim must hold under each of these controls too.
 _MUST_HOLD = {
-    "beyond_shuffled": "Beyond what shuffled layers give",
+    "beyond_shuffled": "Measured against shuffled layers",
     "without_last_layer": "Without the last layer, which gathers on the answer by construction",
     "same_answer_length": "Among answers of one length",
 }

@@ -233,12 +233,8 @@ class LayerMap(Section):
         verb, what = ("read", "the question") if role == "reads" else ("pick", "the answer")
         said = []
         if firm:
-            most = max(firm, key=lambda block: self._change(role, block).mean)
             into = f" into {self._destination(firm)}" if role == "reads" else ""
-            across = "Across it," if len(firm) == 1 else f"Of these, block {most} does most:"
-            said.append(
-                f"{_subject(firm, verb)} {what}{into}. {across} {self._from_to(role, most)}."
-            )
+            said.append(f"{_subject(firm, verb)} {what}{into}. {self._largest_change(role, firm)}")
         if possible:
             changes = listed([with_interval(self._change(role, block), 1) for block in possible])
             said.append(
@@ -247,6 +243,19 @@ class LayerMap(Section):
                 f"and the bar for the role is {self._bar}."
             )
         return said or [f"No single block {role} {what}: none moves its share by {self._bar}."]
+
+    def _largest_change(self, role: str, blocks: list[int]) -> str:
+        """A block is said to do most only if its interval lies above those of the others."""
+        most, *others = sorted(blocks, key=lambda block: -self._change(role, block).mean)
+        if not others:
+            return f"Across it, {self._from_to(role, most)}."
+        if all(self._change(role, each).high < self._change(role, most).low for each in others):
+            return f"Of these, block {most} does most: {self._from_to(role, most)}."
+        (first, second), group = sorted([most, others[0]]), _MOVES[role][1]
+        return (
+            f"Across block {first}, {self._from_to(role, first)}, and across block {second} from "
+            f"{self._share(group, second - 1)} to {self._share(group, second)}."
+        )
 
     def _destination(self, reading: list[int]) -> str:
         """Which tokens gain more of the choice across the blocks that read the question."""

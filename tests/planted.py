@@ -12,7 +12,7 @@ from layerscope.data.records import Example, Span
 from layerscope.readers.records import Answer, Window
 from layerscope.readers.span.window_words import count_numerical, window_words
 from layerscope.report.contents import analyse
-from layerscope.runs.files import jsonable, write_json
+from layerscope.runs.files import jsonable
 from layerscope.runs.folder import RunFolder
 from layerscope.runs.manifest import DataInfo, Manifest, ModelInfo
 from layerscope.runs.records import Attribution, Measurement
@@ -70,16 +70,15 @@ def store(path, measurements, controls=(), *, name="planted", n=None, **recipe):
         {},
     )
     folder = RunFolder(path)
-    write_json(path / "manifest.json", manifest.to_json())
-    for kind, group in (("main", measurements), ("control", controls)):
-        for each in group:
-            folder.write_shard(each, kind)
+    folder.write_manifest(manifest)
+    folder.write("main", measurements)
+    folder.write("control", controls)
     return folder, manifest
 
 
 def report_of(path, measurements, controls=(), **analysis):
     folder, manifest = store(path, measurements, controls)
-    return analyse(folder, manifest, Analysis(resamples=400, **analysis))[1]
+    return analyse(folder, manifest, Analysis(**analysis))[1]
 
 
 def summary_of(path, measurements, controls=(), **analysis):

@@ -7,7 +7,7 @@ import time
 import tiny
 from references import total_variation
 
-QUICK = ["--no-figures", "--projection", "none", "--resamples", "100", "--precision", "fp32"]
+QUICK = ["--no-figures", "--projection", "none", "--precision", "fp32"]
 
 
 def assert_same_results(first, second):
@@ -15,6 +15,11 @@ def assert_same_results(first, second):
     for one, other in zip(first, second, strict=True):
         assert one.answer.text == other.answer.text
         assert total_variation(one.importance, other.importance).max() < 1e-3
+
+
+def content(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files}
 
 
 def shard_times(folder):

@@ -143,7 +143,7 @@ def test_the_frames_hold_the_explanations_with_offsets_columns_and_classes(study
     assert run[1:].to_frame().id.tolist() == [run[1].id]
     layerscope.check(run, n=1, only="convergence", progress=False)
     assert "user_word" in run.to_frame("words")
-    run.report()
+    run.report(reset=True)
     assert "age" not in run.to_frame("words") and "marked" not in run.to_frame()
 
 
@@ -164,7 +164,7 @@ def test_every_export_holds_the_frame(full_run, table, tmp_path, monkeypatch):
         pandas.testing.assert_frame_equal(found[filled], frame[filled], check_dtype=False)
     with pytest.raises(LayerscopeError, match=r"must end in \.parquet"):
         layerscope.export(full_run, tmp_path / "out.txt")
-    with pytest.raises(LayerscopeError, match="one of the run's own tables"):
+    with pytest.raises(LayerscopeError, match="one of a run's own files"):
         layerscope.export(full_run, full_run.path / "tables" / "claims.csv")
 
 
@@ -209,13 +209,13 @@ def test_pairs_are_sampled_resampled_and_compared_together(study):
     [first] = [
         each
         for each in run.summary["group_differences"]["variant"]["differences"]
-        if (each["measure"], each["layer"]) == ("importance on the class “added”", 0)
+        if (each["measure"], each["layer"]) == ("importance on the answer's own words", 0)
     ]
     assert (first["group"], first["against"], first["passages"]) == (
         "changed",
         "original",
         12,
-    ) and first["low"] > 0
+    ) and first["paired"]
     with pytest.raises(LayerscopeError, match="pair_by"):
         study(twins(14), n=34, **FAST)
 

@@ -1,4 +1,7 @@
-"""`format-N/` and `release-N/` hold runs as they were stored. They are never made again."""
+"""`format-*/` and `release-*/` hold runs as they were stored. They are never made again.
+
+`format-2-fitted/` and `format-3/` are runs of the model and the data in `release-0.2.0/`.
+"""
 
 import json
 import shutil
@@ -9,25 +12,40 @@ import pytest
 
 import layerscope
 import relay
+from layerscope import LayerscopeError
 from layerscope.runs.container import read_container
+from layerscope.runs.folder import RunFolder
+from layerscope.runs.inventory import take_inventory
+from studies import content
 
-FIXTURE = Path(__file__).with_name("format-1")
-SECOND_RELEASE = FIXTURE.with_name("release-0.2.0")
-# These rest on NumPy's random streams, which a release of NumPy may change.
-RANDOM = {"low", "high", "shuffled", "beyond_shuffled", "role", "files"}
+HERE = Path(__file__).parent
+RUNS = ["format-1/run", "format-2", "release-0.2.0/run", "format-2-fitted", "format-3"]
+QUICK = {"figures": False, "projection": "none"}
+AS_MADE = {"traces": 2, "predictions": 6, "controls": 1, "project": 1, "language": "english"}
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
-    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-    return layerscope.open_run("run")
+def copy_of(tmp_path, monkeypatch):
+    """Opens a copy of a stored run as `run`, beside its model and its data."""
+
+    def opened(name):
+        beside = "format-1" if name in ("format-1/run", "format-2") else "release-0.2.0"
+        shutil.copytree(HERE / beside, tmp_path, dirs_exist_ok=True, ignore=lambda *_: ["run"])
+        shutil.copytree(HERE / name, tmp_path / "run")
+        monkeypatch.chdir(tmp_path)
+        return layerscope.open_run("run")
+
+    return opened
+
+
+def resume(**options):
+    return layerscope.study("data.jsonl", "model", progress=False, **AS_MADE | QUICK | options)
 
 
 def assert_holds(new, old, where="summary"):
-    """All of `old` is in `new`, which may have more keys."""
+    """All of `old` is in `new`, which may have more keys. Intervals have been corrected since."""
     if isinstance(old, dict):
-        for key in old.keys() - RANDOM:
+        for key in old.keys() - {"low", "high"}:
             assert_holds(new[key], old[key], f"{where}.{key}")
     elif isinstance(old, list):
         for index, pair in enumerate(zip(new, old, strict=True)):
@@ -36,130 +54,169 @@ def assert_holds(new, old, where="summary"):
         assert new == (pytest.approx(old, abs=1e-4) if isinstance(old, float) else old), where
 
 
-def test_its_explanations_are_those_of_the_first_release(stored):
-    expected = json.loads(Path("explanations.json").read_text())
-    assert_holds([each.to_dict() for each in stored], expected)
-    assert len(expected) == 3
-    assert expected[0]["id"] in stored
-    assert "another" not in stored
+def stored_results(path):
+    """Every entry of a run, by kind and rank."""
+    folder = RunFolder(Path(path))
+    return {
+        (kind, entry.rank): (entry.record, {k: v.tobytes() for k, v in entry.arrays.items()})
+        for kind in folder.kinds()
+        if kind != "report"
+        for entry in folder.entries(kind, pytest.fail)
+    }
 
 
-def test_its_whole_summary_is_rebuilt_from_what_was_measured(stored):
-    old = stored.summary
-    assert {"checks", "pruning", "quantifier"} <= old.keys()
-    assert all(old["counts"][name] for name in ("controls", "skipped", "added_quantifier"))
-    Path("run/summary.json").unlink()
-    page = stored.report(**old["analysis"])
-    assert_holds(stored.summary, old)
-    assert '"projection":' in page.read_text()
+@pytest.mark.parametrize("name", ["format-1/run", "release-0.2.0/run"])
+def test_the_explanations_are_those_that_the_older_release_gave(copy_of, name):
+    run, expected = copy_of(name), json.loads(Path("explanations.json").read_text())
+    assert_holds([each.to_dict() for each in run], expected)
+    assert expected[0]["id"] in run and "another" not in run
 
 
-def test_it_can_be_carried_on(stored):
-    before = stored[0].importance
-    quick = {"figures": False, "projection": "none", "progress": False}
-    longer = layerscope.study(
-        "data.jsonl", "model", n=5, faults="skip", language="english", **quick
-    )
-    assert len(longer) > 3
-    np.testing.assert_array_equal(longer[0].importance, before)
-    # No key is added, so the first release can still open it.
-    assert keys(json.loads(Path("run/manifest.json").read_text())) == keys(
-        json.loads((FIXTURE / "run" / "manifest.json").read_text())
-    )
-    assert longer.manifest["format_version"] == 1
-
-
-def keys(value):
-    return {key: keys(item) for key, item in value.items()} if isinstance(value, dict) else None
-
-
-def test_its_checks_are_measured_again_to_the_same_numbers(stored, cli):
-    before = {path.name: read_container(path)[1] for path in Path("run/checks").iterdir()}
-    shutil.rmtree("run/checks")
-    assert cli("check", "run", "-n", 2).code == 0
-    assert len(before) == 8
-    for name, arrays in before.items():
-        again = read_container(Path("run/checks", name))[1]
-        assert again.keys() - arrays.keys() <= {"by_evidence"}
-        for key, values in arrays.items():
-            np.testing.assert_allclose(again[key], values, rtol=2e-3, atol=1e-5, err_msg=name)
-
-
-def test_keys_that_a_later_release_adds_are_ignored(stored):
-    path = Path("run/manifest.json")
-    manifest = json.loads(path.read_text())
-    manifest["remark"] = manifest["model"]["licence"] = manifest["sampling"]["traces"] = 1
-    path.write_text(json.dumps(manifest))
-    assert len(layerscope.open_run("run")) == 3
-
-
-def test_its_prunings_are_carried_on_and_measured_again_to_the_same_numbers(stored):
-    old = stored.summary["pruning"]
-    given = {"run": stored, "faults": "skip", "language": "english"}
-    for path in Path("run/pruning").glob("*/*.safetensors"):
-        path.unlink()
-    for kind in old:
-        layerscope.prune("data.jsonl", kind=kind, **given)
-    assert_holds(stored.summary["pruning"], old)
-
-
-def test_a_run_of_format_2_opens_whole_and_is_carried_on(stored):
-    shutil.rmtree("run")
-    run = layerscope.open_run(shutil.copytree(FIXTURE.with_name("format-2"), "run"))
-    old = run.summary
-    run.report(**old["analysis"])
-    assert_holds(run.summary, old)
-    assert (len(run), run[0].settings["max_answer_tokens"]) == (2, 4)
-    made = {"faults": "skip", "language": "english", "max_answer_tokens": 4, "tokenizer": "model"}
-    assert len(layerscope.study("data.jsonl", "model", n=5, **made, **old["analysis"])) > 2
-
-
-@pytest.fixture
-def second(tmp_path, monkeypatch):
-    shutil.copytree(SECOND_RELEASE, tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-    return layerscope.open_run("run")
-
-
-def test_a_run_of_the_second_release_opens_whole_without_its_model_or_data(second):
-    old = second.summary
-    assert [each["roles"] for each in old["layer_map"]] == relay.ROLES
-    assert old["groups"]["half"].keys() == {"first", "second"}
-    assert len(old["checks"]) == 4
+@pytest.mark.parametrize("name", RUNS)
+def test_every_format_opens_whole_and_is_not_changed_by_that(copy_of, name):
+    run = copy_of(name)
     shutil.rmtree("model")
-    for name in ("data.jsonl", "run/summary.json"):
-        Path(name).unlink()
-    second.report(**old["analysis"])
-    assert_holds(second.summary, old)
-    expected = json.loads(Path("explanations.json").read_text())
-    assert_holds([each.to_dict() for each in second], expected)
-    assert set(second.to_frame("examples")["colour"]) == {"red", "blue"}
+    Path("data.jsonl").unlink()
+    before, old = content(run.path), run.summary
+    assert len(run.to_frame()) == len(run[:]) == old["counts"]["attributed"]
+    assert content(run.path) == before
+
+    # The labels, the note and the groups come from the run, and not from their files.
+    counting = {key: old["analysis"][key] for key in ("top_k", "projection", "figures")}
+    page = run.report(**counting).read_text()
+    new = run.summary
+    assert old.keys() <= new.keys() and not new["counts"]["missing"]
+    for key in ("counts", "scores", "semantic", "decided", "distances", "top_words", "classes"):
+        if key in old:
+            assert_holds(new[key], old[key], key)
+    assert_holds(new["trace"]["shares"], old.get("trace", {}).get("shares", {}))
+    assert new.get("groups", {}).keys() == old.get("groups", {}).keys()
+    for check, figures in old["checks"].items():
+        assert new["checks"][check]["examples"] == figures["examples"]
+    for kind, figures in old.get("pruning", {}).items():
+        assert_holds(new["pruning"][kind]["blocks"], figures["blocks"], kind)
+    assert ("A note of the user" in page) == (name in ("format-2-fitted", "format-3"))
+    measured = {path: data for path, data in before.items() if path.name != "summary.json"}
+    if name != "format-3":
+        assert measured.items() <= content(run.path).items()
+    if name == "release-0.2.0/run":
+        assert [each["roles"] for each in new["layer_map"]] == relay.ROLES
 
 
-def test_a_run_of_the_second_release_is_carried_on_to_the_same_numbers(second):
-    lost = [next(Path("run").glob(each)) for each in ("traces/*.pair.*", "shards/*.twin-1.*")]
-    before = [read_container(path)[1] for path in lost]
-    for path in lost:
-        path.unlink()
-    made = {"precision": "fp32", "language": "english", "progress": False}
-    assert len(layerscope.study("data.jsonl", "model", n=5, traces=11, **made)) == 5
-    layerscope.check("run", n=2, progress=False)
-    for path, arrays in zip(lost, before, strict=True):
-        again = read_container(path)[1]
-        for key, values in arrays.items():
-            np.testing.assert_allclose(again[key], values, rtol=2e-3, atol=1e-4, err_msg=key)
+def test_a_run_of_the_first_release_names_what_was_corrected_and_takes_no_more(copy_of):
+    run = copy_of("format-1/run")
+    page = run.report(**QUICK).read_text()
+    assert "Release 0.1.0 made this run" in page and "under about 15 words" in page
+    # This run is of an English BERT, which these two faults could not touch.
+    assert "RoBERTa" not in page and "Hindi" not in page
+    before = content(run.path)
+    for add in (
+        lambda: layerscope.study("data.jsonl", "model", n=5, faults="skip"),
+        lambda: layerscope.trace("data.jsonl", "model", faults="skip"),
+        lambda: layerscope.check(run),
+        lambda: layerscope.prune("data.jsonl", run=run, kind="skip", faults="skip"),
+    ):
+        with pytest.raises(LayerscopeError, match=r"nothing can be added.*Release 0\.1\.0"):
+            add()
+    assert content(run.path) == before
 
 
 @pytest.mark.parametrize(
-    "run",
-    [FIXTURE / "run", FIXTURE.with_name("format-2"), SECOND_RELEASE / "run"],
-    ids=["format 1", "format 2", "0.2.0"],
+    ("part", "change", "said"),
+    [
+        ("recipe", {"node_weights": "plain"}, "plain node weights"),
+        ("recipe", {"short_window": 0}, "--short-window"),
+        ("recipe", {"method": "flow", "min_nodes": 13, "max_nodes": 13}, "stopped flow at 13"),
+        ("model", {"architecture": "xlnet"}, "question before the passage"),
+    ],
 )
-def test_the_manual_names_every_stored_field(run):
-    manual = (Path(__file__).parents[2] / "docs" / "run-format.md").read_text()
-    names = set(json.loads((run / "summary.json").read_text()))
+def test_a_run_of_the_second_release_takes_no_more_once_its_rule_is_corrected(
+    copy_of, part, change, said
+):
+    for path in copy_of("format-2-fitted").path.glob("manifest*.json"):
+        manifest = json.loads(path.read_text())
+        manifest[part] |= change
+        path.write_text(json.dumps(manifest))
+    for add in (resume, lambda: layerscope.check("run")):
+        with pytest.raises(LayerscopeError, match=f"nothing can be added.*{said}"):
+            add()
+    assert said in " ".join(layerscope.open_run("run").manifest["corrected"])
+
+
+@pytest.mark.parametrize("name", ["format-2-fitted", "format-3"])
+def test_a_stored_run_is_carried_on_to_the_same_numbers(copy_of, name):
+    folder = copy_of(name).path
+    lost = ("main", "control", "pair", "twin-1", "convergence")
+    before = {kind: next(RunFolder(folder).entries(kind, pytest.fail)) for kind in lost}
+    for kind in lost:
+        next(folder.glob(f"*/0000000.{kind}.safetensors")).unlink()
+    run = resume(n=3)
+    layerscope.check(run, n=1, only=["convergence", "twin"], progress=False)
+    assert (len(run), run.manifest["format_version"]) == (3, 3)
+    assert not run.summary["counts"]["missing"]
+    assert run.summary["groups"].keys() == {"half"} and run.summary["analysis"]["note"]
+    for path in folder.glob("*/*.safetensors"):
+        record = read_container(path)[0]
+        assert (record["run"], record["kind"]) == (run.manifest["id"], path.name.split(".")[1])
+    for kind, entry in before.items():
+        again = next(RunFolder(folder).entries(kind, pytest.fail))
+        for key, values in entry.arrays.items():
+            np.testing.assert_allclose(again.arrays[key], values, rtol=2e-3, atol=1e-4, err_msg=key)
+
+
+def test_an_upgrade_loses_nothing_wherever_it_is_stopped(copy_of, monkeypatch):
+    path = copy_of("format-2-fitted").path
+    expected, settings = stored_results(path), RunFolder(path).report_settings()
+    replace, stops = Path.replace, 0
+
+    def stopped_after(count):
+        allowed = iter(range(count))
+
+        def replacing(self, target):
+            if next(allowed, None) is None:
+                raise KeyboardInterrupt
+            return replace(self, target)
+
+        return replacing
+
+    while (folder := RunFolder(path)).manifest.format_version < 3:
+        stops += 1
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Path, "replace", stopped_after(stops))
+            folder.upgrade()
+        after = RunFolder(path)
+        assert stored_results(path) == expected and after.report_settings() == settings
+        assert after.manifest.trace_plan.wanted == 2
+        assert not take_inventory(after).missing(after.manifest)
+    assert stops > len(expected) / 2
+
+
+def test_an_older_run_tells_of_its_lost_and_misplaced_files(copy_of):
+    run = copy_of("release-0.2.0/run")
+    shutil.rmtree("run/predictions")
+    Path("run/checks/0000001.baseline.safetensors").unlink()
+    shutil.copy("run/traces/0000001.pair.safetensors", "run/shards/0000001.main.safetensors")
+    shutil.copy(HERE / "format-2/shards/0000002.main.safetensors", "run/shards")
+    for _ in range(2):
+        run.report(**QUICK)
+        assert run.summary["counts"]["missing"] == {"main": 2, "answers": 4, "baseline": 1}
+        assert len(run.summary["counts"]["damaged"]) == 2
+
+
+def test_keys_that_a_later_release_adds_are_ignored(copy_of):
+    for path in copy_of("format-3").path.glob("manifest*.json"):
+        manifest = json.loads(path.read_text())
+        manifest["remark"] = manifest["model"]["licence"] = manifest["sampling"]["later"] = 1
+        path.write_text(json.dumps(manifest))
+    assert len(layerscope.open_run("run")) == 2
+
+
+def test_the_manual_names_every_stored_field():
+    manual, run = (HERE.parents[1] / "docs" / "run-format.md").read_text(), HERE / "format-3"
+    names = {key for name in RUNS for key in json.loads((HERE / name / "summary.json").read_text())}
     names |= set(json.loads((run / "manifest.json").read_text()))
     for path in run.rglob("*.safetensors"):
         record, arrays = read_container(path)
-        names |= {*record, *arrays}
+        names |= {*record, *(name.partition("/")[2] for name in arrays)}
+        names |= {key for entry in record["entries"] for key in entry}
     assert sorted(name for name in names if f"`{name}`" not in manual) == []

@@ -11,14 +11,9 @@ import layerscope
 import tiny
 from layerscope import LayerscopeError
 from layerscope.readers.span import fine_tuning
-from studies import assert_same_results, shard_times
+from studies import content, shard_times
 
-FIRST_RELEASE = Path(__file__).parents[1] / "promises" / "format-1"
 ASK = ["explain", "--question", "Who?", "--context-file", "passage.txt", "--model", "model"]
-
-
-def content(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture
@@ -49,6 +44,25 @@ def test_no_command_overwrites_an_input(cli, inputs, tmp_path, arguments):
     before, done = content(tmp_path), cli(*arguments)
     assert done.err.startswith(f"Error: {arguments[-2]} ") and "Choose another name" in done.err
     assert content(tmp_path) == before
+
+
+def test_no_output_overwrites_a_run_or_what_it_was_made_from(cli, inputs, study, tmp_path):
+    (tmp_path / "labels.csv").write_text("id,kind\nsample-01,a\n")
+    (tmp_path / "alias.jsonl").symlink_to("data.jsonl")
+    study("alias.jsonl", model="model", labels="labels.csv", method="gradient-x-input", traces=0)
+    shutil.copy("labels.csv", "renamed.csv")
+    (tmp_path / "labels.csv").write_text("id,kind\nsample-01,edited since\n")
+    before = content(tmp_path)
+    sources = ("data.jsonl", "alias.jsonl", "labels.csv", "renamed.csv", "run/tables/claims.csv")
+    for arguments in (
+        *(["export", "run", "--out", name] for name in sources),
+        ["convert", "data.jsonl", "--out", "run/manifest.json"],
+        ["predict", "data.jsonl", "--model", "model", "--out", "run/summary.json"],
+        [*ASK, "--html", "run/report.html"],
+    ):
+        assert "Choose another name" in cli(*arguments).err, arguments
+    assert content(tmp_path) == before
+    assert [cli("export", "run", "--out", "run/mine.csv").code or 0 for _ in range(2)] == [0, 0]
 
 
 def test_a_named_output_file_is_still_replaced(cli, inputs, tmp_path):
@@ -100,25 +114,6 @@ def test_a_run_recovers_from_a_lost_manifest(study, damage):
     study(n=2, seed=4)
     assert json.loads((run.path / "manifest.json").read_text()) == manifest
     assert shard_times(run.path) == before
-
-
-def test_a_run_of_the_first_release_is_recovered_by_measuring_a_question_again(study, tmp_path):
-    shutil.copytree(FIRST_RELEASE, tmp_path, dirs_exist_ok=True)
-    expected = list(layerscope.open_run(tmp_path / "run"))
-    (tmp_path / "run" / "manifest.json").unlink()
-    made = {
-        "model": tmp_path / "model",
-        "n": 3,
-        "quantifier": 1,
-        "faults": "skip",
-        "language": "english",
-    }
-    for other in ({"baseline": "mask"}, {"seed": 1}):
-        with pytest.raises(LayerscopeError, match="do not give its shards"):
-            study(tmp_path / "data.jsonl", **made | other)
-    run = study(tmp_path / "data.jsonl", **made)
-    assert_same_results(run, expected)
-    assert run.manifest["format_version"] == 1
 
 
 @pytest.mark.parametrize("text", ['{"analysis": {"top', "[]", "{}"])

@@ -11,7 +11,7 @@ from layerscope import LayerscopeError
 from layerscope.methods.measuring import Measurer
 from layerscope.runs.folder import RunFolder
 from layerscope.runs.records import Measurement
-from studies import assert_same_results, shard_times, start_study, wait_for_shards
+from studies import assert_same_results, content, shard_times, start_study, wait_for_shards
 
 
 def test_a_run_holds_what_explain_gives(full_run, model):
@@ -78,19 +78,23 @@ def test_a_killed_run_resumes_and_admits_no_second_process(study, model, tmp_pat
     ],
 )
 def test_other_settings_are_refused_by_name(study, change, named):
-    def content():
-        return {path: path.read_bytes() for path in folder.rglob("*.*") if path.name != ".lock"}
-
     folder = study(n=1).path
-    before = content()
+    before = content(folder)
     with pytest.raises(LayerscopeError, match=named):
         study(n=2, **change)
-    assert content() == before
+    assert content(folder) == before
 
 
 def test_auto_keeps_the_precision_that_the_run_began_with(study):
     study(n=1, precision="bf16")
     assert study(n=2, precision="auto").manifest["precision"] == "bf16"
+
+
+def test_a_run_keeps_its_limit_on_answers_unless_another_is_named(study):
+    study(n=1, max_answer_tokens=4, traces=0)
+    assert study(n=2, traces=0).manifest["answering"]["max_answer_tokens"] == 4
+    with pytest.raises(LayerscopeError, match="max_answer_tokens: 4 there, 5 now"):
+        study(n=2, max_answer_tokens=5)
 
 
 def test_a_folder_with_other_files_is_left_alone(study, tmp_path):
@@ -177,7 +181,7 @@ def test_a_chosen_example_gets_a_projection(study):
 def test_gold_logit_counts_and_skips_questions_without_gold(study):
     records = [
         *tiny.records(2),
-        {"id": "x", "question": "Who?", "context": "No one.", "answer": ""},
+        {"id": "x", "question": "Who?", "context": "No one.", "is_impossible": True},
     ]
     run = study(records, recipe="gold-logit")
     assert run.summary["counts"]["skipped"] == [{"id": "x", "reason": "it has no gold answer"}]
@@ -205,7 +209,7 @@ def test_a_question_that_fails_is_recorded_and_tried_again_next_time(study, monk
     with monkeypatch.context() as patch:
         patch.setattr(Measurer, "measure", failing)
         counts = study(n=4, batch_questions=4).summary["counts"]
-    assert attempts == [4, 2, 1, 1, 1]
+    assert attempts == [4, 1, 1]
     assert (counts["attributed"], counts["skipped"][0]["reason"]) == (3, "ValueError: bad luck")
     assert len(study(n=4)) == 4
 

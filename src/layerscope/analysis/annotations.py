@@ -72,8 +72,8 @@ class Annotations:
             unknown = [id for id, known in zip(unknown, in_data, strict=True) if not known]
         elif 0 < len(unknown) <= questions - len(held):
             log.warning(
-                "%s: %d of its ids, such as %r, are not in the run. A run of release 0.1.0 cannot "
-                "tell whether they are in its data, so they are passed over.",
+                "%s: %d of its ids, such as %r, are not in the run. It holds no list of its data's "
+                "other ids, so they are taken to be those of questions that were not sampled.",
                 *(name, len(unknown), unknown[0][:60]),
             )
             return

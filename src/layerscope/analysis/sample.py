@@ -1,7 +1,5 @@
 """One pass over a stored run, giving the columns that all analyses work from."""
 
-import itertools
-import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,18 +9,16 @@ from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import (
     Features,
     WordView,
-    divergence_features,
     outcome_columns,
     prediction_features,
     trace_features,
-    word_features,
 )
 from layerscope.config.analysis import Analysis
-from layerscope.data.text.language import excerpt, language_of
-from layerscope.errors import DamagedFileError, LayerscopeError
+from layerscope.errors import LayerscopeError
 from layerscope.readers.span.decoding import prediction_of
 from layerscope.readers.span.misses import stored_miss
-from layerscope.runs.folder import TWIN_KINDS, OnDamage, RunFolder
+from layerscope.runs.folder import TWIN_KINDS, RunFolder, pass_over
+from layerscope.runs.inventory import describe_missing, take_inventory
 from layerscope.runs.manifest import Manifest
 from layerscope.runs.pruning import PruningResult
 from layerscope.runs.records import (
@@ -30,12 +26,14 @@ from layerscope.runs.records import (
     Measurement,
     Prediction,
     ReportInputs,
+    RunColumns,
     Skipped,
     Traced,
     TracePlan,
 )
 
-log = logging.getLogger(__name__)
+# It gives the whole row of an example, given what was attributed: "main", "control" or "twin".
+FeaturesOf = Callable[[WordView, str], Features]
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,10 @@ class Sample:
     # The answers to the general sample alone, which may reach beyond the attributed questions.
     general_predictions: list[Prediction]
     skipped: list[Skipped]
+    # The names of the files that are damaged or belong elsewhere.
     damaged: list[str]
+    # By kind: how many of the planned results the run lacks.
+    missing: dict[str, int]
     pruning: list[PruningResult]
     # What the checks measured, each beside its example.
     checked: list[tuple[WordView, Checked]]
@@ -74,6 +75,7 @@ class Sample:
             answered=self.answered.of_ids(ids),
             general_predictions=[each for each in self.general_predictions if each.id in ids],
             skipped=[],
+            missing={},
             pruning=[],
             checked=[each for each in self.checked if each[0].measurement.example.id in ids],
             pairs=[
@@ -90,7 +92,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Twinned:
-    """The model and its untrained twin on the same questions, and so with the same resamples."""
+    """The model and its untrained twin on the same questions."""
 
     model: Sample
     twin: Sample
@@ -113,97 +115,72 @@ def resolved(analysis: Analysis, manifest: Manifest) -> Analysis:
     )
 
 
-def language_of_run(folder: RunFolder, manifest: Manifest) -> str:
-    """Format 1 says only whether the data is English, so there the stored text is asked."""
-    if manifest.data.language or manifest.data.english:
-        return manifest.data.language or "en"
-    stored = (each for each in folder.shards(lambda _: None) if isinstance(each, Measurement))
-    examples = [each.example for each in itertools.islice(stored, 50)]
-    return language_of([excerpt(each.question, each.context) for each in examples], "other")
-
-
-def annotations_of(
-    folder: RunFolder, analysis: Analysis, inputs: ReportInputs | None, on_damage: OnDamage
-) -> Annotations:
-    if inputs is None:
-        stored = folder.report_inputs(on_damage)
-        labels, note = (
-            stored.labels if analysis.labels else {},
-            stored.note if analysis.note else "",
-        )
-        inputs = ReportInputs(labels, note)
-    return Annotations.of(folder.columns(on_damage), inputs, analysis)
+def annotations_of(folder: RunFolder, analysis: Analysis, inputs: ReportInputs) -> Annotations:
+    return Annotations.of(folder.columns(pass_over) or RunColumns(), inputs, analysis)
 
 
 def view_in_run(
-    shard: Measurement,
-    manifest: Manifest,
-    analysis: Analysis,
-    language: str,
-    annotations: Annotations,
+    shard: Measurement, manifest: Manifest, analysis: Analysis, annotations: Annotations
 ) -> WordView:
     shard = replace(shard, miss=stored_miss(shard, manifest.answering.longest_answer))
-    return WordView(shard, manifest.recipe, analysis, language, annotations)
+    language, seed = manifest.data.language, manifest.sampling.seed
+    return WordView(shard, manifest.recipe, analysis, language, annotations, seed)
 
 
 def read_sample(
     folder: RunFolder,
     manifest: Manifest,
     analysis: Analysis,
-    visit: Callable[[WordView], Features],
+    features: FeaturesOf,
     inputs: ReportInputs | None = None,
 ) -> Sample:
-    """`visit` sees each example on the way, and may add features to the common ones.
-
-    Without `inputs`, the labels and the note are those of the run's last report.
-    """
-    analysis, sampling = resolved(analysis, manifest), manifest.sampling
-    damaged: list[str] = []
-    language = language_of_run(folder, manifest)
-
-    def on_damage(error: DamagedFileError) -> None:
-        log.warning("%s and is left out. The command that made it redoes it.", error)
-        damaged.append(error.path.name)
-
-    annotations = annotations_of(folder, analysis, inputs, on_damage)
-    # A wrong name is refused before the wait.
-    annotations.grouping_columns(analysis.by)
-    clusters = annotations.columns.clusters
+    """Without `inputs`, the labels and the note are the run's own, if `analysis` names any."""
+    analysis, sampling, language = (
+        resolved(analysis, manifest),
+        manifest.sampling,
+        manifest.data.language,
+    )
+    inventory, stored = take_inventory(folder), folder.report_settings().inputs
+    inventory.warn_of_unusable()
+    missing = inventory.missing(manifest)
+    if inputs is None:
+        labels = stored.labels if analysis.labels else {}
+        inputs = ReportInputs(labels, stored.note if analysis.note else "")
+    annotations = _complete_annotations(folder, analysis, inputs, "data" in missing)
     rows, skipped, values = [], [], {}
     checked: dict[int, list[Checked]] = {}
-    for result in folder.checks(on_damage):
+    for result in folder.checks(pass_over):
         checked.setdefault(result.rank, []).append(result)
     checked_views = []
     twins = {
         each.rank: (draw, each)
         for draw, kind in enumerate(TWIN_KINDS)
-        for each in folder.shards(on_damage, kind)
-        if isinstance(each, Measurement)
+        for each in folder.measurements(pass_over, kind)
     }
     twinned: list[tuple[int, WordView, WordView]] = []
-    predictions = {each.rank: each for each in folder.predictions(on_damage)}
-    for shard in with_current_strata(folder.shards(on_damage), sampling.n):
+    predictions = {each.rank: each for each in folder.predictions(pass_over)}
+    for shard in with_current_strata(folder.shards(pass_over), sampling.n):
         if isinstance(shard, Skipped):
             skipped.append(shard)
             continue
-        view = view_in_run(shard, manifest, analysis, language, annotations)
+        view = view_in_run(shard, manifest, analysis, annotations)
         values[shard.example.id] = view.columns
-        rows.append(word_features(view) | divergence_features(view, sampling.seed) | visit(view))
+        rows.append(features(view, "main"))
         predictions[shard.rank] = _prediction(view.measurement)
         checked_views += [(view, result) for result in checked.get(shard.rank, ())]
         if shard.rank in twins:
             draw, twin = twins[shard.rank]
             twinned.append((draw, view, replace(view, measurement=twin)))
     if not rows and manifest.planned:
-        why = f" The first was skipped because {skipped[0].reason}." if skipped else ""
-        raise LayerscopeError(f"{folder.path} holds no attributed question.{why}")
+        why = [f"The first was skipped because {skipped[0].reason}."] if skipped else []
+        why = why or describe_missing(missing, manifest)[:1]
+        raise LayerscopeError(" ".join([f"{folder.path} holds no attributed question.", *why]))
 
     general = {row["rank"] for row in rows if row["general"]}
     controls = [
-        word_features(WordView(shard, manifest.recipe, analysis))
+        features(view_in_run(shard, manifest, analysis, annotations), "control")
         | {"general": shard.rank in general}
-        for shard in folder.shards(on_damage, "control")
-        if isinstance(shard, Measurement)
+        for shard in folder.measurements(pass_over, "control")
     ]
     general.update(rank for rank in predictions if rank < sampling.predictions)
     answered = [
@@ -211,7 +188,7 @@ def read_sample(
         | {"general": rank in general}
         for rank, each in sorted(predictions.items())
     ]
-    pairs = list(folder.traces(on_damage))
+    pairs = list(folder.traces(pass_over))
     traced = [trace_features(e) for e in pairs if isinstance(e, Traced) and e.shares is not None]
     for pair in (each for each in pairs if isinstance(each, Traced)):
         own = outcome_columns(pair.example, pair.answer, pair.miss, language)
@@ -221,32 +198,67 @@ def read_sample(
     for each in predictions.values():
         own = outcome_columns(each, each.answer, each.miss, language)
         values.setdefault(each.id, own | annotations.values(each.id))
-    if inputs:
+    # Labels that were accepted before must not stop the report of an unfinished run.
+    if inputs.labels != stored.labels:
         annotations.refuse_unknown_labels(analysis.labels or "", values, manifest.data.questions)
+
+    def columns(of_rows: list[Features]) -> Columns:
+        return Columns(of_rows, analysis, sampling.seed, annotations.columns.clusters)
+
     sample = Sample(
-        manifest,
-        analysis,
-        language,
-        Columns(rows, analysis, sampling.seed, clusters),
-        Columns(controls, analysis, sampling.seed, clusters) if controls else None,
-        Columns(answered, analysis, sampling.seed, clusters),
-        [predictions[rank] for rank in sorted(general)],
-        skipped,
-        damaged,
-        list(folder.pruning(on_damage)),
-        checked_views,
-        pairs,
-        Columns(traced, analysis, sampling.seed, clusters),
-        folder.trace_plan(on_damage),
-        annotations,
-        values,
+        manifest=manifest,
+        analysis=analysis,
+        language=language,
+        attributed=columns(rows),
+        controls=columns(controls) if controls else None,
+        answered=columns(answered),
+        general_predictions=[predictions[rank] for rank in sorted(general)],
+        skipped=skipped,
+        damaged=[error.path.name for error in inventory.unusable],
+        missing=missing,
+        pruning=list(folder.pruning(pass_over)),
+        checked=checked_views,
+        pairs=pairs,
+        traced=columns(traced),
+        trace_plan=manifest.trace_plan,
+        annotations=annotations,
+        values=values,
     )
-    return replace(sample, twinned=_twinned(sample, twinned)) if twinned else sample
+    return replace(sample, twinned=_twinned(sample, twinned, features)) if twinned else sample
 
 
-def _twinned(sample: Sample, rows: list[tuple[int, WordView, WordView]]) -> Twinned:
+def _complete_annotations(
+    folder: RunFolder, analysis: Analysis, inputs: ReportInputs, lost_columns: bool
+) -> Annotations:
+    """Stop at once if the report needs a column that is not there."""
+    loss = describe_missing({"data": 1}, folder.manifest) if lost_columns else []
+    if loss and folder.manifest.sampling.pair_by is not None:
+        raise LayerscopeError(
+            f"{folder.path} has lost columns/, which says which questions --pair-by joined. "
+            f"Every interval would be wrong without it, so no report is made. {loss[0]}"
+        )
+    try:
+        annotations = annotations_of(folder, analysis, inputs)
+        annotations.grouping_columns(analysis.by)
+    except LayerscopeError as error:
+        loss += describe_lost_inputs(analysis, inputs)
+        raise LayerscopeError(" ".join([str(error), *loss])) from None
+    return annotations
+
+
+def describe_lost_inputs(analysis: Analysis, inputs: ReportInputs) -> list[str]:
+    """A sentence for each file that the settings name, and whose content the run has lost."""
+    return [
+        f"The run has lost the content of {name}, which was given as --{flag}. Give it again."
+        for flag in ("labels", "note")
+        if (name := getattr(analysis, flag)) and not getattr(inputs, flag)
+    ]
+
+
+def _twinned(
+    sample: Sample, rows: list[tuple[int, WordView, WordView]], features: FeaturesOf
+) -> Twinned:
     draws, own, twins = zip(*rows, strict=True)
-    seed = sample.manifest.sampling.seed
     # A quantifier question counts as general too once the checked questions have grown to reach it.
     reach = max((v.measurement.rank for v in twins if not v.measurement.supplementary), default=-1)
 
@@ -255,7 +267,7 @@ def _twinned(sample: Sample, rows: list[tuple[int, WordView, WordView]]) -> Twin
         for view in views:
             shard = view.measurement
             general = {"general": shard.rank <= reach}
-            attributed.append(word_features(view) | divergence_features(view, seed) | general)
+            attributed.append(features(view, "twin") | general)
             answered.append(
                 prediction_features(_prediction(shard), False, sample.language) | general
             )

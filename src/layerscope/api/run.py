@@ -1,8 +1,9 @@
 """A stored run as a Python object. Needs no torch."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -11,7 +12,7 @@ from layerscope.analysis.annotations import Annotations
 from layerscope.analysis.features import WordView
 from layerscope.analysis.sample import (
     annotations_of,
-    language_of_run,
+    describe_lost_inputs,
     view_in_run,
     with_current_strata,
 )
@@ -20,22 +21,25 @@ from layerscope.config.analysis import Analysis
 from layerscope.config.calls import method_takes
 from layerscope.config.commands import ReportCall
 from layerscope.errors import DamagedFileError, LayerscopeError
-from layerscope.report.build import PAGE_NAME, SUMMARY_NAME, build_report, present_analysis
+from layerscope.report.build import PAGE_NAME, SUMMARY_NAME, build_report
 from layerscope.report.cache import CACHE_NAME, Cache
 from layerscope.report.contents import Report, analyse
 from layerscope.report.frames import TableName, frame_of
 from layerscope.report.gallery import Gallery, TopWordsTable
-from layerscope.report.inputs import asked_of_report
+from layerscope.report.inputs import asked_of_report, with_kept_settings
 from layerscope.report.page import figure_of, notebook_frame
 from layerscope.report.table_formats import to_frame
+from layerscope.runs.container import ForeignFileError
 from layerscope.runs.files import holds_keys, jsonable, locked, read_json
-from layerscope.runs.folder import RunFolder
-from layerscope.runs.manifest import read_manifest
-from layerscope.runs.records import Measurement, ReportInputs
+from layerscope.runs.folder import RunFolder, pass_over
+from layerscope.runs.inventory import describe_missing, take_inventory
+from layerscope.runs.records import Measurement, RunColumns
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
 
 
 class Run:
@@ -54,16 +58,17 @@ class Run:
         self._last: tuple[int | None, Analysis, Annotations] | None = None
         self.path = Path(path)
         self._folder = RunFolder(self.path)
-        self._manifest = read_manifest(self.path)
+        self._manifest = self._folder.manifest
+        self._left_out: set[Path] = set()
 
     def __iter__(self) -> Iterator[Explanation]:
         return self._explanations(self._measurements())
 
     def __len__(self) -> int:
-        return len(self._ranks)
+        return len(self._places)
 
     def __contains__(self, id: str) -> bool:
-        return id in self._ranks
+        return id in self._places
 
     @overload
     def __getitem__(self, key: str | int) -> Explanation: ...
@@ -71,9 +76,12 @@ class Run:
     def __getitem__(self, key: slice) -> Explanations: ...
     def __getitem__(self, key: str | int | slice) -> Explanation | Explanations:
         """By id, by position, or for a slice of positions a list that has `to_frame` too."""
-        found = self._ranks[key] if isinstance(key, str) else list(self._ranks.values())[key]
-        shards = map(self._folder.read_shard, found if isinstance(found, list) else [found])
-        chosen = Explanations(self._explanations(s for s in shards if isinstance(s, Measurement)))
+        found = self._places[key] if isinstance(key, str) else list(self._places.values())[key]
+        places = found if isinstance(found, list) else [found]
+        stored = self._folder.measurements_at({rank for rank, _ in places}, self._leave_out)
+        by_rank = {each.rank: each for each in stored}
+        current = (replace(by_rank[rank], supplementary=added) for rank, added in places)
+        chosen = Explanations(self._explanations(current))
         return chosen if isinstance(key, slice) else chosen[0]
 
     @property
@@ -84,7 +92,7 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """The content of summary.json, which is rebuilt if it is missing or damaged."""
         if not holds_keys(self.path / SUMMARY_NAME, ["analysis"]):
-            self._rebuild(present_analysis(self.path))
+            self._rebuild()
         return read_json(self.path / SUMMARY_NAME)
 
     def tables(self) -> dict[str, "pandas.DataFrame"]:
@@ -92,9 +100,12 @@ class Run:
 
         A row such as "chance" has no layer, and has its name under `note`.
         """
-        analysis = present_analysis(self.path)
+        folder = RunFolder(self.path)
+        analysis = folder.report_settings().analysis
         top_words = TopWordsTable(analysis)
-        _, report = analyse(self._folder, read_manifest(self.path), analysis, top_words.visit)
+        sample, report = analyse(folder, folder.manifest, analysis, top_words.visit)
+        for sentence in describe_missing(sample.missing, folder.manifest):
+            log.warning("%s", sentence)
         return {table.name: to_frame(table) for table in [*report.tables(), top_words.table()]}
 
     def to_frame(self, table: TableName = "examples") -> "pandas.DataFrame":
@@ -103,17 +114,19 @@ class Run:
         "examples" has a row for each question, with the user's columns. "words" and "tokens" have
         a row for each question, layer and word or token, with its character offsets.
         """
+        warn_of_losses(self)
         return frame_of(lambda: views_of(self), table)
 
     def plot(self, name: str) -> "Figure":
         """A matplotlib figure to restyle, by the name that it has under `figures/`."""
-        analysis, manifest = present_analysis(self.path), read_manifest(self.path)
-        report = analyse(self._folder, manifest, analysis)[1]
+        folder = RunFolder(self.path)
+        analysis, manifest = folder.report_settings().analysis, folder.manifest
+        report = analyse(folder, manifest, analysis)[1]
         charts = {chart.name: chart for chart in report.charts()}
         if name not in charts:
             # Only these need the slow projections.
             cache = Cache(self.path / CACHE_NAME)
-            gallery = Gallery(self._folder, analysis, manifest.sampling.seed, cache)
+            gallery = Gallery(folder, analysis, manifest.sampling.seed, cache)
             for view in views_of(self):
                 gallery.visit(view)
             charts |= {chart.name: chart for chart in gallery.charts()}
@@ -123,13 +136,23 @@ class Run:
 
     @method_takes(ReportCall)
     def report(self, call: ReportCall) -> Path:
-        """Rebuild all that is derived, and return the page. Options as in `layerscope report`."""
-        self._rebuild(*asked_of_report(call.given))
+        """Rebuild the summary, the tables, the figures and the page, and return the page's path.
+
+        The labels, note, classes, groups, title and pins of earlier reports stay, until they are
+        given anew or `reset` clears them. Every other setting starts from its default.
+        """
+        settings, folder = asked_of_report(call.given), RunFolder(self.path)
+        with locked(self.path):
+            if not call.reset:
+                columns = folder.columns(pass_over) or RunColumns()
+                earlier = folder.report_settings()
+                settings = with_kept_settings(settings, call.given, earlier, columns)
+            self._built, self._last = build_report(folder, settings), None
         return self.path / PAGE_NAME
 
     def _repr_html_(self) -> str:
         if not (self.path / PAGE_NAME).exists():
-            self._rebuild(present_analysis(self.path))
+            self._rebuild()
         return notebook_frame((self.path / PAGE_NAME).read_text(encoding="utf-8"))
 
     def __repr__(self) -> str:
@@ -138,12 +161,24 @@ class Run:
         )
 
     @cached_property
-    def _ranks(self) -> dict[str, int]:
-        return {each.example.id: each.rank for each in self._measurements()}
+    def _places(self) -> dict[str, tuple[int, bool]]:
+        """By id: the question's rank, and whether it stands outside the general sample."""
+        return {each.example.id: (each.rank, each.supplementary) for each in self._measurements()}
 
     def _measurements(self) -> Iterator[Measurement]:
-        shards = with_current_strata(self._folder.shards(_refuse), self._manifest.sampling.n)
-        return (shard for shard in shards if isinstance(shard, Measurement))
+        shards = self._folder.shards(self._leave_out)
+        current = with_current_strata(shards, self._manifest.sampling.n)
+        return (shard for shard in current if isinstance(shard, Measurement))
+
+    def _leave_out(self, error: DamagedFileError) -> None:
+        if not isinstance(error, ForeignFileError):
+            raise LayerscopeError(f"{error}. Running the study again redoes only that file.")
+        self._tell_once(error)
+
+    def _tell_once(self, error: DamagedFileError) -> None:
+        if error.path not in self._left_out:
+            self._left_out.add(error.path)
+            log.warning("%s, so it is left out.", error)
 
     def _explanations(self, measurements: Iterable[Measurement]) -> Iterator[Explanation]:
         manifest, model = self._manifest, self._manifest.model
@@ -162,29 +197,31 @@ class Run:
     def _views(self, measurements: Iterable[Measurement]) -> Iterator[WordView]:
         analysis, annotations = self._last_report()
         for each in measurements:
-            yield view_in_run(each, self._manifest, analysis, self._language, annotations)
+            yield view_in_run(each, self._manifest, analysis, annotations)
 
     def _last_report(self) -> tuple[Analysis, Annotations]:
         """Its settings and columns, which are read again only when it has been rebuilt."""
         summary = self.path / SUMMARY_NAME
         written = summary.stat().st_mtime_ns if summary.exists() else None
         if self._last is None or self._last[0] != written:
-            analysis = present_analysis(self.path)
-            self._last = written, analysis, annotations_of(self._folder, analysis, None, _refuse)
+            analysis, inputs = self._folder.report_settings()
+            self._last = written, analysis, annotations_of(self._folder, analysis, inputs)
         return self._last[1:]
 
-    @cached_property
-    def _language(self) -> str:
-        return language_of_run(self._folder, self._manifest)
-
-    def _rebuild(self, analysis: Analysis, inputs: ReportInputs | None = None) -> None:
+    def _rebuild(self) -> None:
         with locked(self.path):
-            self._built = build_report(self._folder, read_manifest(self.path), analysis, inputs)
-        self._last = None
+            self._built, self._last = build_report(RunFolder(self.path)), None
 
 
-def _refuse(error: DamagedFileError) -> None:
-    raise LayerscopeError(f"{error}. Running the study again redoes only that file.")
+def warn_of_losses(run: Run) -> None:
+    """Tell of all that the run should hold and lacks. Not a method, since it is not public."""
+    folder = RunFolder(run.path)
+    inventory, manifest = take_inventory(folder), folder.manifest
+    for error in inventory.unusable:
+        run._tell_once(error)
+    missing = describe_missing(inventory.missing(manifest), manifest)
+    for sentence in [*missing, *describe_lost_inputs(*folder.report_settings())]:
+        log.warning("%s", sentence)
 
 
 def views_of(run: Run) -> Iterator[WordView]:

@@ -1,16 +1,17 @@
 """The trace alone: of a data set, with no attribution, or of one pair of questions."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from layerscope.api.asking import example_of, nothing_to, settings_of
 from layerscope.api.interventions import Trace
-from layerscope.api.preflight import answering_for
+from layerscope.api.preflight import settled_for
 from layerscope.api.run import Run
 from layerscope.config.answering import Answering
 from layerscope.config.calls import takes
 from layerscope.config.commands import TraceCall
-from layerscope.config.execution import Execution, Spreading
+from layerscope.config.execution import Execution, Parallelism
 from layerscope.config.reading import Reading
 from layerscope.config.sampling import Sampling
 from layerscope.data.dataset import read_dataset
@@ -22,16 +23,17 @@ from layerscope.readers.engine import Engine
 from layerscope.readers.reader import Reader, load_reader
 from layerscope.report.build import extend_report
 from layerscope.runs.files import locked
-from layerscope.runs.manifest import (
-    Manifest,
-    has_manifest,
-    library_versions,
-    read_manifest,
-    write_manifest,
-)
+from layerscope.runs.manifest import Manifest, is_run, library_versions
 from layerscope.runs.records import TRACE_GROUPS, Skipped
-from layerscope.runs.study.opening import identify, keep_columns, own_folder, working
-from layerscope.runs.study.resuming import has_shards, join_earlier_run, with_recipe_of
+from layerscope.runs.study.opening import (
+    begin,
+    identify,
+    join_earlier_run,
+    keep_columns,
+    own_folder,
+    study_workers,
+    with_recipe_of,
+)
 from layerscope.runs.study.selection import Selection
 from layerscope.runs.study.tracing import Tracing, partnered
 
@@ -43,43 +45,40 @@ def trace(call: TraceCall) -> Run:
     The same call carries on a run that was stopped, and a larger `n` extends one. If `out` holds a
     study of the same model and data, the pairs are added to it.
     """
-    sampling, spreading = Sampling.pick({"seed": call.seed}), Spreading.pick(call.given)
-    execution, answering = Execution.pick(call.given), Answering.pick(call.given)
+    execution, parallelism = Execution.pick(call.given), Parallelism.pick(call.given)
     folder = own_folder(Path(call.out))
     dataset = read_dataset(call.data, Reading.pick(call.given))
     reader = load_reader(call.model, call.tokenizer, call.revision)
     wanted = Manifest(
-        *identify(reader, dataset),
+        **identify(reader, dataset, call.data),
         recipe_name="default",
         recipe=reader.recipe("default", {}, quietly=True),
-        answering=reader.settled(answering_for(dataset, answering)),
+        answering=settled_for(reader, dataset, Answering.pick(call.given)),
         precision=execution.precision,
-        sampling=sampling,
+        sampling=Sampling(),
         planned=0,
         versions=library_versions(),
     )
     with locked(folder.path), showing_progress(call.progress):
-        if has_manifest(folder.path) or has_shards(folder):
-            earlier = read_manifest(folder.path)
-            kept = (
-                earlier.sampling if call.seed is None else replace(earlier.sampling, seed=call.seed)
-            )
-            wanted = replace(with_recipe_of(wanted, earlier), sampling=kept)
+        if is_run(folder.path):
+            earlier = folder.manifest
+            wanted = replace(with_recipe_of(wanted, earlier), sampling=earlier.sampling)
+        if call.seed is not None:
+            wanted = replace(wanted, sampling=replace(wanted.sampling, seed=call.seed))
         selection = Selection(dataset, wanted.sampling)
         wanted = replace(wanted, order_fingerprint=selection.fingerprint)
-        manifest, _ = join_earlier_run(folder, wanted, reader, selection, call.given)
-        tracing = Tracing(folder, partnered(selection, None), call.n)
-        if tracing.outstanding():
-            with working(folder, manifest, reader, execution, spreading) as workers:
-                keep_columns(folder, selection, tracing.ids)
-                tracing.begin()
+        manifest, inventory = join_earlier_run(folder, wanted, call.given)
+        tracing = Tracing(folder, manifest.trace_plan, partnered(selection, None), call.n)
+        starting = study_workers(manifest, reader, execution, parallelism)
+        with starting if tracing.outstanding() else nullcontext() as workers:
+            begin(folder, manifest, inventory, workers)
+            keep_columns(folder, selection.columns(inventory.questions | tracing.ranks))
+            tracing.record_plan()
+            if workers is not None:
                 tracing.run(workers)
-        else:
-            write_manifest(folder.path, manifest)
-            tracing.begin()
-        keep_columns(folder, selection, tracing.ids)
+                keep_columns(folder, selection.columns(inventory.questions | tracing.ranks))
         announce("Writing the report")
-        report = extend_report(folder, read_manifest(folder.path))
+        report = extend_report(folder)
     return Run(folder.path, report)
 
 

@@ -5,45 +5,47 @@ from dataclasses import replace
 
 import torch
 
+from layerscope.analysis.results.names import shown_name
 from layerscope.data.sampling import stable_hash
 from layerscope.data.text.english import is_quantifier
 from layerscope.methods.choosing import Question
 from layerscope.methods.randomisation import redrawn
 from layerscope.readers.reader import Reader
-from layerscope.runs.folder import TWIN_KINDS, RunFolder, ShardKind, set_aside
-from layerscope.runs.manifest import Manifest
+from layerscope.runs.folder import TWIN_KINDS, RunFolder, pass_over
+from layerscope.runs.inventory import Inventory
 from layerscope.runs.records import Measurement
 from layerscope.runs.study.plan import rival_in
 
-# The questions that each draw of the twin has yet to attribute.
-Dealt = dict[ShardKind, list[Question]]
 
+def twin_questions(
+    folder: RunFolder, inventory: Inventory, checked: Sequence[Measurement]
+) -> dict[str, list[Question]]:
+    """For each draw of the twin, the questions that it has yet to attribute.
 
-def twin_questions(folder: RunFolder, manifest: Manifest, checked: Sequence[Measurement]) -> Dealt:
-    """The checked questions, and up to as many quantifier questions, less those that are done."""
-    done = {each.rank for kind in TWIN_KINDS for each in folder.shards(set_aside, kind)}
-    general, quantifiers = {each.rank for each in checked}, 0
-    draws: dict[str, ShardKind] = {}
-    dealt: Dealt = {}
-    for each in folder.shards(lambda _: None):
-        if not isinstance(each, Measurement) or each.answer.abstained:
+    They are the checked questions, and up to as many quantifier questions. All the questions on
+    one passage go to the same draw.
+    """
+    manifest, general, quantifiers = folder.manifest, {each.rank for each in checked}, 0
+    done = {rank for kind in TWIN_KINDS for rank in inventory.done[kind]}
+    draws: dict[str, str] = {}
+    todo: dict[str, list[Question]] = {kind: [] for kind in TWIN_KINDS}
+    for each in folder.measurements(pass_over):
+        if each.answer.abstained:
             continue
-        example = each.example
+        example, is_general = each.example, each.rank in general
         kind = draws.setdefault(example.context, TWIN_KINDS[len(draws) % len(TWIN_KINDS)])
         counts = manifest.data.english and is_quantifier(example.question)
         quantifiers += counts
-        wanted = each.rank in general or (counts and quantifiers <= len(checked))
+        wanted = is_general or (counts and quantifiers <= len(checked))
         if wanted and each.rank not in done:
-            question = Question(
-                each.rank, example, each.rank not in general, versus=rival_in(manifest)
-            )
-            dealt.setdefault(kind, []).append(question)
-    return dealt
+            question = Question(each.rank, example, not is_general, versus=rival_in(manifest))
+            todo[kind].append(question)
+    return todo
 
 
 def twin_of(reader: Reader, seed: int, kind: str) -> Reader:
     """The same configuration, with every weight drawn afresh, the embeddings included."""
     generator = torch.Generator().manual_seed(stable_hash(seed, kind) % 2**63)
     model = redrawn(reader.checkpoint.model, generator).eval()
-    name = f"the untrained twin of {reader.name}"
+    name = f"the untrained twin of {shown_name(reader.name)}"
     return Reader(replace(reader.checkpoint, name=name, model=model))

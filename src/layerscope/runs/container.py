@@ -14,6 +14,10 @@ from layerscope.errors import DamagedFileError, first_line
 from layerscope.runs.files import write_file
 
 
+class ForeignFileError(DamagedFileError):
+    """A stored file is whole, but it belongs to another run or to another place in this one."""
+
+
 def write_container(path: Path, record: Any, arrays: Mapping[str, Array]) -> None:
     tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     tensors["record"] = np.frombuffer(json.dumps(record, ensure_ascii=False).encode(), np.uint8)
@@ -27,7 +31,11 @@ def read_container(path: Path) -> tuple[Any, dict[str, Array]]:
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise DamagedFileError(f"{path} is damaged ({first_line(error)})", path) from None
     checksum = tensors.pop("checksum", None)
-    if checksum is None or not np.array_equal(checksum, _checksum(tensors)):
+    if (
+        checksum is None
+        or "record" not in tensors
+        or not np.array_equal(checksum, _checksum(tensors))
+    ):
         raise DamagedFileError(f"{path} is damaged (its checksum does not match)", path)
     return json.loads(tensors.pop("record").tobytes()), tensors
 

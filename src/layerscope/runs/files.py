@@ -1,6 +1,7 @@
 """Writing files whole or not at all, and keeping a folder to one process."""
 
 import errno
+import hashlib
 import json
 import math
 import os
@@ -57,6 +58,17 @@ def writing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def file_digest(source: Any) -> str | None:
+    """The SHA-256 of a file, or None if `source` is not the path of one."""
+    if not isinstance(source, (str, os.PathLike)) or not os.path.isfile(source):  # noqa: PTH113
+        return None
+    try:
+        with Path(source).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise LayerscopeError(f"{source} could not be read ({error.strerror}).") from None
 
 
 def jsonable(value: Any, digits: int | None = None) -> Any:

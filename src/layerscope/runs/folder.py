@@ -1,151 +1,229 @@
-"""The measured files of a run folder."""
+"""The stored files of a run.
+
+Each file holds one batch of one kind of result, and says which run and kind that is. It is named
+by the lowest rank in it, where a question's rank is its place in the seeded order.
+"""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
-import numpy as np
-
-from layerscope.config.checking import CHECKS
-from layerscope.data.records import Array
-from layerscope.errors import DamagedFileError
-from layerscope.runs.container import read_container, write_container
+from layerscope.errors import DamagedFileError, LayerscopeError
+from layerscope.runs import upgrade
+from layerscope.runs.container import ForeignFileError, read_container, write_container
+from layerscope.runs.entries import Arrays, Entry, decode, encode, prefixed
+from layerscope.runs.files import write_json
+from layerscope.runs.manifest import FORMAT_VERSION, MANIFEST_NAMES, Manifest, read_manifest
 from layerscope.runs.pruning import KINDS, PRUNING_FOLDER, PruningResult, read_pruning
 from layerscope.runs.records import (
     Checked,
+    HiddenStates,
     Measurement,
     Prediction,
-    ReportInputs,
+    ReportSettings,
     RunColumns,
     Skipped,
     Traced,
-    TracePlan,
 )
-from layerscope.runs.shards import decode_shard, decode_trace, encode_shard, encode_trace
 
-# What a shard explains: the recipe's target, a random wrong span, or an untrained twin's answer.
-ShardKind = Literal["main", "control", "twin-1", "twin-2", "twin-3"]
-TWIN_KINDS: tuple[ShardKind, ...] = ("twin-1", "twin-2", "twin-3")
 OnDamage = Callable[[DamagedFileError], None]
+
+# The untrained twin is drawn three times, and each draw is a kind of its own.
+TWIN_KINDS = ("twin-1", "twin-2", "twin-3")
+# The folder of each kind. Any other kind is the name of a check, and lies in checks/.
+_FOLDERS = {
+    **dict.fromkeys(("main", "control", "states", *TWIN_KINDS), "shards"),
+    "answers": "predictions",
+    "pair": "traces",
+    "data": "columns",
+    "report": "settings",
+}
+MEASURED_FOLDERS = frozenset([*_FOLDERS.values(), "checks", PRUNING_FOLDER])
+_ANY_RANK = "[0-9]" * 7
 
 log = logging.getLogger(__name__)
 
 
-def set_aside(error: DamagedFileError) -> None:
-    log.warning("%s. Only that file is redone.", error)
-    error.path.replace(error.path.with_suffix(".damaged"))
+def pass_over(error: DamagedFileError) -> None:
+    """For reading after `take_inventory`, which has found the same file and tells of it."""
 
 
 class RunFolder:
-    """Each file is named by its question's rank in the seeded order, whoever measured it."""
-
     def __init__(self, path: Path) -> None:
         self.path = path
+        # By kind and rank: the file in which an entry was last seen.
+        self._places: dict[tuple[str, int], Path] = {}
 
-    def write_shard(self, result: Measurement | Skipped, kind: ShardKind = "main") -> None:
-        write_container(self._file("shards", result.rank, kind), *encode_shard(result))
+    @cached_property
+    def manifest(self) -> Manifest:
+        return read_manifest(self.path)
 
-    def read_shard(self, rank: int, kind: ShardKind = "main") -> Measurement | Skipped:
-        return decode_shard(*self._read("shards", rank, kind))
+    def write_manifest(self, manifest: Manifest) -> None:
+        for name in MANIFEST_NAMES:
+            write_json(self.path / name, manifest.to_json())
+        self.manifest = manifest
 
-    def shards(
-        self, on_damage: OnDamage, kind: ShardKind = "main"
-    ) -> Iterator[Measurement | Skipped]:
-        for record, arrays in self._sound("shards", kind, on_damage):
-            yield decode_shard(record, arrays)
+    def expect(self, counts: Mapping[str, int]) -> None:
+        """Record how many results of these kinds the run should hold."""
+        self.write_manifest(replace(self.manifest, expected={**self.manifest.expected, **counts}))
 
-    def write_states(self, rank: int, states: Array) -> None:
-        limit = np.finfo(np.float16).max
-        arrays = {"states": states.clip(-limit, limit).astype(np.float16)}
-        write_container(self._file("shards", rank, "states"), {"rank": rank}, arrays)
+    def refuse_additions_if_outdated(self) -> None:
+        """Results that today's release measures otherwise must not be mixed with the run's."""
+        if self.manifest.corrected:
+            raise LayerscopeError(
+                f"{self.path} still opens and reports, but nothing can be added to it. "
+                f"{' '.join(self.manifest.corrected)} Study again into a new folder."
+            )
 
-    def states(self, on_damage: OnDamage) -> Iterator[tuple[int, Array]]:
-        """Rank and hidden states [layer, token, unit] of the examples that keep them."""
-        for record, arrays in self._sound("shards", "states", on_damage):
-            yield record["rank"], arrays["states"].astype(np.float32)
+    def upgrade(self) -> None:
+        """Store an older run in today's format. The caller holds the lock and will add to it.
 
-    def write_predictions(self, predictions: Sequence[Prediction]) -> None:
-        rank = predictions[0].rank
-        record = {"rank": rank, "predictions": [asdict(e) | e.extras for e in predictions]}
-        write_container(self._file("predictions", rank, "answers"), record, {})
+        Each file is replaced whole, and the manifest comes last. Until then the run is read with
+        files of both formats, so nothing is lost wherever this is stopped.
+        """
+        if self.manifest.format_version == FORMAT_VERSION:
+            return
+        self.refuse_additions_if_outdated()
+        log.info("Upgrading %s to run format %d.", self.path, FORMAT_VERSION)
+        self.write("report", [self.report_settings()])
+        for kind in self.kinds():
+            for path in self._paths(kind):
+                entries = self._read(path, kind, pass_over)
+                self._write_entries(kind, entries)
+                # An older batch of answers was named by its first rank, and not by its lowest.
+                if any(entry.rank < _rank_of(path) for entry in entries):
+                    path.unlink()
+        self.write_manifest(replace(self.manifest, format_version=FORMAT_VERSION))
+        for name in (upgrade.OLD_TRACE_PLAN, upgrade.OLD_REPORT_INPUTS):
+            (self.path / name).unlink(missing_ok=True)
+
+    def write(self, kind: str, results: Iterable[Any]) -> None:
+        """Store a batch of results as one file."""
+        self._write_entries(kind, [encode(result) for result in results])
+
+    def shards(self, on_damage: OnDamage, kind: str = "main") -> Iterator[Measurement | Skipped]:
+        """The attributions of the recipe's target, or of a "control" or a draw of the twin."""
+        return self._results(kind, on_damage)
+
+    def measurements(self, on_damage: OnDamage, kind: str = "main") -> Iterator[Measurement]:
+        return self._measured(kind, on_damage)
+
+    def measurements_at(self, ranks: Collection[int], on_damage: OnDamage) -> list[Measurement]:
+        """Those of the main shards with these ranks, from as few files as can be."""
+        places = [self._places.get(("main", rank)) for rank in ranks]
+        paths = self._paths("main") if None in places else sorted({*filter(None, places)})
+        entries = self._merged(paths, "main", on_damage)
+        found = (decode("main", entry) for entry in entries if entry.rank in ranks)
+        return [each for each in found if isinstance(each, Measurement)]
+
+    def states(self, on_damage: OnDamage) -> Iterator[HiddenStates]:
+        return self._measured("states", on_damage)
 
     def predictions(self, on_damage: OnDamage) -> Iterator[Prediction]:
-        for record, _ in self._sound("predictions", "answers", on_damage):
-            for each in record["predictions"]:
-                extras = {"numerical_words": each["numerical_words"]}
-                yield msgspec.convert(each | {"extras": extras}, Prediction)
-
-    def write_trace(self, result: Traced | Skipped) -> None:
-        write_container(self._file("traces", result.rank, "pair"), *encode_trace(result))
+        return self._measured("answers", on_damage)
 
     def traces(self, on_damage: OnDamage) -> Iterator[Traced | Skipped]:
-        for record, arrays in self._sound("traces", "pair", on_damage):
-            yield decode_trace(record, arrays)
-
-    def write_trace_plan(self, plan: TracePlan) -> None:
-        write_container(self._file("traces", 0, "plan"), {"rank": 0, "plan": asdict(plan)}, {})
-
-    def trace_plan(self, on_damage: OnDamage) -> TracePlan | None:
-        found = self._sound("traces", "plan", on_damage)
-        return next((msgspec.convert(record["plan"], TracePlan) for record, _ in found), None)
-
-    def write_columns(self, columns: RunColumns) -> None:
-        record: dict[str, Any] = vars(columns) | {"rank": 0}
-        arrays = {"id_hashes": record.pop("id_hashes")}
-        write_container(self._file("columns", 0, "data"), record, arrays)
-
-    def columns(self, on_damage: OnDamage) -> RunColumns:
-        for record, arrays in self._sound("columns", "data", on_damage):
-            return RunColumns(record["values"], record["keys"], record["clusters"], **arrays)
-        return RunColumns()
-
-    def write_report_inputs(self, inputs: ReportInputs) -> None:
-        path = self._file("columns", 0, "report")
-        if inputs != ReportInputs() or path.exists():
-            write_container(path, vars(inputs) | {"rank": 0}, {})
-
-    def report_inputs(self, on_damage: OnDamage) -> ReportInputs:
-        for record, _ in self._sound("columns", "report", on_damage):
-            return ReportInputs(record["labels"], record["note"])
-        return ReportInputs()
-
-    def write_check(self, checked: Checked) -> None:
-        path = self._file("checks", checked.rank, checked.check)
-        write_container(
-            path, {"rank": checked.rank, "format_version": checked.format_version}, checked.arrays
-        )
+        return self._results("pair", on_damage)
 
     def checks(self, on_damage: OnDamage) -> Iterator[Checked]:
-        for check in CHECKS:
-            for record, arrays in self._sound("checks", check, on_damage):
-                yield Checked(record["rank"], check, arrays, record.get("format_version", 1))
+        for kind in self.kinds():
+            if kind not in _FOLDERS:
+                yield from self._measured(kind, on_damage)
+
+    def columns(self, on_damage: OnDamage) -> RunColumns | None:
+        return next(self._results("data", on_damage), None)
+
+    def report_settings(self) -> ReportSettings:
+        """Those of the last report. Without their file, what summary.json says of them is used."""
+        settings: ReportSettings | None = next(self._results("report", pass_over), None)
+        return settings or decode("report", upgrade.last_report_settings(self.path))
 
     def pruning(self, on_damage: OnDamage) -> Iterator[PruningResult]:
         for kind in KINDS:
-            try:
-                if result := read_pruning(self.path / PRUNING_FOLDER / kind):
-                    yield result
-            except DamagedFileError as error:
-                on_damage(error)
+            folder = self.path / PRUNING_FOLDER / kind
+            if (result := read_pruning(folder, on_damage)) is None:
+                continue
+            # Retraining starts from the pre-trained model, and not from the run's.
+            of_model = result.settings["model fingerprint"] == self.manifest.model.fingerprint
+            if result.settings["kind"] == kind and (of_model or kind == "retrain"):
+                yield result
+            else:
+                on_damage(ForeignFileError(f"{folder} holds another model or kind", folder))
 
-    def _file(self, directory: str, rank: int, kind: str) -> Path:
-        return self.path / directory / f"{rank:07d}.{kind}.safetensors"
+    def kinds(self) -> list[str]:
+        """Every kind that a run can hold, with the checks that this one does."""
+        checks = self.path.glob(f"checks/{_ANY_RANK}.*.safetensors")
+        return [*_FOLDERS, *sorted({path.name.split(".")[1] for path in checks} - {*_FOLDERS})]
 
-    def _read(self, directory: str, rank: int, kind: str) -> tuple[Any, dict[str, Array]]:
-        path = self._file(directory, rank, kind)
-        record, arrays = read_container(path)
-        if record.get("skipped", record)["rank"] != rank:
-            raise DamagedFileError(f"{path} is damaged (it holds another question)", path)
-        return record, arrays
+    def entries(self, kind: str, on_damage: OnDamage) -> Iterator[Entry]:
+        """One for each rank that has any, in order of rank."""
+        return self._merged(self._paths(kind), kind, on_damage)
 
-    def _sound(
-        self, directory: str, kind: str, on_damage: OnDamage
-    ) -> Iterator[tuple[Any, dict[str, Array]]]:
-        for path in sorted((self.path / directory).glob(f"{'[0-9]' * 7}.{kind}.safetensors")):
-            try:
-                yield self._read(directory, int(path.name[:7]), kind)
-            except DamagedFileError as error:
-                on_damage(error)
+    def _results(self, kind: str, on_damage: OnDamage) -> Iterator[Any]:
+        return (decode(kind, entry) for entry in self.entries(kind, on_damage))
+
+    def _measured(self, kind: str, on_damage: OnDamage) -> Iterator[Any]:
+        return (each for each in self._results(kind, on_damage) if not isinstance(each, Skipped))
+
+    def _merged(self, paths: Sequence[Path], kind: str, on_damage: OnDamage) -> Iterator[Entry]:
+        """Batches interleave, so an entry waits here until no later file can hold a lower rank."""
+        waiting: dict[int, Entry] = {}
+        for path in paths:
+            for rank in sorted(rank for rank in waiting if rank < _rank_of(path)):
+                yield waiting.pop(rank)
+            for entry in self._read(path, kind, on_damage):
+                # A question that failed and was tried again has two entries.
+                if entry.rank not in waiting or waiting[entry.rank].failed:
+                    waiting[entry.rank], self._places[kind, entry.rank] = entry, path
+        yield from (waiting[rank] for rank in sorted(waiting))
+
+    def _paths(self, kind: str) -> list[Path]:
+        return sorted(self._folder(kind).glob(f"{_ANY_RANK}.{kind}.safetensors"))
+
+    def _folder(self, kind: str) -> Path:
+        return self.path / _FOLDERS.get(kind, "checks")
+
+    def _write_entries(self, kind: str, entries: list[Entry]) -> None:
+        if not (entries := sorted(entries, key=lambda entry: entry.rank)):
+            return
+        record = {"run": self.manifest.id, "kind": kind, "entries": [e.record for e in entries]}
+        arrays: Arrays = {}
+        for entry in entries:
+            arrays |= prefixed(f"{entry.rank}/", entry.arrays)
+        name = f"{entries[0].rank:07d}.{kind}.safetensors"
+        write_container(self._folder(kind) / name, record, arrays)
+
+    def _read(self, path: Path, kind: str, on_damage: OnDamage) -> list[Entry]:
+        """A file's entries, or none if it is damaged or does not belong where it lies."""
+        try:
+            record, arrays = read_container(path)
+            if not self.manifest.owns(record.get("run")):
+                raise ForeignFileError(f"{path} belongs to another run", path)
+            if "run" not in record:
+                entries = upgrade.upgrade(path, record, arrays, self.manifest.model.blocks + 1)
+            elif record["kind"] == kind:
+                entries = _entries_of(record["entries"], arrays)
+            else:
+                raise ForeignFileError(f"{path} is a file of the kind {record['kind']!r}", path)
+            if entries[0].rank != _rank_of(path):
+                raise ForeignFileError(f"{path} holds other questions than its name says", path)
+        except DamagedFileError as error:
+            on_damage(error)
+            return []
+        return entries
+
+
+def _rank_of(path: Path) -> int:
+    return int(path.name.split(".")[0])
+
+
+def _entries_of(records: list[dict[str, Any]], arrays: Arrays) -> list[Entry]:
+    by_rank: defaultdict[int, Arrays] = defaultdict(dict)
+    for name, array in arrays.items():
+        rank, _, own_name = name.partition("/")
+        by_rank[int(rank)][own_name] = array
+    return [Entry(record, by_rank[record["rank"]]) for record in records]

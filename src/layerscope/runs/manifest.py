@@ -1,6 +1,9 @@
-"""manifest.json: what a run is, and what must match for it to be carried on."""
+"""manifest.json: what a run is, what it should hold, and what must match to carry it on."""
 
-from dataclasses import asdict, dataclass
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -10,23 +13,17 @@ import msgspec
 from layerscope.config.answering import Answering
 from layerscope.config.recipe import Recipe, Versus
 from layerscope.config.sampling import Sampling
-from layerscope.errors import LayerscopeError, first_line
-from layerscope.runs.files import holds_keys, read_json, write_json
+from layerscope.errors import DamagedFileError, LayerscopeError, first_line
+from layerscope.runs.container import read_container
+from layerscope.runs.files import holds_keys, read_json
+from layerscope.runs.records import TracePlan
+from layerscope.runs.upgrade import upgrade_manifest
 
 # Readers ignore keys that they do not know, so a new key that defines results needs a new format.
-FORMAT_VERSION = 2
-# A run keeps its format, so that the release that wrote it can still open it.
-_SINCE_FORMAT_2 = {
-    "model": ("fingerprint_2", "tokenizer", "revision"),
-    "data": ("language",),
-    "answering": ("max_answer_tokens", "segment_ids", "control_tokens"),
-}
-NEWER_SETTINGS = frozenset(name for names in _SINCE_FORMAT_2.values() for name in names) - {
-    "language"
-}
+FORMAT_VERSION = 3
 MANIFEST_NAME = "manifest.json"
-# The shards mean nothing without it, so a copy lies beside it.
-_COPY = "manifest.copy.json"
+# The other files mean nothing without the manifest, so a copy lies beside it.
+MANIFEST_NAMES = (MANIFEST_NAME, "manifest.copy.json")
 _LIBRARIES = ("layerscope", "torch", "transformers", "tokenizers", "numpy", "textblob")
 
 
@@ -36,8 +33,9 @@ class ModelInfo:
     fingerprint: str
     architecture: str
     blocks: int
+    # Format 1 has only the first fingerprint.
     fingerprint_2: str | None = None
-    # As the user gave them, if they did.
+    # These two are stored as the user gave them, if they did.
     tokenizer: str | None = None
     revision: str | None = None
 
@@ -53,13 +51,10 @@ class DataInfo:
     questions: int
     english: bool
     has_unanswerable: bool
-    # Its ISO 639 code.
-    language: str | None = None
-
-    @property
-    def code(self) -> str:
-        """Format 1 says only whether the data is English."""
-        return self.language or ("en" if self.english else "und")
+    # The language's ISO 639 code.
+    language: str = "en"
+    # The SHA-256 of the data file, by which it is known under any name. Its path is not stored.
+    file_digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,10 +66,10 @@ class Manifest:
     answering: Answering
     precision: str
     sampling: Sampling
-    # Questions to attribute in all, to tell a finished run from one that was stopped.
+    # How many questions are to be attributed in all.
     planned: int
     versions: dict[str, str]
-    # Whose tags the shards hold.
+    # The tagger whose tags the shards hold.
     tagger: str = "pattern"
     format_version: int = FORMAT_VERSION
     # Where the latest questions were measured. It may change while a run grows.
@@ -83,12 +78,20 @@ class Manifest:
     versus: Versus | None = None
     # Under --where or --pair-by the user's columns shape the seeded order, so this is its hash.
     order_fingerprint: str | None = None
+    # Every file of the run carries this id.
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # How many results of each other kind the run should hold, so that a loss is noticed.
+    expected: dict[str, int] = field(default_factory=dict)
+    trace_plan: TracePlan | None = None
+    # Sentences on what is doubtful about the model and the data.
+    doubts: tuple[str, ...] = ()
+    # For a run of an older release: sentences on what today's would measure otherwise.
+    corrected: tuple[str, ...] = ()
 
     def defining(self) -> dict[str, Any]:
         """The settings that define results."""
-        ordered = self.model.fingerprint_2 if self.format_version > 1 else None
         return {
-            "model fingerprint": ordered or self.model.fingerprint,
+            "model fingerprint": self.model.fingerprint_2,
             "data fingerprint": self.data.fingerprint,
             "language": "english" if self.data.english else "other",
             "seed": self.sampling.seed,
@@ -102,51 +105,81 @@ class Manifest:
         }
 
     def to_json(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {"format_version": self.format_version} | asdict(self)
-        if self.format_version > 1:
-            return stored
-        del stored["device"], stored["versus"], stored["order_fingerprint"]
-        for name in ("traces", "where", "pair_by"):
-            del stored["sampling"][name]
-        for part, names in _SINCE_FORMAT_2.items():
-            stored[part] = {key: value for key, value in stored[part].items() if key not in names}
-        return stored
+        return {"format_version": self.format_version} | asdict(self)
+
+    def owns(self, run_id: str | None) -> bool:
+        """Whether a file with this id is the run's. The files of formats 1 and 2 carry none."""
+        return run_id == self.id or (run_id is None and self.format_version < FORMAT_VERSION)
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    for name in (MANIFEST_NAME, _COPY):
-        write_json(folder / name, manifest.to_json())
-
-
-def has_manifest(folder: Path) -> bool:
-    return any(holds_keys(folder / name, ["format_version"]) for name in (MANIFEST_NAME, _COPY))
+def is_run(folder: Path) -> bool:
+    """Whether the folder holds a run, even one that has lost its manifest."""
+    has_manifest = any(holds_keys(folder / name, ["format_version"]) for name in MANIFEST_NAMES)
+    return has_manifest or any(folder.glob("shards/*.main.safetensors"))
 
 
 def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST_NAME
-    if not holds_keys(path, ["format_version"]) and has_manifest(folder):
-        path = folder / _COPY
-    if not path.is_file():
-        if any(folder.glob("shards/*.main.safetensors")):
+    """From manifest.json, or from its copy if that one is lost, damaged or another run's."""
+    manifests, errors = [], []
+    for path in filter(Path.is_file, (folder / name for name in MANIFEST_NAMES)):
+        try:
+            manifests.append(read_manifest_file(path))
+        except DamagedFileError as error:
+            errors.append(error)
+    if errors and not manifests:
+        raise LayerscopeError(f"{errors[0]}.")
+    if not manifests:
+        if is_run(folder):
             raise LayerscopeError(
-                f"{path} is lost. Repeat the run's `study` command to recover it."
+                f"{folder} has lost its {MANIFEST_NAME} and the copy, so nothing says how its "
+                "files were measured. Put one of them back, or study again into a new folder."
             )
         cause = f"it has no {MANIFEST_NAME}" if folder.is_dir() else "there is no such folder"
         raise LayerscopeError(f"{folder} is not a run: {cause}.")
+    return _owner_of_the_files(folder, manifests[0], manifests[-1])
+
+
+def read_manifest_file(path: Path) -> Manifest:
+    if not holds_keys(path, ["format_version"]):
+        raise DamagedFileError(f"{path} is damaged, or is not a manifest of layerscope", path)
     stored = read_json(path)
-    found = stored.get("format_version")
-    if not isinstance(found, int):
-        raise LayerscopeError(f"{path} is not a layerscope manifest: it has no format version.")
-    if found > FORMAT_VERSION:
+    found = stored["format_version"]
+    if isinstance(found, int) and found > FORMAT_VERSION:
         raise LayerscopeError(
-            f"{folder} has run format {found}, and this layerscope reads up to {FORMAT_VERSION}. "
-            "Upgrade layerscope."
+            f"{path.parent} has run format {found}, and this layerscope reads up to "
+            f"{FORMAT_VERSION}. Upgrade layerscope."
         )
     try:
-        manifest = msgspec.convert(stored, Manifest)
-    except (msgspec.ValidationError, LayerscopeError) as error:
-        raise LayerscopeError(f"{path} is damaged ({first_line(error)}).") from None
+        if found < FORMAT_VERSION:
+            stored = upgrade_manifest(path.parent, stored)
+        return msgspec.convert(stored, Manifest)
+    except (KeyError, TypeError, ValueError, LayerscopeError) as error:
+        raise DamagedFileError(f"{path} is damaged ({first_line(error)})", path) from None
+
+
+def _owner_of_the_files(folder: Path, manifest: Manifest, copy: Manifest) -> Manifest:
+    if manifest.id != copy.id:
+        ids = list(_run_ids(folder))
+        own, of_copy = (sum(map(each.owns, ids)) for each in (manifest, copy))
+        if own == of_copy:
+            raise LayerscopeError(
+                f"In {folder}, {' and '.join(MANIFEST_NAMES)} describe different runs. "
+                "Remove the one that does not belong there."
+            )
+        return manifest if own > of_copy else copy
+    has_files = next((True for _ in _run_ids(folder)), False)
+    if has_files and not any(map(manifest.owns, _run_ids(folder))):
+        raise LayerscopeError(
+            f"{folder / MANIFEST_NAME} belongs to another run than the files beside it. "
+            "Put their own manifest back. Nothing was changed."
+        )
     return manifest
+
+
+def _run_ids(folder: Path) -> Iterator[str | None]:
+    for path in folder.glob("*/[0-9]*.safetensors"):
+        with suppress(DamagedFileError):
+            yield read_container(path)[0].get("run")
 
 
 def library_versions() -> dict[str, str]:

@@ -1,8 +1,9 @@
 """What a run measures and stores."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from layerscope.config.analysis import Analysis
 from layerscope.data.records import Array, Example, Span
 from layerscope.readers.records import (
     Alternatives,
@@ -56,7 +57,7 @@ class Attribution:
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """All that a study measures for one question: the content of a shard."""
+    """All that a study measures for one question: an entry of a shard."""
 
     rank: int
     example: Example
@@ -78,6 +79,13 @@ class Measurement:
     supplementary: bool = False
     # What the analyses noted while the hidden states were at hand: numbers and arrays, by name.
     extras: dict[str, Any] = field(default_factory=dict)
+
+
+class HiddenStates(NamedTuple):
+    """The hidden states of an example that is projected, as [layer, token, unit]."""
+
+    rank: int
+    states: Array
 
 
 @dataclass(frozen=True)
@@ -137,6 +145,15 @@ class ReportInputs:
 
     labels: dict[str, dict[str, Any]] = field(default_factory=dict)
     note: str = ""
+    # The SHA-256 of each file, under "labels" or "note", by which it is known under any name.
+    digests: dict[str, str] = field(default_factory=dict)
+
+
+class ReportSettings(NamedTuple):
+    """What a run's report is made with."""
+
+    analysis: Analysis
+    inputs: ReportInputs
 
 
 @dataclass(frozen=True)
@@ -146,5 +163,3 @@ class Checked:
     rank: int
     check: str
     arrays: dict[str, Array]
-    # The run format of the release that measured it.
-    format_version: int

@@ -4,17 +4,15 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from layerscope.analysis.results.names import shown_name
 from layerscope.analysis.results.wording import count, listed
-from layerscope.analysis.sample import Sample
+from layerscope.analysis.sample import Sample, describe_lost_inputs
 from layerscope.analysis.section import Section
 from layerscope.config.analysis import Analysis
+from layerscope.runs.inventory import describe_missing
 from layerscope.runs.manifest import Manifest
 
-_REASONS_SHOWN = 5
-_CONTRASTS = {
-    "gold": "each wrong answer against the gold one, and each right one against its runner-up",
-    "runner-up": "each answer against its runner-up",
-}
+_MOST_NAMED = 5
 
 
 class SkippedQuestion(NamedTuple):
@@ -34,18 +32,20 @@ class Counts:
     controls: int
     answered: int
     skipped: list[SkippedQuestion]
+    # The files that were left out, and by kind how many planned results the run lacks.
     damaged: list[str]
+    missing: dict[str, int]
     # Questions on passages that are written without spaces.
     without_words: int
 
 
 @dataclass(frozen=True)
 class Coverage(Section):
-    needs_attributions = False
-
     counts: Counts
     manifest: Manifest
     analysis: Analysis
+    # A sentence for each of the user's files whose content the run has lost.
+    lost_inputs: list[str]
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -62,44 +62,76 @@ class Coverage(Section):
             answered=len(sample.answered["rank"]),
             skipped=[SkippedQuestion(each.id, each.reason) for each in sample.skipped],
             damaged=sample.damaged,
+            missing=sample.missing,
             without_words=int((~columns["has_words"]).sum()),
         )
-        return cls(counts, sample.manifest, sample.analysis)
+        lost = describe_lost_inputs(sample.analysis, sample.annotations.inputs)
+        return cls(counts, sample.manifest, sample.analysis, lost)
 
     def entries(self) -> dict[str, Any]:
+        run = self.manifest.to_json()
+        # Without the id, two runs that measured the same have the same summary.
+        del run["id"]
+        # A summary gets passed on, so it must not tell where the user's files lie.
+        for key in ("name", "tokenizer"):
+            run["model"][key] = run["model"][key] and shown_name(run["model"][key])
         return {
-            "run": self.manifest.to_json(),
+            "run": run,
             "analysis": self.analysis,
             "layers": self.manifest.model.blocks + 1,
             "counts": self.counts,
         }
 
     def cautions(self) -> list[str]:
-        counts, notes = self.counts, []
-        if (missing := counts.planned - counts.attributed - len(counts.skipped)) > 0:
-            notes.append(f"Unfinished: {count(missing, 'question')} to go. Run the study again.")
-        if counts.damaged:
-            notes.append(f"Damaged and left out: {listed(counts.damaged)}. Run the study again.")
-        reasons = Counter(each.reason for each in counts.skipped)
-        for reason, times in list(reasons.items())[:_REASONS_SHOWN]:
-            notes.append(f"{count(times, 'question')} skipped: {reason}.")
+        manifest = self.manifest
+        return [
+            *manifest.corrected,
+            *manifest.doubts,
+            *describe_missing(self.counts.missing, manifest),
+            *self.lost_inputs,
+            *self._files_left_out(),
+            *self._skipped(),
+            *(self._how_counted() if self.counts.attributed else []),
+        ]
+
+    def _files_left_out(self) -> list[str]:
+        if not (names := self.counts.damaged):
+            return []
+        more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
+        return [
+            "Left out, because of damage or because of belonging elsewhere: "
+            f"{listed(names[:_MOST_NAMED] + more)}."
+        ]
+
+    def _skipped(self) -> list[str]:
+        reasons = Counter(each.reason for each in self.counts.skipped).most_common()
+        notes = [
+            f"{count(times, 'question')} skipped: {why}." for why, times in reasons[:_MOST_NAMED]
+        ]
+        if others := sum(times for _, times in reasons[_MOST_NAMED:]):
+            notes.append(f"{count(others, 'more question')} skipped; summary.json says why.")
+        return notes
+
+    def _how_counted(self) -> list[str]:
+        counts, manifest, notes = self.counts, self.manifest, []
         as_published = self.analysis.preset == "as-published"
         if counts.abstained:
-            where = "stay in" if as_published else "are left out of"
             notes.append(
-                f"The model abstained on {counts.abstained:,} of {counts.general:,} questions. "
-                f"They {where} the averages, and their best spans have a table of their own."
+                f"The model abstained on {counts.abstained:,} of "
+                f"{count(counts.general, 'attributed question')} in the general sample. "
+                f"Abstentions {'stay in' if as_published else 'are left out of'} the averages of "
+                "the attributions."
             )
-        if self.manifest.versus:
+        if manifest.versus:
             notes.append(
-                f"This run explains {_CONTRASTS[self.manifest.versus]}. Its importance is not the "
-                "papers' quantity, so its verdicts on their claims are about contrasts."
+                f"This run explains {self._contrast()}. Its importance is not the papers' "
+                "quantity, so its verdicts on their claims are about contrasts."
             )
-        if counts.attributed and not self.manifest.data.english:
+        if not manifest.data.english:
             notes.append(
-                "The text is not English, so parts of speech, question types and quantifier "
-                "questions are left out, query words include stop words, and only digits count as "
-                "numbers."
+                "The run's language is not English, so parts of speech, question types and "
+                "quantifier questions are left out, query words include stop words, and only "
+                "digits count as numbers."
             )
         if counts.without_words:
             notes.append(
@@ -114,6 +146,15 @@ class Coverage(Section):
             )
         return notes
 
+    def _contrast(self) -> str:
+        if self.manifest.versus == "gold":
+            return (
+                "each wrong answer against the gold one, and each right one against its runner-up"
+            )
+        if self.manifest.recipe.positions == "gold":
+            return "each gold answer against the best other span"
+        return "each answer against its runner-up"
+
     def _differences_from_published(self) -> list[str]:
         left = [
             "padding takes no importance",
@@ -124,5 +165,5 @@ class Coverage(Section):
         if self.analysis.tagger != "nltk":
             left.append("the tagger is not NLTK's")
         if self.manifest.recipe_name != "report":
-            left.append("the recipe is not `report`")
+            left.append("the recipe is not an unchanged `report`")
         return left

@@ -1,86 +1,100 @@
-"""Running a study's outstanding tasks, and storing each result as it arrives."""
+"""Cutting a study's outstanding work into batches, and storing each batch as it arrives."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from layerscope.api.predict import CHARACTERS_AT_ONCE, by_length
 from layerscope.methods.choosing import Question
 from layerscope.progress import track
-from layerscope.runs.folder import RunFolder, ShardKind
-from layerscope.runs.records import Measurement, Skipped
+from layerscope.readers.grouping import CHARACTERS_AT_ONCE, by_length
+from layerscope.runs.folder import RunFolder, pass_over
+from layerscope.runs.inventory import Inventory, name_and_command
+from layerscope.runs.records import Skipped
 from layerscope.runs.study.plan import Plan
-from layerscope.runs.workers.pool import ATTEMPTS, Pool
+from layerscope.runs.workers.executor import Workers
 from layerscope.runs.workers.tasks import Failure, Task
 
 log = logging.getLogger(__name__)
 
-_STAGES: dict[str, str] = {
-    "main": "Attributing",
-    "control": "Explaining wrong spans",
-    "predictions": "Answering",
-    "states": "Keeping hidden states",
+# What the progress bar and the estimate call the work on each kind, in the order of the work.
+STAGES = {
+    "main": "attributing",
+    "control": "explaining wrong spans",
+    "answers": "answering",
+    "states": "keeping hidden states",
 }
-# Lengths are sorted within so many batches: little padding, and a stopped run is nearly a prefix.
+# Questions are sorted by length within so many batches. That leaves little padding, and a stopped
+# run is still nearly a prefix of the seeded order.
 _BATCHES_SORTED_TOGETHER = 8
 
 
-def collect(
-    folder: RunFolder,
-    workers: Pool,
-    plan: Plan,
-    todo: Plan,
-    unfit: dict[str, str],
-) -> None:
-    """`unfit` gives, by id, why a question cannot be cut into windows."""
-    for question in todo.main:
-        if (id := question.example.id) in unfit:
-            folder.write_shard(Skipped(question.rank, id, unfit[id]))
-    at_once = workers.capacity.questions_at_once
-    for kind, stage in _STAGES.items():
-        questions = [q for q in getattr(todo, kind) if q.example.id not in unfit]
-        if kind == "states" or (kind == "control" and not any(q.versus for q in questions)):
-            questions = list(_in_measured_window(folder, questions))
-        total = len(getattr(plan, kind))
-        with track(stage, total, total - len(questions)) as advance:
-            for task, outcome in workers.dispatch(_tasks(kind, questions, at_once)):
-                _store(folder, task, outcome)
-                advance(len(task.questions))
+def batches(kind: str, questions: list[Any], at_once: int, failed: Collection[int]) -> list[Task]:
+    """Each question has a `rank` and an `example`. One whose rank is in `failed` goes alone."""
+    fresh = [each for each in questions if each.rank not in failed]
+    groups: Iterable[list[Any]]
+    if kind == "answers":
+        groups = by_length(fresh, lambda each: each.example, CHARACTERS_AT_ONCE * at_once)
+    else:
+        groups = _of_like_length(fresh, at_once)
+    again = [Task(kind, [each], failed_before=True) for each in questions if each.rank in failed]
+    return [Task(kind, group) for group in groups] + again
 
 
-def _in_measured_window(folder: RunFolder, questions: list[Question]) -> Iterator[Question]:
-    for question in questions:
-        shard = folder.read_shard(question.rank)
-        if isinstance(shard, Measurement):
-            yield replace(question, window=shard.window.index)
-
-
-def _tasks(kind: str, questions: list[Question], at_once: int) -> Iterator[Task]:
-    if kind == "predictions":
-        for batch in by_length(questions, lambda q: q.example, CHARACTERS_AT_ONCE * at_once):
-            yield Task(kind, batch)
-        return
+def _of_like_length(questions: list[Any], at_once: int) -> Iterator[list[Any]]:
     pool_size = 1 if at_once == 1 else at_once * _BATCHES_SORTED_TOGETHER
     for start in range(0, len(questions), pool_size):
         pool = sorted(questions[start : start + pool_size], key=lambda q: len(q.example.context))
         for first in range(0, len(pool), at_once):
-            yield Task(kind, pool[first : first + at_once])
+            yield pool[first : first + at_once]
 
 
-def _store(folder: RunFolder, task: Task, outcome: list[Any] | Failure) -> None:
-    shard_kind: ShardKind = "control" if task.kind == "control" else "main"
-    if isinstance(outcome, Failure):
-        [question] = task.questions
-        id = question.example.id
-        log.warning("Skipped id %r after %d attempts: %s.", id, ATTEMPTS, outcome.reason)
-        if task.kind in ("main", "control"):
-            folder.write_shard(Skipped(question.rank, id, outcome.reason, retry=True), shard_kind)
-    elif task.kind == "predictions":
-        folder.write_predictions(outcome)
-    elif task.kind == "states":
-        for question, states in zip(task.questions, outcome, strict=True):
-            folder.write_states(question.rank, states)
-    else:
-        for result in outcome:
-            folder.write_shard(result, shard_kind)
+def measure_and_store(
+    folder: RunFolder, workers: Workers, tasks: Iterable[Task]
+) -> Iterator[list[Any]]:
+    """Run the batches, write each as one file, and then yield its results."""
+    for task, outcome in workers.map(tasks):
+        if isinstance(outcome, Failure):
+            [question] = task.questions
+            id = question.example.id
+            name, _ = name_and_command(task.kind)
+            log.warning("Skipped id %r among the %s: %s.", id, name, outcome.reason)
+            outcome = [Skipped(question.rank, id, outcome.reason, retry=True)]
+        folder.write(task.kind, outcome)
+        yield outcome
+
+
+def collect(
+    folder: RunFolder, workers: Workers, todo: Plan, inventory: Inventory, unfit: Mapping[str, str]
+) -> None:
+    """`unfit` gives, by id, why a question cannot be cut into windows."""
+    at_once = workers.capacity.questions_at_once
+    for kind, stage in STAGES.items():
+        questions = [q for q in todo[kind] if q.example.id not in unfit]
+        left_out = [q for q in todo[kind] if q.example.id in unfit]
+        folder.write(kind, (Skipped(q.rank, q.example.id, unfit[q.example.id]) for q in left_out))
+        if kind == "states" or (kind == "control" and not folder.manifest.versus):
+            questions = _in_attributed_window(folder, kind, questions)
+        tasks, done = (
+            batches(kind, questions, at_once, inventory.failed[kind]),
+            inventory.done[kind],
+        )
+        with track(stage.capitalize(), len(done) + len(questions), len(done)) as advance:
+            for results in measure_and_store(folder, workers, tasks):
+                advance(len(results))
+
+
+def _in_attributed_window(
+    folder: RunFolder, kind: str, questions: list[Question]
+) -> list[Question]:
+    """Each question with the window that was attributed. One that has none is skipped here too."""
+    by_rank, placed, skipped = {question.rank: question for question in questions}, [], []
+    for shard in folder.shards(pass_over) if questions else ():
+        if shard.rank not in by_rank:
+            continue
+        if not isinstance(shard, Skipped):
+            placed.append(replace(by_rank[shard.rank], window=shard.window.index))
+        elif not shard.retry:
+            skipped.append(shard)
+    folder.write(kind, skipped)
+    return placed

@@ -1,90 +1,154 @@
 """What `study` and `trace` both do to a run's folder, before and around their own work."""
 
-from collections.abc import Collection, Iterator
+import logging
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from layerscope.config.execution import Execution, Spreading
+from layerscope.analysis.results.names import shown_name
+from layerscope.config.execution import Execution, Parallelism
 from layerscope.data.dataset import Dataset
 from layerscope.progress import announce_device
 from layerscope.readers.reader import Reader
-from layerscope.runs.files import refuse_foreign_folder
-from layerscope.runs.folder import RunFolder, set_aside
+from layerscope.runs.files import file_digest, holds_keys, refuse_changes, refuse_foreign_folder
+from layerscope.runs.folder import RunFolder
+from layerscope.runs.inventory import Inventory, take_inventory
 from layerscope.runs.manifest import (
+    FORMAT_VERSION,
     MANIFEST_NAME,
     DataInfo,
     Manifest,
     ModelInfo,
-    has_manifest,
-    write_manifest,
+    is_run,
 )
-from layerscope.runs.older_runs import refuse_mixing
-from layerscope.runs.study.resuming import has_shards
-from layerscope.runs.study.selection import Selection
+from layerscope.runs.records import RunColumns
 from layerscope.runs.study.work import StudyJob
-from layerscope.runs.workers.local import start_workers
-from layerscope.runs.workers.pool import Pool
+from layerscope.runs.workers.executor import Workers, start_workers
+
+log = logging.getLogger(__name__)
 
 
 def own_folder(out: Path) -> RunFolder:
-    folder = RunFolder(out)
-    if not has_manifest(out) and not has_shards(folder):
+    """A new folder, or a run that can be added to. Others are refused before any model loads."""
+    if is_run(out):
+        RunFolder(out).refuse_additions_if_outdated()
+    else:
         refuse_foreign_folder(out, MANIFEST_NAME, ["format_version"], "--out")
-    return folder
+    # It reads its manifest later, under the lock.
+    return RunFolder(out)
+
+
+def identify(reader: Reader, dataset: Dataset, source: Any) -> dict[str, Any]:
+    """The manifest's fields that say what the model and the data are."""
+    checkpoint, (first, second) = reader.checkpoint, reader.fingerprints
+    model = ModelInfo(
+        name=reader.name,
+        fingerprint=first,
+        architecture=checkpoint.model.config.model_type,
+        blocks=reader.blocks,
+        fingerprint_2=second,
+        tokenizer=checkpoint.tokenizer_name,
+        revision=checkpoint.revision,
+    )
+    data = DataInfo(
+        # Reports get passed on, so they must not tell where the user's files lie.
+        name=Path(dataset.name).name,
+        fingerprint=dataset.fingerprint(),
+        layout=dataset.layout,
+        questions=len(dataset.examples),
+        english=dataset.english,
+        has_unanswerable=dataset.has_unanswerable,
+        language=dataset.language,
+        file_digest=file_digest(source),
+    )
+    doubts = [doubt.replace(reader.name, shown_name(reader.name)) for doubt in checkpoint.doubts]
+    doubts += [doubt.replace(dataset.name, data.name) for doubt in dataset.doubts]
+    return {"model": model, "data": data, "doubts": tuple(doubts)}
+
+
+def with_recipe_of(manifest: Manifest, other: Manifest) -> Manifest:
+    return replace(
+        manifest, recipe=other.recipe, recipe_name=other.recipe_name, versus=other.versus
+    )
+
+
+def join_earlier_run(
+    folder: RunFolder, wanted: Manifest, given: Mapping[str, Any]
+) -> tuple[Manifest, Inventory]:
+    """The manifest to go on with, and what the folder holds. Nothing is written.
+
+    `given` has the settings that the user named.
+    """
+    if not is_run(folder.path):
+        return wanted, Inventory()
+    earlier, inventory = folder.manifest, take_inventory(folder)
+    if not earlier.planned and not inventory.tried("main"):
+        # Only pairs were traced so far, and those do not depend on the recipe.
+        earlier = with_recipe_of(earlier, wanted)
+    if earlier.precision == "auto":
+        # Nothing was measured so far, so no precision was chosen.
+        earlier = replace(earlier, precision=wanted.precision)
+    wanted = _with_earlier_choices(wanted, earlier, given)
+    remedy = "choose a new --out"
+    if (
+        earlier.data.fingerprint != wanted.data.fingerprint
+        and earlier.versions.get("layerscope") != wanted.versions["layerscope"]
+    ):
+        remedy += ". If the data is the same, this release reads it otherwise than the run's did"
+    refuse_changes(folder.path, earlier.defining(), wanted.defining(), remedy=remedy)
+    if not holds_keys(folder.path / MANIFEST_NAME, ["format_version"]):
+        log.warning("%s was lost, and is recovered from its copy.", folder.path / MANIFEST_NAME)
+    # Among languages other than English, the choice only sets the rules of scoring.
+    data = replace(earlier.data, language=wanted.data.language, file_digest=wanted.data.file_digest)
+    doubts = tuple(dict.fromkeys(earlier.doubts + wanted.doubts))
+    return replace(earlier, data=data, doubts=doubts, format_version=FORMAT_VERSION), inventory
+
+
+def _with_earlier_choices(
+    wanted: Manifest, earlier: Manifest, given: Mapping[str, Any]
+) -> Manifest:
+    """What the user left to us stays as it was chosen, whatever we would choose today."""
+    data, answering = wanted.data, wanted.answering
+    if given.get("language", "auto") == "auto":
+        data = replace(data, english=earlier.data.english, language=earlier.data.language)
+    if "max_answer_tokens" not in given:
+        answering = replace(answering, max_answer_tokens=earlier.answering.max_answer_tokens)
+    precision = earlier.precision if wanted.precision == "auto" else wanted.precision
+    return replace(wanted, data=data, answering=answering, precision=precision)
 
 
 @contextmanager
-def working(
-    folder: RunFolder,
-    manifest: Manifest,
-    reader: Reader,
-    execution: Execution,
-    spreading: Spreading,
-) -> Iterator[Pool]:
-    """Starts the workers, and writes the manifest with the device and precision that they chose."""
-    refuse_mixing(folder, manifest, reader)
+def study_workers(
+    manifest: Manifest, reader: Reader, execution: Execution, parallelism: Parallelism
+) -> Iterator[Workers]:
     job = StudyJob(
         replace(execution, precision=manifest.precision),  # type: ignore[arg-type]
         manifest.answering,
         manifest.recipe,
-        manifest.data.code,
+        manifest.data.language,
         manifest.sampling.seed,
-        spreading.batch_questions,
+        parallelism.batch_questions,
     )
-    with start_workers(reader, job, spreading) as workers:
-        first = workers.capacity
-        announce_device(first.device, first.precision)
-        write_manifest(
-            folder.path, replace(manifest, precision=first.precision, device=first.device)
-        )
+    with start_workers(reader, job, parallelism) as workers:
+        announce_device(workers.capacity.device, workers.capacity.precision)
         yield workers
 
 
-def keep_columns(folder: RunFolder, selection: Selection, ids: Collection[str]) -> None:
-    """Stores the data's columns as they are today, for these questions and all earlier ones."""
-    folder.write_columns(selection.columns({*ids, *folder.columns(set_aside).values}))
+def begin(
+    folder: RunFolder, manifest: Manifest, inventory: Inventory, workers: Workers | None
+) -> None:
+    """The first change to the folder. The manifest gets the workers' device and precision."""
+    if is_run(folder.path):
+        inventory.set_aside_unusable(folder)
+        folder.upgrade()
+    if workers is not None:
+        capacity = workers.capacity
+        manifest = replace(manifest, precision=capacity.precision, device=capacity.device)
+    folder.write_manifest(manifest)
 
 
-def identify(reader: Reader, dataset: Dataset) -> tuple[ModelInfo, DataInfo]:
-    first, second = reader.fingerprints
-    architecture = reader.checkpoint.model.config.model_type
-    model = ModelInfo(
-        reader.name,
-        first,
-        architecture,
-        reader.blocks,
-        second,
-        reader.checkpoint.tokenizer_name,
-        reader.checkpoint.revision,
-    )
-    return model, DataInfo(
-        # Reports get passed on, and the folders above the file are nobody else's business.
-        Path(dataset.name).name,
-        dataset.fingerprint(),
-        dataset.layout,
-        len(dataset.examples),
-        dataset.english,
-        dataset.has_unanswerable,
-        dataset.language,
-    )
+def keep_columns(folder: RunFolder, columns: RunColumns) -> None:
+    folder.write("data", [columns])
+    folder.expect({"data": 1})

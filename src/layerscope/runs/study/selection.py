@@ -66,9 +66,9 @@ class Selection:
             n += 1
         return n
 
-    def columns(self, ids: Collection[str]) -> RunColumns:
-        """What a run keeps of the data's columns, for the questions that it holds."""
-        examples = [each for each in self.order if each.id in ids]
+    def columns(self, ranks: Collection[int]) -> RunColumns:
+        """What a run keeps of the data's columns, for the questions with these ranks."""
+        examples = [each for rank, each in enumerate(self.order) if rank in ranks]
         hashes = np.array([stable_hash(each.id) for each in self.dataset.examples], np.uint64)
         keys = {each.id: self.keys[each.id] for each in examples if each.id in self.keys}
         values = {each.id: self._values(each) for each in examples}

@@ -1,20 +1,18 @@
 """Which pairs a run traces, and storing each as it arrives."""
 
-import logging
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import replace
 
 from layerscope.data.records import Example
 from layerscope.methods.pairing import Partnered
 from layerscope.methods.trace import LEAK
 from layerscope.progress import track
-from layerscope.runs.folder import RunFolder, set_aside
+from layerscope.runs.folder import RunFolder, pass_over
 from layerscope.runs.records import Skipped, Traced, TracePlan
+from layerscope.runs.study.collecting import batches, measure_and_store
 from layerscope.runs.study.selection import Selection
-from layerscope.runs.workers.pool import ATTEMPTS, Pool
-from layerscope.runs.workers.tasks import Failure, Task
-
-log = logging.getLogger(__name__)
+from layerscope.runs.workers.executor import Workers
+from layerscope.runs.workers.tasks import Task
 
 _LEAST_DEFAULT_PAIRS = 20
 _MOST_WEIGHED, _MOST_PARTNERS = 64, 8
@@ -65,65 +63,62 @@ def _partners(example: Example, others: list[Example]) -> tuple[Example, ...]:
     return tuple(sorted(others, key=is_far)[:_MOST_PARTNERS])
 
 
-@dataclass
 class Tracing:
-    folder: RunFolder
-    questions: list[Partnered]
-    wanted: int
-
-    def __post_init__(self) -> None:
-        self.questions = self.questions[: _MOST_TRIES_FOR_A_PAIR * self.wanted]
-        # By rank: whether that question found a partner.
-        self._paired = {
-            each.rank: isinstance(each, Traced)
-            for each in self.folder.traces(set_aside)
-            if isinstance(each, Traced) or not each.retry
-        }
-        earlier = self.folder.trace_plan(set_aside)
+    def __init__(
+        self, folder: RunFolder, earlier: TracePlan | None, questions: list[Partnered], wanted: int
+    ) -> None:
+        self._folder, self._wanted = folder, wanted
+        self._questions = questions[: _MOST_TRIES_FOR_A_PAIR * wanted]
         self._leaks = earlier is not None and earlier.obstacle == _LEAKS
+        # By rank: whether that question found a partner.
+        self._paired: dict[int, bool] = {}
+        self._failed_before: set[int] = set()
+        for each in folder.traces(pass_over):
+            if isinstance(each, Skipped) and each.retry:
+                self._failed_before.add(each.rank)
+            else:
+                self._paired[each.rank] = isinstance(each, Traced)
 
     def outstanding(self) -> list[Partnered]:
         """The next questions to try, if each of them were to find a partner."""
         todo, pairs = [], 0
-        for question in () if self._leaks else self.questions:
-            if pairs == self.wanted:
+        for question in () if self._leaks else self._questions:
+            if pairs == self._wanted:
                 break
             pairs += self._paired.get(question.rank, True)
             if question.rank not in self._paired:
                 todo.append(question)
         return todo
 
+    def tasks(self, at_once: int) -> list[Task]:
+        return batches("pair", self.outstanding(), at_once, self._failed_before)
+
     @property
-    def ids(self) -> set[str]:
-        """Of the questions that have been tried, or are next."""
-        ranks = {*self._paired, *(each.rank for each in self.outstanding())}
-        return {each.example.id for each in self.questions if each.rank in ranks}
+    def ranks(self) -> set[int]:
+        """The ranks of the questions that have been tried, or are next."""
+        return {*self._paired, *(each.rank for each in self.outstanding())}
 
-    def begin(self) -> None:
-        if self.wanted:
-            obstacle = _LEAKS if self._leaks else None if self.questions else _ALONE
-            self.folder.write_trace_plan(TracePlan(self.wanted, not self.outstanding(), obstacle))
+    def record_plan(self) -> None:
+        if not self._wanted:
+            return
+        obstacle = _LEAKS if self._leaks else None if self._questions else _ALONE
+        manifest, plan = (
+            self._folder.manifest,
+            TracePlan(self._wanted, not self.outstanding(), obstacle),
+        )
+        expected = manifest.expected | {"pair": len({*self._paired, *self._failed_before})}
+        self._folder.write_manifest(replace(manifest, trace_plan=plan, expected=expected))
 
-    def run(self, workers: Pool) -> None:
+    def run(self, workers: Workers) -> None:
         if not self.outstanding():
             return
-        [(_, leaking)] = workers.dispatch([Task("leaks", [None])])
+        [(_, leaking)] = workers.map([Task("leaks", [None])])
         self._leaks = leaking == [True]
-        total = min(self.wanted, len(self.questions))
+        total = min(self._wanted, len(self._questions))
         with track("Tracing pairs", total, total - len(self.outstanding())) as advance:
-            while todo := self.outstanding():
-                for task, outcome in workers.dispatch(Task("pair", [each]) for each in todo):
-                    [question] = task.questions
-                    result = (
-                        _failed(question, outcome) if isinstance(outcome, Failure) else outcome[0]
-                    )
-                    self.folder.write_trace(result)
-                    self._paired[question.rank] = isinstance(result, Traced)
-                    advance(isinstance(result, Traced))
-        self.begin()
-
-
-def _failed(question: Partnered, failure: Failure) -> Skipped:
-    id = question.example.id
-    log.warning("No trace of id %r after %d attempts: %s.", id, ATTEMPTS, failure.reason)
-    return Skipped(question.rank, id, failure.reason, retry=True)
+            while tasks := self.tasks(workers.capacity.questions_at_once):
+                for results in measure_and_store(self._folder, workers, tasks):
+                    paired = {each.rank: isinstance(each, Traced) for each in results}
+                    self._paired |= paired
+                    advance(sum(paired.values()))
+        self.record_plan()

@@ -5,10 +5,12 @@ from typing import Any
 
 from layerscope.config.answering import Answering
 from layerscope.config.recipe import Recipe
+from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
 from layerscope.methods.pairing import Tracer
 from layerscope.methods.trace import leaks
 from layerscope.readers.reader import Reader
+from layerscope.runs.records import HiddenStates
 from layerscope.runs.workers.tasks import Capacity, Job, Task
 
 
@@ -28,6 +30,8 @@ class StudyJob(Job):
 
 @dataclass
 class StudyWorker:
+    """A task's kind is that of the file which its results go to, or "leaks" for that test."""
+
     measurer: Measurer
     capacity: Capacity
 
@@ -39,10 +43,13 @@ class StudyWorker:
             return [leaks(self.measurer.engine)]
         if task.kind == "pair":
             return [self._tracer.trace(question) for question in task.questions]
-        if task.kind == "predictions":
+        if task.kind == "answers":
             return self.measurer.predict(task.questions)
         if task.kind == "states":
-            engine = self.measurer.engine
-            windows = [engine.windower.windows(q.example)[q.window or 0] for q in task.questions]
-            return [engine.hidden_states(window) for window in windows]
+            return [self._hidden_states(question) for question in task.questions]
         return self.measurer.measure(task.questions, wrong_span=task.kind == "control")
+
+    def _hidden_states(self, question: Question) -> HiddenStates:
+        engine = self.measurer.engine
+        window = engine.windower.windows(question.example)[question.window or 0]
+        return HiddenStates(question.rank, engine.hidden_states(window))

@@ -1,0 +1,233 @@
+"""Each result as an entry of a stored file, and back. An entry is a JSON record and its arrays."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from layerscope.config.analysis import Analysis
+from layerscope.data.records import Array, Example, Span
+from layerscope.readers.records import Alternatives, Answer, Contrast, Window
+from layerscope.runs.records import (
+    Attribution,
+    Checked,
+    HiddenStates,
+    Measurement,
+    Prediction,
+    ReportInputs,
+    ReportSettings,
+    RunColumns,
+    Skipped,
+    Traced,
+    Words,
+)
+
+Record = dict[str, Any]
+Arrays = dict[str, Array]
+
+_RIVAL, _EXTRAS = "rival_part.", "extras."
+_ARRAY_TYPES = {
+    "token_ids": np.int32,
+    "type_ids": np.int8,
+    "offsets": np.int32,
+    "word_spans": np.int32,
+    "signed": np.float32,
+    "norms": np.float32,
+    "gap": np.float64,
+    "nodes": np.int32,
+    "rise": np.float64,
+    "token_categories": np.int8,
+}
+
+
+class Entry(NamedTuple):
+    record: Record
+    arrays: Arrays
+
+    @property
+    def rank(self) -> int:
+        return int(self.record["rank"])
+
+    @property
+    def failed(self) -> bool:
+        """Whether it only records a failure, which the next run tries again."""
+        return bool(self.record.get("retry"))
+
+
+def encode(result: Any) -> Entry:
+    return _ENCODERS[type(result)](result)
+
+
+def decode(kind: str, entry: Entry) -> Any:
+    """`kind` is that of the entry's file. A kind that is not listed below is a check's name."""
+    if "reason" in entry.record:
+        return msgspec.convert(entry.record, Skipped)
+    if decoder := _DECODERS.get(kind):
+        return decoder(*entry)
+    return Checked(entry.rank, kind, entry.arrays)
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name[len(prefix) :]: array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def _with_extras(record: Record, arrays: Arrays, extras: dict[str, Any]) -> Entry:
+    """Extras keep their names. Those that are arrays go with the arrays, the rest in the record."""
+    own = {name: value for name, value in extras.items() if isinstance(value, np.ndarray)}
+    plain = {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in extras.items()
+        if name not in own
+    }
+    return Entry(record | {"extras": plain}, arrays | prefixed(_EXTRAS, own))
+
+
+def _extras(record: Record, arrays: Arrays) -> dict[str, Any]:
+    return {**record["extras"], **_under(_EXTRAS, arrays)}
+
+
+def _without_meta(example: Example) -> Record:
+    return {name: value for name, value in asdict(example).items() if name != "meta"}
+
+
+def _encode_measurement(result: Measurement) -> Entry:
+    window, words = result.window, result.words
+    segments = {"question": window.question, "passage": window.passage}
+    record = {
+        "rank": result.rank,
+        "supplementary": result.supplementary,
+        "example": _without_meta(result.example),
+        "answer": asdict(result.answer),
+        "window": {"index": window.index, "count": window.count},
+        "segments": {name: [tokens.start, tokens.stop] for name, tokens in segments.items()},
+        "tokens": result.tokens,
+        "question_words": words.in_question,
+        "tags": words.tags,
+        "positions": result.positions,
+        "focus": result.focus,
+        "alternatives": asdict(result.alternatives),
+        "miss": result.miss,
+        "contrast": result.contrast and asdict(result.contrast),
+    }
+    sources: dict[str, Any] = {
+        **vars(window),
+        **vars(result.attribution),
+        "word_spans": words.spans,
+        "token_categories": result.token_categories,
+    }
+    arrays = {name: sources[name].astype(kind) for name, kind in _ARRAY_TYPES.items()}
+    if result.rival_part:
+        record["rival_part"], own = _encode_measurement(result.rival_part)
+        arrays |= prefixed(_RIVAL, own)
+    return _with_extras(record, arrays, result.extras)
+
+
+def _decode_measurement(record: Record, arrays: Arrays) -> Measurement:
+    segments = {name: range(*bounds) for name, bounds in record["segments"].items()}
+    rival_part = record.get("rival_part")
+    return Measurement(
+        rank=record["rank"],
+        supplementary=record["supplementary"],
+        example=msgspec.convert(record["example"], Example),
+        answer=msgspec.convert(record["answer"], Answer),
+        window=Window(
+            index=record["window"]["index"],
+            count=record["window"]["count"],
+            token_ids=arrays["token_ids"],
+            type_ids=arrays["type_ids"],
+            offsets=arrays["offsets"],
+            question=segments["question"],
+            passage=segments["passage"],
+        ),
+        tokens=tuple(record["tokens"]),
+        words=Words(arrays["word_spans"], record["question_words"], tuple(record["tags"])),
+        positions=tuple(record["positions"]),
+        focus=Span(*record["focus"]),
+        attribution=Attribution(*(arrays[k] for k in ("signed", "norms", "gap", "nodes", "rise"))),
+        token_categories=arrays["token_categories"],
+        alternatives=msgspec.convert(record["alternatives"], Alternatives),
+        contrast=msgspec.convert(record["contrast"], Contrast | None),
+        rival_part=rival_part and _decode_measurement(rival_part, _under(_RIVAL, arrays)),
+        miss=record["miss"],
+        extras=_extras(record, arrays),
+    )
+
+
+def _encode_pair(result: Traced) -> Entry:
+    record: Record = asdict(result) | {"example": _without_meta(result.example)}
+    shares = record.pop("shares")
+    return Entry(record, {} if shares is None else {"shares": shares.astype(np.float64)})
+
+
+def _decode_pair(record: Record, arrays: Arrays) -> Traced:
+    return Traced(
+        rank=record["rank"],
+        example=msgspec.convert(record["example"], Example),
+        answer=msgspec.convert(record["answer"], Answer),
+        other_id=record["other_id"],
+        other_question=record["other_question"],
+        other_answer=msgspec.convert(record["other_answer"], Answer),
+        swing=record["swing"],
+        shares=arrays.get("shares"),
+        dropped=record["dropped"],
+        miss=record.get("miss"),
+    )
+
+
+def _encode_states(result: HiddenStates) -> Entry:
+    limit = np.finfo(np.float16).max
+    states = result.states.clip(-limit, limit).astype(np.float16)
+    return Entry({"rank": result.rank}, {"states": states})
+
+
+def _decode_states(record: Record, arrays: Arrays) -> HiddenStates:
+    return HiddenStates(record["rank"], arrays["states"].astype(np.float32))
+
+
+def _decode_prediction(record: Record, arrays: Arrays) -> Prediction:
+    return msgspec.convert(record | {"extras": _extras(record, arrays)}, Prediction)
+
+
+def _encode_columns(columns: RunColumns) -> Entry:
+    record: Record = {"rank": 0, **vars(columns)}
+    hashes = record.pop("id_hashes")
+    return Entry(record, {"id_hashes": hashes})
+
+
+def _decode_columns(record: Record, arrays: Arrays) -> RunColumns:
+    return RunColumns(record["values"], record["keys"], record["clusters"], arrays["id_hashes"])
+
+
+def _encode_report_settings(settings: ReportSettings) -> Entry:
+    return Entry({"rank": 0, "analysis": asdict(settings.analysis), **vars(settings.inputs)}, {})
+
+
+def _decode_report_settings(record: Record, _: Arrays) -> ReportSettings:
+    inputs = ReportInputs(record["labels"], record["note"], record["digests"])
+    return ReportSettings(Analysis.pick(record["analysis"]), inputs)
+
+
+_ENCODERS: dict[type, Callable[[Any], Entry]] = {
+    Measurement: _encode_measurement,
+    Skipped: lambda result: Entry(asdict(result), {}),
+    Prediction: lambda result: _with_extras(asdict(result), {}, result.extras),
+    HiddenStates: _encode_states,
+    Traced: _encode_pair,
+    Checked: lambda result: Entry({"rank": result.rank}, result.arrays),
+    RunColumns: _encode_columns,
+    ReportSettings: _encode_report_settings,
+}
+_DECODERS: dict[str, Callable[[Record, Arrays], Any]] = {
+    **dict.fromkeys(("main", "control", "twin-1", "twin-2", "twin-3"), _decode_measurement),
+    "answers": _decode_prediction,
+    "states": _decode_states,
+    "pair": _decode_pair,
+    "data": _decode_columns,
+    "report": _decode_report_settings,
+}

@@ -121,10 +121,6 @@ class Recipe(Options):
         return self.method == "flow"
 
     @property
-    def short_window(self) -> int:
-        return 64
-
-    @property
     def flagged_above(self) -> float:
         """A layer is flagged if the size of its gap exceeds this."""
         return self.tolerance if self.integrates else math.inf

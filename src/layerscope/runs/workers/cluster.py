@@ -18,6 +18,7 @@ from layerscope.runs.workers import ray_driver
 from layerscope.runs.workers.tasks import Capacity, Failure, Job, Outcome, Task
 
 _DRIVER_LOST = "The connection to Ray was lost. Finished work is safe."
+_SECONDS_TO_SHUT_DOWN = 15
 
 
 @contextmanager
@@ -87,6 +88,10 @@ class DriverProcess:
     def close(self) -> None:
         with suppress(BrokenPipeError):
             self._requests.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_SECONDS_TO_SHUT_DOWN)
+        # It may be stuck trying to reach a cluster. A local Ray ends when its driver does.
+        self._process.kill()
         self._process.wait()
         if self._listener.is_alive():
             self._listener.join()

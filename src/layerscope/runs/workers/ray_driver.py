@@ -23,9 +23,10 @@ from typing import IO, Any
 
 from layerscope.errors import LayerscopeError, first_line
 
-# Ray restarts an actor whenever it dies, and repeats the loading of the model so many times.
-# It does not repeat a batch: that would wait for a lost node while other actors stood idle.
-_LOAD_RETRIES = 5
+# Ray restarts an actor whenever it dies, and retries the loading of the model, often enough to
+# outlast the time in which it notices a lost node. A batch goes back to the executor instead: Ray
+# would hold it for that one actor, which may never find room again.
+_LOAD_RETRIES = 20
 
 
 class Actor:
@@ -56,8 +57,8 @@ def main() -> None:
     """Serves the parent until our standard input ends, as it also does if the parent is killed."""
     requests, replies = received(os.fdopen(os.dup(0), "rb")), os.fdopen(os.dup(1), "wb")
     # Neither Ray nor the processes that it starts may use the two pipes.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    for descriptor in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     if (first := next(requests, None)) is None:
         return
     address, device, workers, model = first
@@ -86,7 +87,6 @@ def loopback_environment(home: Path) -> dict[str, str]:
         "USERPROFILE": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_BACKEND_LOG_LEVEL": "error",
         # Despite its name, this keeps Ray to the loopback address on every system.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }

@@ -18,7 +18,7 @@ from layerscope.methods.paths import Paths, Scores, Slopes
 from layerscope.methods.quadrature import NARROWEST
 from layerscope.readers.devices import uploaded
 
-# A walk keeps the nodes that fit in the memory of one batch, and never fewer than this many.
+# Walks keep the nodes that fit in half the memory of a batch, and never fewer than this many each.
 # It drops those that it is least likely to need, and measures one again if it does need it.
 LEAST_KEPT_NODES = 13
 _FIRST_CUTS = (1 / 2, 1 / 4, 3 / 4)
@@ -85,7 +85,8 @@ def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
     layers = paths.rows[-1].layer + 1
     shape = layers, len(paths) // layers
     # A node holds the states and the gradients of every layer.
-    most_kept = max(LEAST_KEPT_NODES, slopes.batcher.budget // (2 * paths.hidden.nbytes))
+    node_bytes = 2 * paths.hidden.nbytes
+    most_kept = max(LEAST_KEPT_NODES, slopes.batcher.budget // 2 // node_bytes)
     walks = [Walk(index, recipe, most_kept) for index in range(shape[1])]
 
     def take(points: Sequence[tuple[Walk, float]]) -> None:

@@ -184,9 +184,9 @@ def test_what_cannot_be_done_with_a_peft_model_is_refused_with_the_reason(tmp_pa
     adapted, tokenizer = with_lora("QUESTION_ANS")
     with pytest.raises(LayerscopeError, match=r"has adapters.*merge_and_unload"):
         layerscope.train(tiny.records(2), adapted, tokenizer=tokenizer, out=tmp_path)
-    # The wrapper calls the inner model's `forward` itself, and so passes this hook by.
-    inner = adapted.get_base_model()
-    inner.register_forward_hook(lambda *call: replace(call[2], end_logits=-call[2].end_logits))
+    # This is peft's own layer between the wrapper and the transformers model.
+    between = adapted.base_model
+    between.register_forward_hook(lambda *call: replace(call[2], end_logits=-call[2].end_logits))
     with pytest.raises(LayerscopeError, match="its wrapper changes the logits"):
         load_checkpoint(adapted, tokenizer)
     prompts = peft.PromptTuningConfig(task_type="QUESTION_ANS", num_virtual_tokens=2)

@@ -38,12 +38,16 @@ def planted(tmp_path_factory):
     model = mechanism.save(root / "model")
     run = layerscope.study(mechanism.records(60), model, out=root / "true", **QUICK)
     folder = RunFolder(shutil.copytree(run.path, root / "shuffled"))
-    for shard in folder.shards(pytest.fail):
-        shuffled = {
-            k: rng.permuted(getattr(shard.attribution, k), axis=1) for k in ("norms", "signed")
-        }
-        noise = replace(shard.attribution, **shuffled)
-        folder.write_shard(replace(shard, attribution=noise))
+
+    def shuffled(measured):
+        held = measured.attribution
+        noise = {k: rng.permuted(getattr(held, k), axis=1) for k in ("norms", "signed")}
+        return replace(measured, attribution=replace(held, **noise))
+
+    measurements = list(map(shuffled, folder.measurements(pytest.fail)))
+    for path in folder.path.glob("shards/*.main.*"):
+        path.unlink()
+    folder.write("main", measurements)
     found = {}
     for name in ("true", "shuffled"):
         layerscope.check(root / name, n=10)
@@ -158,7 +162,7 @@ def test_check_resumes_extends_and_keeps_the_reports_settings(cli, study, model,
 
 def test_gradient_times_input_matches_captum(study):
     run, made = study(n=1, method="gradient-x-input"), tiny.checkpoint()
-    measured = RunFolder(run.path).read_shard(0)
+    measured = next(RunFolder(run.path).measurements(pytest.fail))
     start, end = measured.positions
 
     def target(states, layer):

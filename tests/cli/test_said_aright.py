@@ -1,7 +1,6 @@
 """What is printed and recorded is what was done, and limits are named."""
 
 import json
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -16,9 +15,6 @@ from layerscope.config.recipe import named_recipe
 from layerscope.readers.batching import Batcher
 from layerscope.readers.engine import Engine
 from layerscope.readers.span import fine_tuning
-from layerscope.runs.container import read_container, write_container
-from layerscope.runs.folder import RunFolder
-from layerscope.runs.manifest import read_manifest, write_manifest
 from studies import QUICK
 
 ASK = ["explain", "--question", "Who?", "--context"]
@@ -189,45 +185,3 @@ def test_processes_that_find_different_resume_points_are_refused(tmp_path, monke
     monkeypatch.setattr(torch.distributed, "all_gather_object", gather)
     with pytest.raises(LayerscopeError, match="a disk that they all share"):
         fine_tuning._refuse_disagreement("checkpoint-5", tmp_path)
-
-
-def as_format_1(run):
-    write_manifest(run.path, replace(read_manifest(run.path), format_version=1))
-
-
-def test_an_old_run_without_segment_ids_goes_on_without_them_and_says_so(
-    study, model, tmp_path, caplog
-):
-    folder = shutil.copytree(model, tmp_path / "unnamed")
-    config = json.loads((folder / "tokenizer_config.json").read_text())
-    config["model_input_names"] = ["input_ids", "attention_mask"]
-    (folder / "tokenizer_config.json").write_text(json.dumps(config))
-    as_format_1(study(n=1, model=folder, segment_ids=False))
-    assert not study(n=2, model=folder)[1]._view.measurement.window.type_ids.any()
-    assert "goes on without segment ids" in caplog.text
-
-
-def test_an_old_run_with_a_corrected_fault_opens_but_is_not_added_to(study, tmp_path):
-    roberta = {"model": tiny.save(tmp_path / "roberta", "roberta"), "baseline": "pad", "out": "pad"}
-    as_format_1(study(n=1, **roberta))
-    assert len(study(n=1, **roberta)) == 1
-    with pytest.raises(LayerscopeError, match="gave this model's pads wrong positions"):
-        study(n=2, **roberta)
-    as_format_1(run := study(n=1))
-    folder = RunFolder(run.path)
-    shard = folder.read_shard(0)
-    folder.write_shard(
-        replace(shard, window=replace(shard.window, token_ids=shard.window.token_ids + 1))
-    )
-    with pytest.raises(LayerscopeError, match="cut the text into other tokens in id"):
-        study(n=2)
-
-
-def test_robertas_old_baseline_checks_are_redone_before_more_are_added(study, tmp_path):
-    run = study(n=2, model=tiny.save(tmp_path / "roberta", "roberta"))
-    layerscope.check(run, n=1, only="baseline")
-    [path] = run.path.glob("checks/*")
-    right = read_container(path)[1]
-    write_container(path, {"rank": 0}, right | {"pad": right["mask"]})
-    layerscope.check(run, n=2, only="baseline")
-    assert read_container(path)[1]["pad"].tolist() == right["pad"].tolist()

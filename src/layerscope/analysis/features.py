@@ -177,19 +177,6 @@ def question_features(view: WordView) -> Features:
     }
 
 
-def word_features(view: WordView) -> Features:
-    from layerscope.analysis.papers import distances, quantifiers, words
-
-    kinds = words.TopWordShares, quantifiers.Quantifiers, distances.Distances
-    return question_features(view) | {k: v for e in kinds for k, v in e.features(view).items()}
-
-
-def divergence_features(view: WordView, seed: int) -> Features:
-    from layerscope.analysis.papers.divergence import Divergence
-
-    return Divergence.features(view)
-
-
 def prediction_features(prediction: Prediction, version_2: bool, language: str) -> Features:
     answer, em, f1 = prediction.answer, np.nan, np.nan
     if prediction.gold is not None:

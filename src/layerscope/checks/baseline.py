@@ -50,7 +50,6 @@ class Baseline(Check):
         failed="most top words change with the baseline",
         scale=PERCENT,
     )
-    integrand = "wrong span"
 
     @staticmethod
     def measure(trial: Trial) -> dict[str, Array]:

@@ -20,9 +20,6 @@ from layerscope.runs.records import Attribution, Measurement
 
 MIN_CHECKED_PASSAGES = 10
 
-# What a check integrates along the run's own paths, from its baseline to its hidden states.
-Integrand = Literal["own span", "wrong span", "reinitialised"]
-
 
 class Trial(Protocol):
     """One attributed question and its model. Checks ask it for arrays, so they need no torch."""
@@ -74,10 +71,6 @@ class Standard(NamedTuple):
 
 class Check(ABC):
     standard: ClassVar[Standard]
-    # The arrays that older releases did not store. `check` measures again where they are missing.
-    newer_arrays: ClassVar[frozenset[str]] = frozenset()
-    # The checks that name one are measured together, and share the forward pass of some nodes.
-    integrand: ClassVar[Integrand | None] = None
 
     @staticmethod
     @abstractmethod

@@ -29,7 +29,6 @@ class Convergence(Check):
         failed="a denser integration disagrees",
         scale=Scale(0),
     )
-    integrand = "own span"
 
     @staticmethod
     def measure(trial: Trial) -> dict[str, Array]:

@@ -67,7 +67,6 @@ class Faithfulness(Check):
         failed="removing the top positions besides the answer hurts little more than removing "
         "random ones, or less",
     )
-    newer_arrays = frozenset(["by_evidence"])
 
     @staticmethod
     def measure(trial: Trial) -> dict[str, Array]:
@@ -154,7 +153,7 @@ class Faithfulness(Check):
             f"Which ranking beats a random one by over {self.standard.bar}: {'; '.join(parts)}."
         )
         if np.isnan(self.columns["evidence"]).any():
-            remark += " Run `check` again to judge evidence on all of these questions."
+            remark += " Evidence is not judged on the questions that release 0.1.0 checked."
         return remark
 
     def _what_beats_random(self, layer: int) -> str:

@@ -38,7 +38,6 @@ class Randomisation(Check):
         passed="the ranking depends on the weights above",
         failed="random weights above give too nearly the same ranking as the real ones",
     )
-    integrand = "reinitialised"
 
     @staticmethod
     def measure(trial: Trial) -> dict[str, Array]:

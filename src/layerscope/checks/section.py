@@ -24,10 +24,6 @@ from layerscope.checks.registry import CHECKS
 _UNTESTED = "faithfulness untested"
 
 
-def check_named(name: str) -> type[Check]:
-    return CHECKS[name]
-
-
 @dataclass(frozen=True)
 class Checks(Section, GivesSecondOpinions):
     title, menu = "How far to believe this", "Checks"

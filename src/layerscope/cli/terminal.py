@@ -76,8 +76,7 @@ def print_summary(run: Run) -> None:
     _print_method(report)
     layer_map = report[LayerMap]
     console.print(Text(f"\n{layer_map.title}", "bold"), _bullets("-", layer_map.sentences()))
-    if layer_map.disagreements():
-        console.print(_bullets("!", layer_map.disagreements()))
+    _print_cautions(layer_map.disagreements())
     console.print()
     if layer_map.blocks:
         # Side by side, the trace's columns and the other analyses' do not fit a terminal.
@@ -89,8 +88,7 @@ def print_summary(run: Run) -> None:
             print_table(replace(others, title="What the other analyses say of each block"))
     if report.sentences():
         console.print(Text("What else was found", "bold"), _bullets("-", report.sentences()))
-    if report.cautions():
-        console.print(_bullets("!", report.cautions()))
+    _print_cautions(report.cautions())
     if Claims in report:
         _print_claims(report[Claims])
     print_page(run.path)
@@ -130,6 +128,7 @@ def print_checks(report: Report, folder: Path) -> None:
     name = shown_name(report[Coverage].manifest.model.name)
     plain_console().print(Text(one_line(name), "bold"))
     _print_method(report)
+    _print_cautions(report.cautions())
     if Checks in report:
         _print_checks_by_layer(report[Checks])
     claims = report[Claims]
@@ -164,6 +163,7 @@ def _print_checks_by_layer(checks: Checks) -> None:
 def print_comparison(comparison: SideBySide, folder: Path) -> None:
     tables = comparison.tables()
     plain_console().print(_bullets("-", comparison.sentences()))
+    _print_cautions(comparison.cautions())
     for name in ("layer_maps", "claims", "paired", "unpaired"):
         if name in tables:
             print_table(tables[name])
@@ -188,6 +188,11 @@ def print_worth(worth: BlockWorth) -> None:
     print(worth.caveat())
     if isinstance(worth, WithRoles):
         print(worth.sentence())
+
+
+def _print_cautions(sentences: list[str]) -> None:
+    if sentences:
+        plain_console().print(_bullets("!", sentences))
 
 
 def _bullets(mark: str, sentences: list[str]) -> Grid:

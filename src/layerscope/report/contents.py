@@ -90,7 +90,7 @@ def analyse(
 ) -> tuple[Sample, Report]:
     """Every analysis, from one pass over the run. `visit` sees each example on the way."""
 
-    def features(view: WordView, source: str = "main") -> Features:
+    def features(view: WordView, source: str) -> Features:
         if source == "main":
             visit(view)
         own = {name: value for kind in SECTIONS for name, value in kind.features(view).items()}

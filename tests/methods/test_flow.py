@@ -21,7 +21,7 @@ from layerscope.methods.attribution import attribute
 from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
 from layerscope.methods.randomisation import reinitialised
-from layerscope.readers.span.objective import Target, log_odds
+from layerscope.readers.span.objective import Target
 from references import hooked_flow, own_hidden_states, own_logits
 
 SHORT = Example("short", "Who came?", "The old man came by the sea at nine.")
@@ -62,7 +62,7 @@ def test_flow_equals_hooks_on_its_own_nodes(kind, walks):
     [(found, _)] = attribute(engine, [target], recipe())
     nodes, objective = sorted(walks[0].values), odds_of(target.start, target.end)
     expected = hooked_flow(
-        made.model, target.window, made.tokenizer.mask_token_id, objective, nodes
+        made.model, target.input, made.tokenizer.mask_token_id, objective, nodes
     )
     assert (found.nodes == len(nodes)).all() and {0, 0.25, 0.5, 0.75, 1} < {*nodes}
     np.testing.assert_allclose(found.signed, expected.sum(dim=-1), atol=2e-4)
@@ -74,7 +74,7 @@ def test_it_nears_a_dense_reference_and_captums_conductance():
     made = tiny.checkpoint()
     engine, mask = tiny.engine(made), made.tokenizer.mask_token_id
     target = target_in(engine)
-    objective, window = odds_of(target.start, target.end), target.window
+    objective, window = odds_of(target.start, target.end), target.input
     dense = hooked_flow(made.model, window, mask, objective, np.linspace(0, 1, 129)).sum(dim=-1)
     few, even = (
         attribute(engine, [target], each)[0][0].signed
@@ -223,12 +223,12 @@ def test_re_initialised_blocks_read_the_intact_models_states():
     trial, window = ModelTrial(engine, measured, even, 0, []), measured.window
     trial.new_blocks = [0, 3]
     found = list(trial.attribute_reinitialised())[-1]
-    changed = list(reinitialised(engine.backbone, [0, 3], trial.seed % 2**63))[-1]
+    changed = list(reinitialised(engine, [0, 3], trial.seed % 2**63))[-1]
     ends = [engine.backbone.embed([each]) for each in (engine.blanked(window, "mask"), window)]
     path = torch.cat([ends[0], (ends[0] + ends[1]) / 2, ends[1]])
-    for layer, states in enumerate(engine.backbone.layers([window] * 3, path)[0][:3]):
-        logits = changed.resume([window] * 3, {layer: states.requires_grad_()})
-        values = log_odds(logits, [Target(window, *measured.positions)] * 3)
+    for layer, states in enumerate(engine.backbone.layers([window] * 3, path)[:3]):
+        top = changed.backbone.resume([window] * 3, {layer: states.requires_grad_()})
+        values = changed.score("log-odds", [Target(window, *measured.positions)] * 3, top)
         [slopes] = torch.autograd.grad(values.sum(), states)
         expected = (states.detach().diff(dim=0) * (slopes[1:] + slopes[:-1]) / 2).sum(dim=(0, 2))
         np.testing.assert_allclose(found.signed[layer], expected, atol=1e-4)

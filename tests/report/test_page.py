@@ -212,6 +212,7 @@ def test_the_comparison_page(visit, full_run, cli, tmp_path):
     page = visit(tmp_path / "comparison" / "report.html")
     assert page.locator(".maps figcaption").all_inner_texts() == ["full", "run"]
     assert page.locator("[data-chart=answer] .line").count() == 2
+    assert str(tmp_path) not in page.content() and str(full_run.path.parent) not in page.content()
 
 
 @pytest.mark.drawn
@@ -372,6 +373,7 @@ def test_the_dark_theme_reaches_the_text_and_the_charts(visit, full_run):
         return np.mean([int(each) for each in re.findall(r"\d+", colour)[:3]])
 
     assert brightness("body", "backgroundColor") < 50 > brightness("[data-chart] path", "fill")
+    assert brightness("[data-chart] use[style*='stroke: #000000']", "stroke") > 200
     assert brightness(".word", "color") > 200 < brightness("[data-chart] text", "fill")
 
 
@@ -472,14 +474,21 @@ def test_a_folder_is_shown_by_its_last_part(name, shown):
     assert shown_name(name) == shown
 
 
-@pytest.mark.parametrize("window", [384, 48])
+@pytest.mark.parametrize(("window", "recipe"), [(384, "flow"), (48, "default")])
 def test_what_the_baseline_gives_is_said_where_it_is_much_of_the_lead(
-    visit, model, tmp_path, capsys, window
+    visit, model, tmp_path, capsys, window, recipe
 ):
     passage = " ".join(each.context for each in tiny.EXAMPLES[:4])
-    asked = {"span": "granite", "versus": "Danube", "window": window, "overlap": 8}
+    asked = {"span": "granite", "versus": "Danube", "window": window, "recipe": recipe}
     found = layerscope.explain(
-        "Who?", passage, model, baseline="mask", tolerance=0.01, precision="fp32", **asked
+        "Who?",
+        passage,
+        model,
+        baseline="mask",
+        tolerance=0.01,
+        precision="fp32",
+        overlap=8,
+        **asked,
     )
     assert (found.rival_explanation is None) == (window == 384)
     (tmp_path / "one.html").write_text(found.to_html())

@@ -526,6 +526,8 @@ def test_a_file_comes_whatever_is_clicked_meanwhile(asked, server, monkeypatch):
         expect(page, ".saving").to_have_text("Saving a file…")
         page.click("button.heads")
         expect(page, ".status").to_contain_text("Waiting")
+        leave = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+        assert page.evaluate(leave), "A link would leave the page without asking."
         go_on.set()
     assert "explainer.explain(" in Path(started.value.path()).read_text()
     expect(page, ".head-map").to_be_visible()

@@ -1,6 +1,7 @@
 """From a measurement to what is shown of it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from layerscope.analysis.word_classes import overlapping
 from layerscope.data.records import Array
 from layerscope.data.text.english import is_quantifier, question_type
 from layerscope.data.user_columns import value_text
+from layerscope.errors import LayerscopeError
 from layerscope.readers.records import span_of
 from layerscope.runs.records import Measurement
 
@@ -90,7 +92,11 @@ def _shown_columns(view: WordView) -> dict[str, str]:
     # A list, or the column of a class, marks words and makes no group of questions.
     names = {name for name, value in labels.items() if not isinstance(value, (list, dict))}
     names -= {each.column for each in annotations.classes}
-    names |= {*ALWAYS_THERE, *annotations.grouping_columns(view.analysis.by)}
+    names |= set(ALWAYS_THERE)
+    for asked in view.analysis.by:
+        # The column is missing if its file is lost, and the report says so.
+        with suppress(LayerscopeError):
+            names.update(annotations.grouping_columns([asked]))
     if id in annotations.columns.keys and view.columns.get("variant") in ("original", "changed"):
         names.add("variant")
     texts = {name: value_text(value) for name, value in view.columns.items() if name in names}

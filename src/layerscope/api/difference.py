@@ -1,4 +1,4 @@
-"""What changes between two explanations, as a Python object. Needs no torch."""
+"""What changes between two explanations, as a Python object. This module needs no torch."""
 
 from typing import TYPE_CHECKING, Any
 

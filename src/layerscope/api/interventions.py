@@ -1,4 +1,4 @@
-"""The results of interventions, as Python objects. Needs no torch."""
+"""The results of interventions, as Python objects. This module needs no torch."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any

@@ -68,7 +68,7 @@ def _draw_block(stack: Any, chart: LayerMapChart, index: int) -> None:
         words = _ROLES[roles[0]][0] if alone else roles_in_words(roles, possible)
         looks = [{"color": _ROLES[role][1], "alpha": 0.3} for role in roles if role in _ROLES]
         looks += [
-            {"facecolor": "none", "edgecolor": _ROLES[role][1], "alpha": 0.3, "hatch": "////"}
+            {"facecolor": "none", "edgecolor": _ROLES[role][1], "alpha": 0.5, "hatch": "////"}
             for role in possible
             if role in _ROLES
         ]

@@ -1,1 +1,1 @@
-"""The live page: one more face on `Explainer`."""
+"""The server of the live page, which lets a browser use an `Explainer`."""

@@ -83,7 +83,7 @@ def _run(job: Job) -> None:
     def watch(done: int, total: int) -> None:
         if job.cancelled.is_set():
             raise _Cancelled
-        # In other stages the batches come in rounds, whose number is not known.
+        # Only these stages know their number of batches, since the others work in rounds.
         if stage in ("reading", "knocking out") and total > 1:
             job.send({"event": "progress", "stage": stage, "done": done, "total": total})
 

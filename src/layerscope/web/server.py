@@ -16,7 +16,6 @@ from urllib.parse import urlencode
 import uvicorn
 
 from layerscope.analysis.results.names import shown_name
-from layerscope.api.explainer import Explainer
 from layerscope.api.preflight import model_of_run
 from layerscope.api.run import Run, views_of
 from layerscope.config.answering import Answering
@@ -29,7 +28,9 @@ from layerscope.data.dataset import read_dataset
 from layerscope.errors import LayerscopeError
 from layerscope.progress import announce, announce_device
 from layerscope.readers.reader import load_reader
-from layerscope.report.build import PAGE_NAME, present_analysis
+from layerscope.report.build import PAGE_NAME, build_report
+from layerscope.runs.files import locked
+from layerscope.runs.folder import RunFolder
 from layerscope.web.app import Site
 from layerscope.web.jobs import Jobs
 from layerscope.web.requests import Request
@@ -92,26 +93,24 @@ def _listening(port: int | None) -> socket.socket:
 def site_of(
     run: Run | None, model: Any, tokenizer: Any, revision: str | None, options: dict[str, Any]
 ) -> Site:
-    notice = None
-    if run and model is None:
-        reader = model_of_run(run._manifest, None, tokenizer, revision)
+    """Load the model, and gather what the page offers."""
+    notice, manifest = None, None if run is None else RunFolder(run.path).manifest
+    if manifest and model is None:
+        reader = model_of_run(manifest, None, tokenizer, revision)
     else:
         reader = load_reader(DEFAULT_MODEL if model is None else model, tokenizer, revision)
-    if run and run._manifest.model.matches(*reader.fingerprints):
-        manifest = run._manifest
+    if manifest and manifest.model.matches(*reader.fingerprints):
         options = given(asdict(manifest.answering)) | {"precision": manifest.precision} | options
-    elif run:
+    elif manifest:
         notice = (
-            f"The run was made with another model, {shown_name(run._manifest.model.name)}. Its "
+            f"The run was made with another model, {shown_name(manifest.model.name)}. Its "
             f"report shows that model, and the live view shows {shown_name(reader.name)}."
         )
         log.warning("%s", notice)
-    explainer = Explainer(reader, **options)
-    _, engine = explainer._engine({})
+    engine = reader.engine(Answering.pick(options), Execution.pick(options))
     announce_device(engine.device, engine.precision)
-    made_with = reader.checkpoint.origin() | options | {"precision": engine.precision}
-    examples = [view.measurement.example for view in views_of(run)] if run else []
-    report = _report_of(run) if run else None
+    examples = [view.measurement.example for view in views_of(run)] if run is not None else []
+    report = None if run is None else _report_of(run)
     about = {
         "model": shown_name(reader.name),
         "blocks": reader.blocks,
@@ -120,7 +119,7 @@ def site_of(
         "notice": notice,
         "doubts": list(reader.checkpoint.doubts),
     }
-    session = Session(explainer, made_with, reader.checkpoint.doubts)
+    session = Session(reader, options | {"precision": engine.precision})
     # The first question also loads the tagger and lays the weights out, so it is asked now.
     with suppress(LayerscopeError):
         list(session.explain(Request("Who?", "Ada.")))
@@ -134,7 +133,8 @@ def _report_of(run: Run) -> Path | None:
     if not page.is_file() or _LINK_TO_LIVE_VIEW not in page.read_bytes():
         announce("Writing the report")
         try:
-            run._rebuild(present_analysis(run.path))
+            with locked(run.path):
+                build_report(RunFolder(run.path))
         except LayerscopeError as error:
             log.warning("The run's report could not be brought up to date. %s", error)
     return page if page.is_file() else None

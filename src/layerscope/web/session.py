@@ -1,7 +1,7 @@
-"""What each route does. It only calls the library, and remembers the last results."""
+"""What each route does. A session only calls the library, and remembers the last results."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -29,6 +29,7 @@ from layerscope.api.interventions import (
     trace_sentences,
 )
 from layerscope.config.recipe import FIRST_FLOW_NODES
+from layerscope.readers.reader import Reader
 from layerscope.readers.records import Answer, span_of
 from layerscope.report.figure_files import figures_as_files, inline_svg
 from layerscope.report.page import explanation_page, with_spans
@@ -45,11 +46,10 @@ _HOW_TO_READ_CHANGES = "Each number is a word's evidence now, less its evidence 
 
 
 class Session:
-    def __init__(
-        self, explainer: Explainer, made_with: dict[str, Any], doubts: Sequence[str]
-    ) -> None:
-        """`made_with` has the explainer's arguments, and `doubts` go onto every saved page."""
-        self._explainer, self._made_with, self._doubts = explainer, made_with, doubts
+    def __init__(self, reader: Reader, options: dict[str, Any]) -> None:
+        """`options` are the keywords of an `Explainer`."""
+        self._reader, self._options = reader, options
+        self._explainer = explainer = Explainer(reader, **options)
         self._finished: dict[Asked, Explanation] = {}
         remember = lru_cache(_REMEMBERED)
         self._preview, self._heads = remember(self._preview_afresh), remember(explainer.heads)
@@ -63,10 +63,7 @@ class Session:
                 example = example_of(
                     asked.question, asked.context, asked.answer, asked.answer_start
                 )
-            explainer = self._explainer
-            view = unattributed(
-                explainer._reader, example, asked.span, asked.versus, explainer._settings
-            )
+            view = unattributed(self._reader, example, asked.span, asked.versus, self._options)
             answer, others = view.measurement.answer, view.measurement.alternatives
             result = {
                 "answer": answer,
@@ -112,7 +109,9 @@ class Session:
         yield _progress("saving")
         name, _, ending = request.file.partition(".")
         if ending == "py":
-            content = python_lines(self._made_with, request).encode()
+            content = python_lines(
+                self._reader.checkpoint.origin() | self._options, request
+            ).encode()
         elif ending == "html":
             content = self._page(request).encode()
         else:
@@ -174,7 +173,8 @@ class Session:
             more += [Heading(f"Against the question {quoted(request.other_question, 200)}")]
             more += trace_blocks(self._trace_of(request))
         view, source = view_of(explanation), source_of(explanation)
-        return explanation_page(view, source, more, doubts=self._doubts, opening=opening)
+        doubts = self._reader.checkpoint.doubts
+        return explanation_page(view, source, more, doubts=doubts, opening=opening)
 
     def _change_sentences(self, request: Request) -> list[str]:
         assert request.before is not None

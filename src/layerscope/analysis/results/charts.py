@@ -22,7 +22,7 @@ CATEGORY_COLOURS = dict(
 
 @dataclass(frozen=True)
 class Chart:
-    # The name of its files.
+    # Its files are named this, with the endings .png and .pdf.
     name: str
     title: str
 

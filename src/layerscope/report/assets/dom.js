@@ -15,7 +15,7 @@ const withInterval = (mean, low, high, digits) => fixed(mean, digits) +
   (low == null || high == null || fixed(low, digits) === fixed(high, digits) ? "" : ` [${fixed(low, digits)}, ${fixed(high, digits)}]`);
 const percent = (share) => (100 * share).toFixed(1);
 const labelled = (text, control) => html("label", {}, `${text} `, control);
-const signed = (value, digits) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(digits);
+const signed = (value, digits) => (Number(value.toFixed(digits)) < 0 ? "−" : "+") + Math.abs(value).toFixed(digits);
 const quoted = (text) => html("bdi", {}, `“${text}”`);
 const term = (meaning, text) => html("dfn", { tabindex: 0, "data-tip": meaning }, text);
 const button = (attributes, onclick, ...children) =>

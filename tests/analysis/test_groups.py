@@ -76,7 +76,7 @@ def test_a_group_has_the_numbers_of_a_run_of_its_questions_alone(run, tmp_path):
 
 def columns_of(passages):
     rows = [{"id": f"q{i}", "passage": str(p), "abstained": False} for i, p in enumerate(passages)]
-    return Columns(rows, Analysis(), 0)
+    return Columns(rows, Analysis(), clusters={})
 
 
 def test_all_the_columns_of_a_report_are_one_family():
@@ -200,12 +200,10 @@ def test_each_group_has_its_layer_map_and_its_figures(study, tmp_path):
     ],
 )
 def test_a_bad_request_gets_one_message_and_changes_nothing(run, asked, message):
+    before = {path.name for path in run.path.iterdir()}
     with pytest.raises(LayerscopeError, match=message):
         run.report(**asked)
-    assert sorted(path.name for path in run.path.iterdir()) in (
-        ["manifest.json", "shards"],
-        [".lock", "manifest.json", "shards"],
-    )
+    assert {path.name for path in run.path.iterdir()} - before <= {".lock"}
 
 
 def test_a_column_with_too_many_values_is_refused(run, monkeypatch):

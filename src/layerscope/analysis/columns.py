@@ -14,7 +14,11 @@ from layerscope.data.records import Array
 
 class Columns:
     def __init__(
-        self, rows: list[Features], analysis: Analysis, seed: int, clusters: Mapping[str, str] = {}
+        self,
+        rows: list[Features],
+        analysis: Analysis,
+        seed: int = 0,
+        clusters: Mapping[str, str] = {},
     ) -> None:
         """A row's cluster is its passage, unless `clusters` gives its id another."""
         self._analysis = analysis
@@ -40,7 +44,7 @@ class Columns:
         return part
 
     def under(self, prefix: str) -> "Columns":
-        """The columns whose names start so, without that start."""
+        """The columns whose names start with `prefix`, under the rest of their names."""
         part = copy.copy(self)
         part._columns = {
             name.removeprefix(prefix): values

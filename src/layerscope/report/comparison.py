@@ -19,7 +19,7 @@ from layerscope.analysis.papers.claims import Claims
 from layerscope.analysis.papers.distances import Distances
 from layerscope.analysis.papers.divergence import Divergence
 from layerscope.analysis.papers.geometry import DISTANCES
-from layerscope.analysis.papers.words import Words
+from layerscope.analysis.papers.words import TopWordShares
 from layerscope.analysis.results.blocks import Block, Caution, Findings, Heading, Note, Unfolded
 from layerscope.analysis.results.charts import Chart, Curves, Heatmaps, Series
 from layerscope.analysis.results.estimate import Estimate
@@ -28,7 +28,7 @@ from layerscope.analysis.results.tables import Table
 from layerscope.analysis.results.wording import effect, label, what_clear_means
 from layerscope.analysis.sections.coverage import Coverage
 from layerscope.analysis.sections.layer_map import LayerMap
-from layerscope.analysis.sections.scores import Scores
+from layerscope.analysis.sections.scores import AnswerScores
 from layerscope.analysis.word_classes import SEMANTIC
 from layerscope.config.analysis import Analysis
 from layerscope.errors import LayerscopeError
@@ -193,7 +193,7 @@ class SideBySide:
                 manifest.recipe.in_words if Claims in run else None,
                 manifest.model.blocks,
                 run[Coverage].counts.general,
-                run[Scores].intervals.get("f1") if Scores in run else None,
+                run[AnswerScores].intervals.get("f1") if AnswerScores in run else None,
             ]
             for name, run in self.runs.items()
             for manifest in [run[Coverage].manifest]
@@ -216,7 +216,7 @@ class SideBySide:
                 name,
                 layer,
                 depth,
-                *(each.at(layer) for each in run[Words].shares["semantic"].values()),
+                *(each.at(layer) for each in run[TopWordShares].shares["semantic"].values()),
             ]
             for name, run in self._attributed.items()
             for layer, depth in enumerate(_depths(run))
@@ -268,7 +268,7 @@ class SideBySide:
         last = {name: run[Divergence].maps["full"].at(-1) for name, run in runs}
         yield self._across_runs("from_last_layer", "Divergence from the last layer", "bits", last)
         for kind in SEMANTIC:
-            shares = {name: run[Words].shares["semantic"][kind] for name, run in runs}
+            shares = {name: run[TopWordShares].shares["semantic"][kind] for name, run in runs}
             yield self._across_runs(
                 kind, f"{kind.capitalize()} words", "% of the top words", shares
             )

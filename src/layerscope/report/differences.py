@@ -15,7 +15,7 @@ from layerscope.analysis.results.tables import Table
 from layerscope.analysis.results.wording import count, effect, layer_list, listed, with_interval
 from layerscope.analysis.sections.coverage import Coverage
 from layerscope.analysis.sections.layer_map import LayerMap
-from layerscope.analysis.sections.scores import Scores
+from layerscope.analysis.sections.scores import AnswerScores
 from layerscope.analysis.statistics import MIN_TEST_PASSAGES
 from layerscope.report.contents import Report
 
@@ -62,7 +62,7 @@ def _settings(run: Report, *, finer_fingerprint: bool) -> dict[str, Any]:
     settings = {
         "model": _Content(model.name, str(fingerprint)),
         "data": _Content(data.name, data.fingerprint),
-        "language": data.code,
+        "language": data.language,
         "where": ", ".join(sorted(sampling.where)) or None,
         "pair by": sampling.pair_by,
         "seed": sampling.seed,
@@ -105,7 +105,11 @@ def what_differs(runs: Mapping[str, Report], compared: Mapping[str, AgainstFirst
 
 
 def _scores(runs: Mapping[str, Report]) -> Iterator[str]:
-    scored = {k: run[Scores] for k, run in runs.items() if Scores in run and run[Scores].intervals}
+    scored = {
+        k: run[AnswerScores]
+        for k, run in runs.items()
+        if AnswerScores in run and run[AnswerScores].intervals
+    }
     rules_differ = len({each.rule for each in scored.values()}) > 1
     texts = [
         f"{with_interval(each.intervals['f1'], 1)} for {name} "
@@ -115,7 +119,7 @@ def _scores(runs: Mapping[str, Report]) -> Iterator[str]:
     if texts:
         yield f"F1 is {listed(texts)}."
     for name, run in runs.items():
-        if Scores in run and name not in scored:
+        if AnswerScores in run and name not in scored:
             yield f"The questions of {name} have no gold answers, so it has no F1."
 
 

@@ -14,7 +14,7 @@ from layerscope.analysis.results.estimate import Estimate
 from layerscope.readers.loading import save_checkpoint
 from layerscope.readers.span.pruning.refitting import skipping_each_block
 from layerscope.readers.span.pruning.saving import smallest_within
-from layerscope.runs.container import write_container
+from layerscope.runs.container import read_container, write_container
 from layerscope.runs.pruning import WHOLE, PruningResult, read_pruning, scores_path
 from references import model_inputs
 
@@ -160,6 +160,13 @@ def test_a_file_that_does_not_belong_is_left_out_and_measured_again(data, model,
     assert prune("ours", model).whole == ours.whole
     assert path.read_bytes() == right
     assert "seed-1.safetensors belongs to another pruning, seed or depth" in caplog.text
+
+
+def test_a_pruning_from_before_format_3_opens(data, model, tmp_path):
+    done = layerscope.prune(data, model, out=tmp_path, kind="skip", n=6, progress=False)
+    record, arrays = read_container(path := scores_path(done.path, 0))
+    write_container(path, {key: record[key] for key in ("seed", "passages", "variants")}, arrays)
+    assert block_worth(read_pruning(done.path)).whole == done.whole
 
 
 def test_retraining_covers_each_depth_and_seed_and_resumes(cli, data, tmp_path):

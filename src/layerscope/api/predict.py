@@ -25,7 +25,7 @@ from layerscope.data.scoring import (
 from layerscope.errors import LayerscopeError
 from layerscope.progress import announce_device, showing_progress
 from layerscope.readers.engine import Engine
-from layerscope.readers.grouping import CHARACTERS_AT_ONCE, by_length, tracked_batches  # noqa: F401
+from layerscope.readers.grouping import tracked_batches
 from layerscope.readers.reader import load_reader
 from layerscope.readers.records import Answer
 from layerscope.report.table_files import TABLE_ENDINGS, table_of, write_table

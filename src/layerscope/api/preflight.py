@@ -38,11 +38,6 @@ def model_of_run(manifest: Manifest, model: Any, tokenizer: Any, revision: str |
     return reader
 
 
-def answering_for(dataset: Dataset, answering: Answering) -> Answering:
-    abstain = dataset.has_unanswerable if answering.abstain is None else answering.abstain
-    return replace(answering, abstain=abstain, max_answer_tokens=answering.longest_answer)
-
-
 def settled_for(reader: Reader, dataset: Dataset, answering: Answering) -> Answering:
     """The settings, with the defaults that depend on the model or the data filled in.
 
@@ -80,17 +75,20 @@ def unfit_examples(
     return unfit
 
 
-def warn_of_long_answers(examples: Iterable[Example], windower: Windower, longest: int) -> None:
+def warn_of_long_answers(
+    examples: Iterable[Example], windower: Windower, longest: int
+) -> tuple[str, ...]:
+    """Returns the warning too, if there is one, for a report to show."""
     answerable = [example for example in examples if example.gold_spans]
-    if lengths := _lengths_above(longest, answerable, windower):
-        log.warning(
-            "The gold answers of %d of %d questions exceed %d tokens, so the model cannot give "
-            "them. The longest has %d; --max-answer-tokens lifts the limit.",
-            len(lengths),
-            len(answerable),
-            longest,
-            lengths[0],
-        )
+    if not (lengths := _lengths_above(longest, answerable, windower)):
+        return ()
+    doubt = (
+        f"The gold answers of {len(lengths)} of {len(answerable)} questions exceed {longest} "
+        f"tokens, so the model cannot give them. The longest has {lengths[0]}; "
+        "--max-answer-tokens lifts the limit."
+    )
+    log.warning("%s", doubt)
+    return (doubt,)
 
 
 def _lengths_above(limit: int, answerable: Iterable[Example], windower: Windower) -> list[int]:

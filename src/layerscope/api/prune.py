@@ -42,7 +42,7 @@ from layerscope.runs.files import (
     write_json,
 )
 from layerscope.runs.folder import RunFolder
-from layerscope.runs.manifest import Manifest, read_manifest
+from layerscope.runs.manifest import Manifest
 from layerscope.runs.pruning import PRUNING_FOLDER, SETTINGS_NAME, read_pruning
 
 log = logging.getLogger(__name__)
@@ -78,10 +78,13 @@ def prune(call: PruneCall) -> PruningResults:
     pruning, reading = Pruning.pick(call.given), Reading.pick(call.given)
     training, execution = Training.pick(call.given), Execution.pick(call.given)
     run_path = call.run.path if isinstance(call.run, Run) else call.run and Path(call.run)
-    manifest = read_manifest(run_path) if run_path else None
+    run = RunFolder(run_path) if run_path else None
+    manifest = run.manifest if run else None
+    if run:
+        run.refuse_additions_if_outdated()
     folder = (run_path / PRUNING_FOLDER if run_path else Path(call.out)) / pruning.kind
     refuse_foreign_folder(
-        folder, SETTINGS_NAME, ["kind", "scored fingerprint"], "--run" if call.run else "--out"
+        folder, SETTINGS_NAME, ["kind", "scored fingerprint"], "--run" if run else "--out"
     )
     if pruning.save_to:
         _refuse_bad_save_to(Path(pruning.save_to), call, manifest)
@@ -107,14 +110,18 @@ def prune(call: PruneCall) -> PruningResults:
     )
 
     with locked(run_path or folder), showing_progress(call.progress):
-        _join_earlier_pruning(job, f"move {folder} away" if call.run else "choose a new --out")
+        _join_earlier_pruning(job, f"move {folder} away" if run else "choose a new --out")
+        if run:
+            # The manifest is read again, since another process may have changed it before the lock.
+            run = RunFolder(run.path)
+            run.upgrade()
+            run.expect({f"{PRUNING_FOLDER}/{pruning.kind}": 1})
         measure_variants(job)
         result = read_pruning(folder, lambda error: log.warning("%s. It is left out.", error))
         assert result is not None
         worth: BlockWorth
-        if run_path and manifest:
-            report = extend_report(RunFolder(run_path), manifest)
-            worth = report[Roles].by_kind[pruning.kind]
+        if run:
+            worth = extend_report(run)[Roles].by_kind[pruning.kind]
         else:
             worth = block_worth(result)
             build_pruning_report(folder, worth)

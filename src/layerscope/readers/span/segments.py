@@ -42,18 +42,12 @@ def _segment_ids(checkpoint: Checkpoint) -> bool:
         return False
     if hasattr(model.config, _SEGMENT_IDS):
         return bool(getattr(model.config, _SEGMENT_IDS))
+    has, named = has_segments(model), "token_type_ids" in checkpoint.tokenizer.model_input_names
     if _made_by_first_release(checkpoint):
-        return segment_ids_of_first_release(checkpoint)
-    if (has := has_segments(model)) is not None:
-        return has
+        # Release 0.1.0 went by the tokenizer alone, which for ALBERT does not name them.
+        return named and has is not False
     # XLNet has segments, though neither its configuration nor its tokenizer says so.
-    return _is_xlnet(model.config) or "token_type_ids" in checkpoint.tokenizer.model_input_names
-
-
-def segment_ids_of_first_release(checkpoint: Checkpoint) -> bool:
-    """Release 0.1.0 went by the tokenizer alone, which for ALBERT does not name them."""
-    named = "token_type_ids" in checkpoint.tokenizer.model_input_names
-    return named and has_segments(checkpoint.model) is not False
+    return (named or _is_xlnet(model.config)) if has is None else has
 
 
 def _passage_first(checkpoint: Checkpoint) -> bool:

@@ -21,7 +21,7 @@ from layerscope.data.dataset import read_dataset
 from layerscope.data.labels import read_labels
 from layerscope.data.records import Example, Span
 from layerscope.readers.records import Answer
-from layerscope.readers.span.misses import error_of, stored_miss
+from layerscope.readers.span.misses import error_of, miss_of, stored_miss
 
 ADDED = "The king came by the sea."
 FAST = {"method": "gradient-x-input", "traces": 0}
@@ -288,11 +288,10 @@ def test_each_kind_of_error(given, gold, abstained, longest, error):
         Span(passage.find(text), passage.find(text) + len(text)) for text in (given, gold or "")
     )
     example = Example("", "Who?", passage, (gold,) if gold else (), (right,) if gold else ())
-    engine = tiny.engine(
-        tiny.checkpoint(), Answering(window=48, overlap=8, max_answer_tokens=longest)
-    )
+    windower = tiny.engine(tiny.checkpoint(), Answering(window=48, overlap=8)).windower
     answer = Answer(given, *own, 0, 0, 0, 0, 0, 0, abstained, 0, 0, 0)
-    miss = engine.miss(example, answer, engine.windower.windows(example))
+    too_long = windower.answer_tokens(example) > longest
+    miss = miss_of(example, answer, windower.windows(example)[0], too_long)
     assert error_of(answer, example.gold, miss, "en") == error
 
 
@@ -329,11 +328,12 @@ def test_an_estimate_stores_nothing_and_counts_what_is_left(study, cli, model, t
     assert not (tmp_path / "run").exists()
     assert (
         forecast.seconds == pytest.approx(sum(forecast.stages.values()))
-        and len(forecast.stages) == 5
+        and len(forecast.stages) == 6
     )
     run = study(n=20, predictions=24, controls=2)
-    written = sum(path.stat().st_size for path in run.path.rglob("*") if path.is_file())
-    assert forecast.disk == pytest.approx(written, rel=0.25)
+    # The estimate counts the page's examples too, and states before they are halved for storing.
+    batches = sum(path.stat().st_size for path in run.path.glob("*/*.safetensors"))
+    assert batches < forecast.disk < 3 * batches
     done = cli(
         "study", "--model", model, "--estimate", "--precision", "fp32", "--projection", "none"
     )

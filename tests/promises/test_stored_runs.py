@@ -164,6 +164,14 @@ def test_a_stored_run_is_carried_on_to_the_same_numbers(copy_of, name):
             np.testing.assert_allclose(again.arrays[key], values, rtol=2e-3, atol=1e-4, err_msg=key)
 
 
+def test_a_run_whose_gold_answers_are_now_read_otherwise_is_not_upgraded(copy_of):
+    before, data = content(copy_of("format-2-fitted").path), Path("data.jsonl")
+    data.write_text(data.read_text().replace('"answer": "apple"', '"answer": "king"', 1))
+    with pytest.raises(LayerscopeError, match=r"(?s)data fingerprint.*release misread"):
+        resume(n=3)
+    assert content(Path("run")) == before
+
+
 def test_an_upgrade_loses_nothing_wherever_it_is_stopped(copy_of, monkeypatch):
     path = copy_of("format-2-fitted").path
     expected, settings = stored_results(path), RunFolder(path).report_settings()

@@ -65,6 +65,15 @@ def test_labels_note_classes_and_groups_stay_until_they_are_replaced_or_reset(la
     assert not said(labelled) and "kind" not in labelled.to_frame()
 
 
+def test_the_command_line_keeps_them_too_and_reads_them_in_any_encoding(labelled, cli, tmp_path):
+    before, quick = said(labelled), ["--no-figures", "--projection", "none"]
+    cli("report", "run", *quick)
+    assert said(labelled) == before
+    (tmp_path / "labels.csv").write_text("id,kind\nq0,да\nq1,нет\n", "cp1251")
+    cli("report", "run", "--reset", "--labels", "labels.csv", "--encoding", "cp1251", *quick)
+    assert said(labelled) == {"labels": "labels.csv"} and labelled["q1"].meta == {"kind": "нет"}
+
+
 def test_a_report_that_is_refused_changes_no_setting(labelled):
     before = said(labelled)
     with pytest.raises(LayerscopeError, match=r"no column 'kind'.*An earlier report.*--reset"):

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -145,18 +145,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def refuse_changes(
-    folder: Path,
-    stored: dict[str, Any],
-    wanted: dict[str, Any],
-    assumed: Mapping[str, Any] = {},
-    remedy: str = "choose a new --out",
+    folder: Path, stored: dict[str, Any], wanted: dict[str, Any], remedy: str = "choose a new --out"
 ) -> None:
-    """Stop, naming each difference, if `folder` was made with other settings.
-
-    An older release stored fewer settings. `assumed` says what it did in place of each.
-    """
-    wanted = jsonable(wanted)
-    stored = jsonable({name: assumed[name] for name in wanted if name in assumed}) | stored
+    """Stop, naming each difference, if `folder` was made with other settings."""
+    stored, wanted = jsonable(stored), jsonable(wanted)
     differences = [
         f"  {name}: {stored.get(name)} there, {wanted.get(name)} now"
         for name in {**stored, **wanted}

@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from layerscope.config.analysis import Analysis
@@ -88,6 +88,7 @@ def upgrade_manifest(folder: Path, old: Record) -> Record:
         recipe["tolerance"] = _FLOW_TOLERANCE
     if _is_fixed_flow(recipe) and recipe["rule"] == "adaptive":
         recipe["nodes"] = recipe["max_nodes"]
+    data["name"] = PureWindowsPath(data["name"]).name
     data["language"] = data.get("language") or ("en" if data["english"] else _language(folder))
     plan = next(_records(folder, OLD_TRACE_PLAN), {}).get("plan")
     return old | {

@@ -92,11 +92,9 @@ def join_earlier_run(
         earlier = replace(earlier, precision=wanted.precision)
     wanted = _with_earlier_choices(wanted, earlier, given)
     remedy = "choose a new --out"
-    if (
-        earlier.data.fingerprint != wanted.data.fingerprint
-        and earlier.versions.get("layerscope") != wanted.versions["layerscope"]
-    ):
-        remedy += ". If the data is the same, this release reads it otherwise than the run's did"
+    is_older = earlier.format_version < FORMAT_VERSION
+    if is_older and earlier.data.fingerprint != wanted.data.fingerprint:
+        remedy += ". If the data is the same, then the run's release misread some of it"
     refuse_changes(folder.path, earlier.defining(), wanted.defining(), remedy=remedy)
     if not holds_keys(folder.path / MANIFEST_NAME, ["format_version"]):
         log.warning("%s was lost, and is recovered from its copy.", folder.path / MANIFEST_NAME)

@@ -162,7 +162,7 @@ def test_help_opens_with_examples_and_help_all_lists_every_flag(cli):
     assert len(re.findall(r"^  -", brief, re.MULTILINE)) <= 13
     assert all(f"{name}:" in "".join(brief.split()) for name in RECIPES)
     flags = [flag for each in app.commands["study"].params for flag in each.opts]
-    assert [each for each in flags if each not in whole] == ["data", "--help-all"]
+    assert [each for each in flags if each not in whole] == ["--help-all"]
 
 
 @pytest.mark.parametrize("name", app.commands)

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 import transformers
 
@@ -73,7 +74,7 @@ def test_each_kind_of_extension_is_one_file_and_one_line(tmp_path):
     assert 'data-chart="question_share"' in page and 'id="table-question_share"' in page
     assert {"figures/question_share.pdf", "tables/question_share.csv"} <= set(summary["files"])
 
-    measured = RunFolder(run).read_shard(0)
+    measured = next(RunFolder(run).measurements(pytest.fail))
     hooked, (start, end) = Hooked(tiny.checkpoint().model), measured.positions
     hidden = hooked.run(measured.window, 1)[1]
     halfway = (hidden / 2).requires_grad_()

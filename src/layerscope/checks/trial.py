@@ -44,9 +44,6 @@ class ModelTrial:
         rival = measured.contrast.rival_tokens if measured.contrast else None
         self._target = SpanTarget(measured.window, *measured.positions, rival)
 
-    def share_first_nodes(self, integrands: object) -> None:
-        pass
-
     @property
     def hidden_states(self) -> Array:
         return self._own_pass.states[:, 0].cpu().numpy()

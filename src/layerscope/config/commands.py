@@ -216,7 +216,8 @@ class ReportCall(Call, Analysis):
 
     encoding: str | None = same_as(Reading, "encoding")
     reset: bool = option(
-        False, "Forget the labels, note, classes and groups that earlier reports were given."
+        False,
+        "Forget the labels, note, classes, groups, title and pins that earlier reports were given.",
     )
 
 

@@ -28,12 +28,14 @@ from layerscope.readers.probe import Parts, probe
 from layerscope.readers.span.reader import SpanReader
 from layerscope.readers.span.segments import record_input_format, with_model_defaults
 from layerscope.readers.span.windows import Windower
+from layerscope.readers.wrappers import refuse_hooks
 
 log = logging.getLogger(__name__)
 
 
 class Reader:
     def __init__(self, checkpoint: Checkpoint, *, held_by_caller: bool = False) -> None:
+        refuse_hooks(checkpoint.wrappers)
         self._as_loaded, self._held_by_caller = checkpoint, held_by_caller
         self._hooked = foreign_code(checkpoint.model, besides=["peft"])
         self.checkpoint, self.name = _with_doubt_of(self._hooked, checkpoint), checkpoint.name

@@ -444,15 +444,18 @@ def test_a_search_and_a_twins_difference_reach_outside_the_window(visit, study):
 
 @pytest.mark.drawn
 def test_a_page_holds_no_unnamed_column_and_no_folder(study, model, tmp_path):
-    rows = [row | {"email": "ada@example.org", "team": "red"} for row in tiny.records(2)]
+    rows = [
+        row | {"email": "ada@example.org", "team": "red", "site": "north"}
+        for row in tiny.records(2)
+    ]
     data, labels = tmp_path / "questions.jsonl", tmp_path / "labels.csv"
     data.write_text("\n".join(map(json.dumps, rows)))
     labels.write_text(f"id,mood\n{rows[0]['id']},wistful\n")
-    run = study(data, tokenizer=model, by="team", labels=labels, traces=0)
+    run = study(data, tokenizer=model, by="team", where="site=north", labels=labels, traces=0)
     explainer = layerscope.Explainer(model)
     found = explainer.explain("Who?", "Ada came.", recipe="preview", heads=True)
     report = (run.path / "report.html").read_text()
-    assert '"team":"red"' in report and '"mood":"wistful"' in report
+    assert all(each in report for each in ('"team":"red"', '"site":"north"', '"mood":"wistful"'))
     for text in (report, run[0].to_html(), found.to_html(), found.diff(run[0]).to_html()):
         assert "tiny-bert" in text and "ada@example.org" not in text
         assert str(model.parent) not in text and str(tmp_path) not in text

@@ -25,8 +25,10 @@ _CANVAS = 1000
 _MUCH_OF_THE_LEAD = 0.25
 
 
-def example_view(view: WordView, points: dict[str, Array] | None = None) -> ExampleView:
-    """`points` holds [layer, token, 2] for each method of projection."""
+def example_view(
+    view: WordView, points: dict[str, Array] | None = None, where: Sequence[str] = ()
+) -> ExampleView:
+    """`points` holds [layer, token, 2] for each projection, and `where` the run's --where."""
     measurement = view.measurement
     example, answer, words = measurement.example, measurement.answer, measurement.words
     english, first_that_fits = bool(words.tags), ["answer", "query", "contextual"]
@@ -71,7 +73,7 @@ def example_view(view: WordView, points: dict[str, Array] | None = None) -> Exam
         contrast=contrast,
         baseline_notes=_baseline_notes(measurement),
         rival_part=rival_part,
-        columns=_shown_columns(view),
+        columns=_shown_columns(view, where),
         key=view.annotations.columns.keys.get(example.id),
         pinned=example.id in view.analysis.pin,
         classes={
@@ -82,8 +84,8 @@ def example_view(view: WordView, points: dict[str, Array] | None = None) -> Exam
     )
 
 
-def _shown_columns(view: WordView) -> dict[str, str]:
-    """Our own columns, and those that the user named with --by or gave as labels.
+def _shown_columns(view: WordView, where: Sequence[str]) -> dict[str, str]:
+    """Our own columns, and those that the user named with --by or --where or gave as labels.
 
     A page gets passed on, and the data's other columns may be private.
     """
@@ -93,8 +95,8 @@ def _shown_columns(view: WordView) -> dict[str, str]:
     names = {name for name, value in labels.items() if not isinstance(value, (list, dict))}
     names -= {each.column for each in annotations.classes}
     names |= set(ALWAYS_THERE)
-    for asked in view.analysis.by:
-        # The column is missing if its file is lost, and the report says so.
+    for asked in (*view.analysis.by, *(each.partition("=")[0].strip() for each in where)):
+        # The name may be that of no column, such as "id", or the column's file may be lost.
         with suppress(LayerscopeError):
             names.update(annotations.grouping_columns([asked]))
     if id in annotations.columns.keys and view.columns.get("variant") in ("original", "changed"):

@@ -56,7 +56,7 @@ class Gallery:
         self.top_words = TopWordsTable(analysis)
         # The examples of the page's explorer.
         self._examples: list[ExampleView] = []
-        self._pins = analysis.pin
+        self._pins, self._where = analysis.pin, folder.manifest.sampling.where
         # By rank, the examples that get figures: the first, and those with hidden states.
         self.featured: dict[int, ExampleView] = {}
 
@@ -70,7 +70,7 @@ class Gallery:
         points: Arrays = {}
         for method in self._methods if rank in self._states else []:
             points |= self._cache.made(_projected, self._states[rank], method, self._seed)
-        example = example_view(view, points)
+        example = example_view(view, points, self._where)
         if featured:
             self.featured[rank] = example
         if pinned or len(self._examples) < limit or (limit and points):

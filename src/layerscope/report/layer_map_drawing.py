@@ -63,6 +63,7 @@ def draw_layer_map(chart: LayerMapChart) -> Figure:
 def _draw_block(stack: Any, chart: LayerMapChart, index: int) -> None:
     """One block's box, with its roles, or else with how the two main shares change across it."""
     roles, possible = chart.roles[index], chart.possible[index] if chart.possible else ()
+    looks: list[dict[str, Any]]
     if roles or possible:
         alone = len(roles) == 1 and not possible and roles[0] in _ROLES
         words = _ROLES[roles[0]][0] if alone else roles_in_words(roles, possible)

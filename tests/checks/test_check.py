@@ -18,7 +18,7 @@ from layerscope.checks.faithfulness import (
 )
 from layerscope.checks.randomisation import rank_correlation
 from layerscope.checks.registry import CHECKS
-from layerscope.methods import integrated_gradients
+from layerscope.methods import attribution
 from layerscope.methods.paths import Scores
 from layerscope.runs.folder import RunFolder
 from references import (
@@ -117,7 +117,7 @@ def test_randomisation_fails_a_ranking_that_ignores_the_weights(study, tmp_path,
     def from_the_states_alone(paths, *_):
         return Scores(paths.hidden[..., 10:14], [1] * len(paths))
 
-    monkeypatch.setattr(integrated_gradients, "attribute", from_the_states_alone)
+    monkeypatch.setitem(attribution._METHODS, "integrated-gradients", from_the_states_alone)
     run = study(mechanism.records(10), model=mechanism.save(tmp_path / "m"))
     assert layerscope.check(run, only="randomisation").verdicts["randomisation"] == ["failed"] * 3
 
@@ -145,7 +145,7 @@ def test_check_resumes_extends_and_keeps_the_reports_settings(cli, study, model,
     written = sound.stat().st_mtime_ns
     moved = shutil.copytree(model, tmp_path / "moved")
     second = cli(*flags, "-n", 2, "--model", moved)
-    assert "Only that file is redone" in second.err
+    assert f"{damaged.name} is damaged" in second.err
     assert sound.stat().st_mtime_ns == written
     summary = run.summary
     assert {name: each["examples"] for name, each in summary["checks"].items()} == {
@@ -192,9 +192,9 @@ def test_a_run_at_the_least_tolerance_and_floor_can_be_checked(study):
     assert layerscope.check(run).verdicts.keys() == set(CHECKS)
 
 
-def test_a_check_that_fails_costs_none_of_those_measured_with_it(study, monkeypatch, caplog):
+def test_a_check_that_fails_costs_none_of_the_others(study, monkeypatch, caplog):
     run = study(n=1)
     monkeypatch.setattr(Baseline, "measure", lambda trial: 1 / 0)
     found = layerscope.check(run, only=["convergence", "baseline", "randomisation"])
     assert list(found.verdicts) == ["convergence", "randomisation"]
-    assert re.findall(r"No (\w+) check of id", caplog.text) == ["baseline"]
+    assert re.findall(r"among the (\w+) checks", caplog.text) == ["baseline"]

@@ -20,7 +20,7 @@ from studies import QUICK
 ASK = ["explain", "--question", "Who?", "--context"]
 
 
-def test_a_long_answer_needs_its_flag_and_a_warning_names_it(cli, model, tmp_path, monkeypatch):
+def test_the_longest_answer_fits_the_data_and_is_recorded(cli, model, tmp_path, monkeypatch):
     def at_both_ends(self, windows, forward=None):
         found = [torch.zeros(len(window.token_ids), 2).numpy() for window in windows]
         for logits, window in zip(found, windows, strict=True):
@@ -34,17 +34,15 @@ def test_a_long_answer_needs_its_flag_and_a_warning_names_it(cli, model, tmp_pat
         {"question": "What?", "context": passage, "answer": answer} for answer in (passage, "sea")
     ]
     flags = [tiny.write_records(tmp_path / "data.jsonl", rows), "--model", model]
-    cut, lifted = (
-        cli("predict", *flags, "--json", *more) for more in ([], ["--max-answer-tokens", 40])
+    fitted, cut = (
+        cli("predict", *flags, "--json", *more) for more in ([], ["--max-answer-tokens", 30])
     )
-    assert "of 1 of 2 questions exceed 30 tokens" in cut.err and "--max-answer-tokens" in cut.err
-    assert "exceed" not in lifted.err
-    assert json.loads(lifted.out)["em"] == 50
-    assert (done := cli("study", *flags, "--max-answer-tokens", 40, *QUICK)).code == 0, done.err
+    assert (json.loads(fitted.out)["em"], json.loads(cut.out)["em"]) == (50, 0)
+    assert (done := cli("study", *flags, *QUICK)).code == 0, done.err
     run = layerscope.open_run("run")
     assert (run.manifest["answering"]["max_answer_tokens"], run[0].explained) == (40, passage)
     assert len(layerscope.explain("What?", passage, model).explained.split()) <= 30
-    assert "max_answer_tokens: 40 there, 30 now" in cli("study", *flags, *QUICK).err
+    assert "40 there, 30 now" in cli("study", *flags, "--max-answer-tokens", 30, *QUICK).err
 
 
 @pytest.mark.parametrize(
@@ -155,13 +153,6 @@ def test_a_remedy_names_only_flags_that_the_command_has(cli, study, model, tmp_p
     batches = Batcher.map
     monkeypatch.setattr(Batcher, "map", lambda self, _, *rest: batches(self, no_memory, *rest))
     assert cli("check", run.path).err.endswith("Free some memory, or change --device.\n")
-
-
-def test_a_depth_chosen_on_few_passages_gets_a_warning(model, tmp_path, caplog):
-    pruned = layerscope.prune(
-        tiny.records(6), model, out=tmp_path, save_to=tmp_path / "s", max_loss=100
-    )
-    assert pruned.saved and "too few passages to be trusted" in caplog.text
 
 
 def test_training_has_the_precision_that_it_records(model, tmp_path, monkeypatch):

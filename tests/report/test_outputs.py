@@ -125,9 +125,9 @@ def test_flagged_layers_lead_the_report(cli, tmp_path):
     planted.store(
         tmp_path, [planted.measurement(0, "Who ?", "Ada came", "Ada", np.ones((2, 2)), gap=gap)]
     )
-    out = cli("report", tmp_path, "--no-figures").out
-    assert "1 of 2 layer integrals miss the 5% completeness gap" in out
-    assert "largest gap is 30%" in out
+    out = " ".join(cli("report", tmp_path, "--no-figures").out.split())
+    assert "The gap exceeds 5% in 1 of 2 layer integrals" in out
+    assert "It is flagged, at 30.0%" in out
 
 
 def test_a_csv_has_the_mark_that_excel_needs():

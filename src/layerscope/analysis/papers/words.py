@@ -142,9 +142,6 @@ class TopWordShares(Section):
         return blocks + super().page()
 
 
-Words = TopWordShares
-
-
 def _shares(
     columns: Columns, feature: str, names: tuple[str, ...], where: Array
 ) -> dict[str, Share]:

@@ -58,7 +58,7 @@ class Decision(Section, GivesSecondOpinions):
     needs = (
         ATTRIBUTIONS,
         Need(
-            lambda sample: _known(sample).any(),
+            lambda sample: bool(_known(sample).any()),
             "The run holds no answer that was read at each layer.",
         ),
     )

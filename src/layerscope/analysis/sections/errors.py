@@ -29,7 +29,10 @@ class Errors(Section):
     title, menu = "Kinds of error", "Errors"
     needs = (
         ATTRIBUTIONS,
-        Need(lambda sample: _scored(sample).any(), "The sampled questions have no gold answers."),
+        Need(
+            lambda sample: bool(_scored(sample).any()),
+            "The sampled questions have no gold answers.",
+        ),
     )
 
     # By kind: the % of the answers, and their number.

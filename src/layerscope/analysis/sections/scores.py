@@ -95,6 +95,3 @@ class AnswerScores(Section):
                 "the whole file gives the official ones, which take each question's worst twin."
             )
         return notes
-
-
-Scores = AnswerScores

@@ -21,6 +21,11 @@ from studies import content
 HERE = Path(__file__).parent
 RUNS = ["format-1/run", "format-2", "release-0.2.0/run", "format-2-fitted", "format-3"]
 QUICK = {"figures": False, "projection": "none"}
+# Intervals have been corrected since, shuffles rest on NumPy's streams, and a setting is gone.
+NOT_COMPARED = {"low", "high", "shuffled", "beyond_shuffled", "short_window"}
+# The parts of a summary whose definitions are the same in every release.
+UNCHANGED = """counts scores semantic parts_of_speech decided distances divergence quantifier
+    top_words classes""".split()
 AS_MADE = {"traces": 2, "predictions": 6, "controls": 1, "project": 1, "language": "english"}
 
 
@@ -43,9 +48,9 @@ def resume(**options):
 
 
 def assert_holds(new, old, where="summary"):
-    """All of `old` is in `new`, which may have more keys. Intervals have been corrected since."""
+    """All of `old` is in `new`, which may have more keys."""
     if isinstance(old, dict):
-        for key in old.keys() - {"low", "high"}:
+        for key in old.keys() - NOT_COMPARED:
             assert_holds(new[key], old[key], f"{where}.{key}")
     elif isinstance(old, list):
         for index, pair in enumerate(zip(new, old, strict=True)):
@@ -86,9 +91,7 @@ def test_every_format_opens_whole_and_is_not_changed_by_that(copy_of, name):
     page = run.report(**counting).read_text()
     new = run.summary
     assert old.keys() <= new.keys() and not new["counts"]["missing"]
-    for key in ("counts", "scores", "semantic", "decided", "distances", "top_words", "classes"):
-        if key in old:
-            assert_holds(new[key], old[key], key)
+    assert_holds(new, {key: old[key] for key in UNCHANGED if key in old})
     assert_holds(new["trace"]["shares"], old.get("trace", {}).get("shares", {}))
     assert new.get("groups", {}).keys() == old.get("groups", {}).keys()
     for check, figures in old["checks"].items():

@@ -86,8 +86,7 @@ class Sample:
         )
 
     def columns(self, rows: list[Features]) -> Columns:
-        seed, clusters = self.manifest.sampling.seed, self.annotations.columns.clusters
-        return Columns(rows, self.analysis, seed, clusters)
+        return Columns(rows, self.analysis, clusters=self.annotations.columns.clusters)
 
 
 @dataclass(frozen=True)
@@ -203,7 +202,7 @@ def read_sample(
         annotations.refuse_unknown_labels(analysis.labels or "", values, manifest.data.questions)
 
     def columns(of_rows: list[Features]) -> Columns:
-        return Columns(of_rows, analysis, sampling.seed, annotations.columns.clusters)
+        return Columns(of_rows, analysis, clusters=annotations.columns.clusters)
 
     sample = Sample(
         manifest=manifest,

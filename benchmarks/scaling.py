@@ -5,7 +5,6 @@ python benchmarks/scaling.py analysis dev-v1.1.json.gz
 
 import argparse
 import json
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -27,7 +26,6 @@ from layerscope.readers.span.decoding import decode
 from layerscope.report.contents import analyse
 from layerscope.runs.folder import RunFolder
 from layerscope.runs.manifest import read_manifest
-from layerscope.runs.records import Measurement
 
 QUICK = {"figures": False, "projection": "none", "progress": False, "controls": 0, "traces": 0}
 TRAINING_SET = 87_599
@@ -125,17 +123,17 @@ def _large_runs(data: Path, scratch: Path) -> Iterator[tuple[int, Path]]:
     """A 12-block run: 200 real windows, repeated as distinct passages with random importances."""
     model = save_tiny_model(scratch / "model", blocks=12)
     seed = layerscope.study(data, model, out=scratch / "seed", n=200, recipe="preview", **QUICK)
-    shards = [each for each in RunFolder(seed.path).shards(print) if isinstance(each, Measurement)]
+    shards = list(RunFolder(seed.path).measurements(print))
     folder, rng = RunFolder(scratch / "run"), np.random.default_rng(0)
     folder.path.mkdir()
-    shutil.copy(seed.path / "manifest.json", folder.path)
+    folder.write_manifest(read_manifest(seed.path))
     for rank in range(10_000):
         shard = shards[rank % len(shards)]
         example = replace(shard.example, id=str(rank), context=f"{shard.example.context} {rank}")
         noise = replace(
             shard.attribution, norms=rng.exponential(size=shard.attribution.norms.shape)
         )
-        folder.write_shard(replace(shard, rank=rank, example=example, attribution=noise))
+        folder.write("main", [replace(shard, rank=rank, example=example, attribution=noise)])
         if rank + 1 in (1000, 10_000):
             yield rank + 1, folder.path
 
@@ -195,7 +193,7 @@ def examples(data: Path, scratch: Path, _: str) -> None:
 
 
 def cluster(data: Path, scratch: Path, _: str) -> None:
-    """The same on Ray, up to all of SQuAD dev. The memory is the driver's."""
+    """The same on Ray, up to all of SQuAD dev. The memory is that of the calling process."""
     _studies(data, scratch, "local", (200, 2000, 10_570))
 
 

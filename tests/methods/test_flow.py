@@ -12,8 +12,8 @@ import layerscope
 import mechanism
 import tiny
 from layerscope import LayerscopeError
+from layerscope.checks.registry import CHECKS
 from layerscope.checks.trial import ModelTrial
-from layerscope.config.checking import CHECKS
 from layerscope.config.recipe import named_recipe
 from layerscope.data.records import Example
 from layerscope.methods import flow
@@ -61,9 +61,7 @@ def test_flow_equals_hooks_on_its_own_nodes(kind, walks):
     target = target_in(engine)
     [(found, _)] = attribute(engine, [target], recipe())
     nodes, objective = sorted(walks[0].values), odds_of(target.start, target.end)
-    expected = hooked_flow(
-        made.model, target.input, made.tokenizer.mask_token_id, objective, nodes
-    )
+    expected = hooked_flow(made.model, target.input, made.tokenizer.mask_token_id, objective, nodes)
     assert (found.nodes == len(nodes)).all() and {0, 0.25, 0.5, 0.75, 1} < {*nodes}
     np.testing.assert_allclose(found.signed, expected.sum(dim=-1), atol=2e-4)
     np.testing.assert_allclose(found.norms, expected.norm(dim=-1), atol=2e-4)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from layerscope.data.records import Example
+from layerscope.runs.records import Skipped
 from layerscope.runs.study import forecast
 from layerscope.runs.workers.tasks import Task
 
@@ -25,7 +26,7 @@ class SteadyWorkers:
             # The very first batch is slow, as a real one is.
             self.now += characters + (0 if self.batches else 500)
             self.batches += 1
-            yield task, [bytes(1000 * characters)]
+            yield task, [Skipped(0, "id", "x" * 1000 * characters)]
 
 
 def batch(*lengths):

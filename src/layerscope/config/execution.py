@@ -41,6 +41,3 @@ class Parallelism(Options):
         most=4096,
     )
     ray: str | None = option(None, "Spread the work with Ray: local, or a cluster's address.")
-
-
-Spreading = Parallelism

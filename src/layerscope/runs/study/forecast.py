@@ -1,12 +1,13 @@
 """What the rest of a study would take, at the rate of its first batches."""
 
-import pickle
+import json
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from layerscope.progress import announce
+from layerscope.runs.entries import encode
 from layerscope.runs.workers.executor import Workers
 from layerscope.runs.workers.tasks import Failure, Task
 
@@ -82,9 +83,12 @@ def forecast(
 
 
 def _result_bytes(workers: Workers, tasks: Sequence[Task]) -> int:
-    """Runs the tasks. Results are mostly arrays, so their pickles are as large as their files."""
-    outcomes = (outcome for _, outcome in workers.map(tasks))
-    return sum(len(pickle.dumps(each)) for each in outcomes if not isinstance(each, Failure))
+    """Runs the tasks, and returns the size that their results would have on the disk."""
+    size = 0
+    for _, outcome in workers.map(tasks):
+        for record, arrays in () if isinstance(outcome, Failure) else map(encode, outcome):
+            size += len(json.dumps(record)) + sum(each.nbytes for each in arrays.values())
+    return size
 
 
 def _count(tasks: Iterable[Task]) -> int:
@@ -104,7 +108,3 @@ def _peak_memory() -> int | None:
     # macOS counts bytes, and Linux kilobytes.
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-
-
-def Work(*_: object) -> None:
-    """This name goes as soon as `study` no longer imports it."""

@@ -96,9 +96,6 @@ class Workers:
                     )
         yield from failed
 
-    def dispatch(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Outcome]]:
-        return self.map(tasks)
-
     def _with_retries(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Outcome]]:
         waiting = deque((task, 1) for task in tasks)
         while waiting or self._running:

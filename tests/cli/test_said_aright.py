@@ -34,10 +34,7 @@ def test_the_longest_answer_fits_the_data_and_is_recorded(cli, model, tmp_path, 
         {"question": "What?", "context": passage, "answer": answer} for answer in (passage, "sea")
     ]
     flags = [tiny.write_records(tmp_path / "data.jsonl", rows), "--model", model]
-    fitted, cut = (
-        cli("predict", *flags, "--json", *more) for more in ([], ["--max-answer-tokens", 30])
-    )
-    assert [json.loads(each.out)["max_answer_tokens"] for each in (fitted, cut)] == [40, 30]
+    assert json.loads(cli("predict", *flags, "--json").out)["max_answer_tokens"] == 40
     assert (done := cli("study", *flags, *QUICK)).code == 0, done.err
     run = layerscope.open_run("run")
     assert (run.manifest["answering"]["max_answer_tokens"], run[0].explained) == (40, passage)

@@ -1,5 +1,6 @@
 """Each sentence of a report has the count, size and direction of its own numbers."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import planted
 from layerscope.analysis.columns import Columns
+from layerscope.analysis.papers.claims import Claims
 from layerscope.analysis.papers.divergence import Divergence
 from layerscope.analysis.papers.plateau import Plateau
 from layerscope.analysis.results.estimate import Counted
@@ -97,6 +99,23 @@ def test_a_report_names_the_settings_that_it_used_and_the_sections_that_it_lacks
     assert "verification_drop" not in adaptive.settings_used["Analysis"]
     assert adaptive.left_out[Checks.title] == "`check` has not been run."
     assert Decision not in adaptive and Decision.title in adaptive.left_out
+
+
+@pytest.mark.parametrize("layers", [2, 4])
+@pytest.mark.parametrize("chosen", [{}, {"abstained": True}, {"gold": None}], ids=str)
+@pytest.mark.parametrize("questions", [1, 4, 20])
+def test_no_sentence_speaks_of_a_number_that_is_missing(tmp_path, layers, chosen, questions):
+    made = [
+        planted.measurement(i, "Who ?", f"Ada n{i}", "Ada", np.ones((layers, 2)), **chosen)
+        for i in range(questions)
+    ]
+    report = planted.report_of(tmp_path, made, classes=("name=Ada",))
+    caveats = [text for each in report[Claims].claims for text in report[Claims].caveats(each)]
+    said = " ".join([*report.sentences(), *report.cautions(), *caveats])
+    assert not re.search(r"\b(nan|n/a|None|no data|1 (question|passage|answer)s)\b", said), said
+    cells = [table.text(cell) for table in report.tables() for row in table.rows for cell in row]
+    intervals = re.findall(r"\[(-?[\d.]+), (-?[\d.]+)\]", " ".join([said, *cells]))
+    assert bool(intervals) == (questions >= 5) and all(low != high for low, high in intervals)
 
 
 def checks_of(tmp_path, **statistics):

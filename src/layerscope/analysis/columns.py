@@ -17,8 +17,7 @@ class Columns:
         self,
         rows: list[Features],
         analysis: Analysis,
-        seed: int = 0,
-        clusters: Mapping[str, str] = {},
+        clusters: Mapping[str, str],
     ) -> None:
         """A row's cluster is its passage, unless `clusters` gives its id another."""
         self._analysis = analysis

@@ -173,7 +173,7 @@ def test_retraining_covers_each_depth_and_seed_and_resumes(cli, data, tmp_path):
     flags = ["prune", data, "--kind", "retrain", "--model", tiny.save_encoder(tmp_path / "encoder")]
     flags += ["--most-cut", 1, "--epochs", 3, "--learning-rate", 0.02]
     first = cli(*flags)
-    assert "One seed" in first.out, first.err
+    assert "one seed" in first.out, first.err
     second = cli(*flags, "--seed", 0, "--seed", 1, "--save-to", "small", "--max-loss", 50)
     assert (second.err.count("seed 0"), second.err.count("seed 1")) == (0, 2)
     summary = json.loads((tmp_path / "pruning" / "retrain" / "summary.json").read_text())

@@ -112,6 +112,13 @@ def test_the_manifest_of_another_run_is_never_taken(run, made):
         layerscope.open_run(run)
 
 
+def test_the_summary_of_another_run_is_rebuilt(run, made):
+    own = layerscope.open_run(run).summary
+    shutil.copy(made / "other" / "summary.json", run)
+    assert layerscope.open_run(run).summary["scores"] == own["scores"]
+    assert layerscope.open_run(run).summary["run"] == own["run"]
+
+
 def test_without_any_manifest_the_files_are_left_alone(run, model):
     for path in run.glob("manifest*"):
         path.unlink()

@@ -91,10 +91,13 @@ def test_auto_keeps_the_precision_that_the_run_began_with(study):
 
 
 def test_a_run_keeps_its_limit_on_answers_unless_another_is_named(study):
-    study(n=1, max_answer_tokens=4, traces=0)
-    assert study(n=2, traces=0).manifest["answering"]["max_answer_tokens"] == 4
-    with pytest.raises(LayerscopeError, match="max_answer_tokens: 4 there, 5 now"):
-        study(n=2, max_answer_tokens=5)
+    asked = {"question": "Who?", "context": "The old man came.", "answer": "old man"}
+    rows = [asked | {"id": "long"}, asked | {"id": "short", "answer": "man"}]
+    study(rows, n=1, max_answer_tokens=3, traces=0)
+    page = (study(rows, traces=0).path / "report.html").read_text()
+    assert "In 1 question the gold answer exceeds the limit of 3 " in page
+    with pytest.raises(LayerscopeError, match="max_answer_tokens: 3 there, 5 now"):
+        study(rows, max_answer_tokens=5)
 
 
 def test_a_folder_with_other_files_is_left_alone(study, tmp_path):

@@ -30,7 +30,7 @@ from layerscope.report.inputs import asked_of_report, with_kept_settings
 from layerscope.report.page import figure_of, notebook_frame
 from layerscope.report.table_formats import to_frame
 from layerscope.runs.container import ForeignFileError
-from layerscope.runs.files import holds_keys, jsonable, locked, read_json
+from layerscope.runs.files import jsonable, locked, read_json
 from layerscope.runs.folder import RunFolder, pass_over
 from layerscope.runs.inventory import describe_missing, take_inventory
 from layerscope.runs.records import Measurement, RunColumns
@@ -40,6 +40,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
+
+# A summary holds no run's id, so it is known by these keys of the manifest.
+_NAMING_A_RUN = (("model", "fingerprint"), ("data", "fingerprint"), ("sampling", "seed"))
 
 
 class Run:
@@ -90,8 +93,8 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """The content of summary.json, which is rebuilt if it is missing or damaged."""
-        if not holds_keys(self.path / SUMMARY_NAME, ["analysis"]):
+        """The content of summary.json, which is rebuilt if it is lost, damaged or another run's."""
+        if not _is_summary_of(self.path / SUMMARY_NAME, self.manifest):
             self._rebuild()
         return read_json(self.path / SUMMARY_NAME)
 
@@ -211,6 +214,14 @@ class Run:
     def _rebuild(self) -> None:
         with locked(self.path):
             self._built, self._last = build_report(RunFolder(self.path)), None
+
+
+def _is_summary_of(path: Path, manifest: dict[str, Any]) -> bool:
+    try:
+        run = read_json(path)["run"]
+        return all(run[part][key] == manifest[part][key] for part, key in _NAMING_A_RUN)
+    except (LayerscopeError, KeyError, TypeError):
+        return False
 
 
 def warn_of_losses(run: Run) -> None:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from layerscope.analysis.block_worth import BlockWorth
 from layerscope.analysis.papers.published import published_for
-from layerscope.config.analysis import Analysis
 from layerscope.report.cache import CACHE_NAME, Cache
 from layerscope.report.contents import Report, analyse
 from layerscope.report.gallery import Gallery
@@ -51,11 +50,6 @@ def _build(folder: RunFolder, new: ReportSettings | None, cache: Cache) -> Repor
     cache.save(folder.path / CACHE_NAME)
     write_file(folder.path / PAGE_NAME, page, durable=False)
     return report
-
-
-def present_analysis(folder: Path) -> Analysis:
-    """The settings of a run's present report."""
-    return RunFolder(folder).report_settings().analysis
 
 
 def build_pruning_report(folder: Path, worth: BlockWorth) -> None:

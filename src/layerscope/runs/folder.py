@@ -149,10 +149,10 @@ class RunFolder:
                 continue
             # Retraining starts from the pre-trained model, and not from the run's.
             of_model = result.settings["model fingerprint"] == self.manifest.model.fingerprint
-            if result.settings["kind"] == kind and (of_model or kind == "retrain"):
+            if of_model or kind == "retrain":
                 yield result
             else:
-                on_damage(ForeignFileError(f"{folder} holds another model or kind", folder))
+                on_damage(ForeignFileError(f"{folder} is a pruning of another model", folder))
 
     def kinds(self) -> list[str]:
         """Every kind that a run can hold, with the checks that this one does."""

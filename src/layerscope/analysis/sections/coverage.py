@@ -37,6 +37,8 @@ class Counts:
     missing: dict[str, int]
     # Questions on passages that are written without spaces.
     without_words: int
+    # Answered questions whose gold answers are all longer than the model may answer.
+    too_long: int
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Coverage(Section):
             damaged=sample.damaged,
             missing=sample.missing,
             without_words=int((~columns["has_words"]).sum()),
+            too_long=sum(each.miss == "too long" for each in sample.general_predictions),
         )
         lost = describe_lost_inputs(sample.analysis, sample.annotations.inputs)
         return cls(counts, sample.manifest, sample.analysis, lost)
@@ -99,7 +102,7 @@ class Coverage(Section):
             return []
         more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
         return [
-            "Left out, because of damage or because of belonging elsewhere: "
+            "The report leaves out what is damaged or does not belong where it lies: "
             f"{listed(names[:_MOST_NAMED] + more)}."
         ]
 
@@ -121,6 +124,12 @@ class Coverage(Section):
                 f"{count(counts.general, 'attributed question')} in the general sample. "
                 f"Abstentions {'stay in' if as_published else 'are left out of'} the averages of "
                 "the attributions."
+            )
+        if counts.too_long:
+            notes.append(
+                f"In {count(counts.too_long, 'question')} the gold answer exceeds the limit of "
+                f"{count(manifest.answering.longest_answer, 'token')}, so the model cannot give "
+                "all of it. A new study with a higher --max-answer-tokens allows it."
             )
         if manifest.versus:
             notes.append(

@@ -10,6 +10,7 @@ from layerscope.methods.measuring import Measurer
 from layerscope.methods.pairing import Tracer
 from layerscope.methods.trace import leaks
 from layerscope.readers.reader import Reader
+from layerscope.readers.span.reader import SpanReader
 from layerscope.runs.records import HiddenStates
 from layerscope.runs.workers.tasks import Capacity, Job, Task
 
@@ -25,22 +26,24 @@ class StudyJob(Job):
     def start(self, reader: Reader) -> "StudyWorker":
         engine = reader.engine(self.answering, self.execution)
         capacity = Capacity.of(engine, self.batch_questions)
-        return StudyWorker(Measurer(engine, self.recipe, self.language, self.seed), capacity)
+        measurer = Measurer(engine, self.recipe, self.language, self.seed)
+        return StudyWorker(engine, measurer, capacity)
 
 
 @dataclass
 class StudyWorker:
     """A task's kind is that of the file which its results go to, or "leaks" for that test."""
 
+    engine: SpanReader
     measurer: Measurer
     capacity: Capacity
 
     def __post_init__(self) -> None:
-        self._tracer = Tracer(self.measurer.engine)
+        self._tracer = Tracer(self.engine)
 
     def results(self, task: Task) -> list[Any]:
         if task.kind == "leaks":
-            return [leaks(self.measurer.engine)]
+            return [leaks(self.engine)]
         if task.kind == "pair":
             return [self._tracer.trace(question) for question in task.questions]
         if task.kind == "answers":
@@ -50,6 +53,5 @@ class StudyWorker:
         return self.measurer.measure(task.questions, wrong_span=task.kind == "control")
 
     def _hidden_states(self, question: Question) -> HiddenStates:
-        engine = self.measurer.engine
-        window = engine.windower.windows(question.example)[question.window or 0]
-        return HiddenStates(question.rank, engine.hidden_states(window))
+        window = self.engine.windower.windows(question.example)[question.window or 0]
+        return HiddenStates(question.rank, self.engine.backbone.hidden_states(window))

@@ -75,20 +75,17 @@ def unfit_examples(
     return unfit
 
 
-def warn_of_long_answers(
-    examples: Iterable[Example], windower: Windower, longest: int
-) -> tuple[str, ...]:
-    """Returns the warning too, if there is one, for a report to show."""
+def warn_of_long_answers(examples: Iterable[Example], windower: Windower, longest: int) -> None:
     answerable = [example for example in examples if example.gold_spans]
-    if not (lengths := _lengths_above(longest, answerable, windower)):
-        return ()
-    doubt = (
-        f"The gold answers of {len(lengths)} of {len(answerable)} questions exceed {longest} "
-        f"tokens, so the model cannot give them. The longest has {lengths[0]}; "
-        "--max-answer-tokens lifts the limit."
-    )
-    log.warning("%s", doubt)
-    return (doubt,)
+    if lengths := _lengths_above(longest, answerable, windower):
+        log.warning(
+            "The gold answers of %d of %d questions exceed %d tokens, so the model cannot give "
+            "them. The longest has %d; --max-answer-tokens lifts the limit.",
+            len(lengths),
+            len(answerable),
+            longest,
+            lengths[0],
+        )
 
 
 def _lengths_above(limit: int, answerable: Iterable[Example], windower: Windower) -> list[int]:

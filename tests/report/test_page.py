@@ -22,6 +22,7 @@ from layerscope.analysis.results.charts import (
     without_interval,
 )
 from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.glossary import GLOSSARY
 from layerscope.analysis.results.names import shown_name
 from layerscope.cli.passages import print_explanation
 from layerscope.report.page import figure_of
@@ -303,8 +304,8 @@ def test_keys_act_only_where_the_focus_is(visit, full_run):
     page.keyboard.press("ArrowRight")
     assert page.inner_text(".layer-number") == "1"
     page.keyboard.press("Tab")
-    page.focus("#found dfn >> text=gap")
-    assert "How far the scores miss" in page.inner_text("#tip")
+    page.focus("#found dfn >> text=divergence")
+    assert GLOSSARY["divergence"] == page.inner_text("#tip")
 
 
 def test_the_tooltip_follows_the_layer(visit, full_run):

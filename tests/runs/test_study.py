@@ -8,6 +8,7 @@ import pytest
 import layerscope
 import tiny
 from layerscope import LayerscopeError
+from layerscope.api.run import report_of
 from layerscope.methods.measuring import Measurer
 from layerscope.runs.folder import RunFolder
 from layerscope.runs.records import Measurement
@@ -94,8 +95,8 @@ def test_a_run_keeps_its_limit_on_answers_unless_another_is_named(study):
     asked = {"question": "Who?", "context": "The old man came.", "answer": "old man"}
     rows = [asked | {"id": "long"}, asked | {"id": "short", "answer": "man"}]
     study(rows, n=1, max_answer_tokens=3, traces=0)
-    page = (study(rows, traces=0).path / "report.html").read_text()
-    assert "In 1 question the gold answer exceeds the limit of 3 " in page
+    cautions = " ".join(report_of(study(rows, traces=0)).cautions())
+    assert "In 1 question the gold answer exceeds the limit of 3 tokens" in cautions
     with pytest.raises(LayerscopeError, match="max_answer_tokens: 3 there, 5 now"):
         study(rows, max_answer_tokens=5)
 

@@ -1,6 +1,9 @@
 import copy
+import json
 import re
+import shutil
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -252,3 +255,19 @@ def test_a_study_counts_its_flagged_layers(study):
     flagged = [each.flagged for each in run]
     assert flagged == [outside(each, 0.1) for each in run]
     assert run.summary["convergence"]["flagged"] == sum(map(len, flagged)) > 0
+
+
+@pytest.mark.parametrize(("stored", "applied"), [(0.05, 0.1), (1e-6, 1e-6)])
+def test_a_stored_run_of_flow_with_fixed_nodes_is_flagged_too(tmp_path, stored, applied):
+    """Release 0.2.0 flagged nothing in such a run, and stored a default that it did not use."""
+    source = Path(__file__).parents[1] / "promises" / "format-2-fitted"
+    fixed = {"method": "flow", "min_nodes": 13, "max_nodes": 13, "tolerance": stored}
+    for path in shutil.copytree(source, tmp_path / "old").glob("manifest*.json"):
+        manifest = json.loads(path.read_text())
+        manifest["recipe"] |= fixed
+        path.write_text(json.dumps(manifest))
+    run = layerscope.open_run(tmp_path / "old")
+    assert run.manifest["recipe"]["tolerance"] == applied
+    flagged = [each.flagged for each in run]
+    assert flagged == [outside(each, applied) for each in run]
+    assert any(flagged) == (applied < 0.1)

@@ -86,7 +86,7 @@ def main() -> None:
     engine = reader.engine(Answering(), Execution(precision="fp32", device="cpu"))
     nodes = nodes_needed(model, engine, given) if given.nodes is None else given.nodes
     examples, median = typical_questions(given.data, given.model, given.n)
-    targets = [Target(w[0], a.start_token, a.end_token) for w, _, a in engine.read(examples)]
+    targets = [Target(r.input, r.answer.start_token, r.answer.end_token) for r in engine.respond(examples)]
     if not targets:
         return
     # So that laying out the weights is not timed.

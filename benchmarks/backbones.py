@@ -20,6 +20,7 @@ from layerscope.config.recipe import Recipe
 from layerscope.methods.attribution import attribute
 from layerscope.readers.generic import GenericBackbone
 from layerscope.readers.reader import load_reader
+from layerscope.readers.span.head import ModelsOwnHead
 from layerscope.readers.span.objective import Target
 
 
@@ -37,11 +38,11 @@ def main() -> None:
     for precision in arguments.precisions:
         fast = reader.engine(Answering(), Execution(precision=precision, device="cpu"))
         targets = [
-            Target(windows[answer.window], answer.start_token, answer.end_token)
-            for windows, _, answer in fast.read(examples)
+            Target(each.input, each.answer.start_token, each.answer.end_token)
+            for each in fast.respond(examples)
         ]
         backbone = GenericBackbone(reader.checkpoint.model, fast.backbone.kernel, targets[0].input)
-        engines, seconds, distance = (fast, replace(fast, backbone=backbone)), np.zeros(2), 0.0
+        engines, seconds, distance = (fast, replace(fast, backbone=backbone, head=ModelsOwnHead(backbone))), np.zeros(2), 0.0
         for engine in engines:
             # This lays out the weights, which is not to be timed.
             attribute(engine, targets[:1], Recipe(max_nodes=2))

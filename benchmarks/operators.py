@@ -39,7 +39,8 @@ def main() -> None:
     engine = load_reader(arguments.model).engine(
         Answering(), Execution(precision="fp32", device="cpu")
     )
-    [([window], _, answer)] = engine.read(examples)
+    [response] = engine.respond(examples)
+    window, answer = response.input, response.answer
     targets = [Target(window, answer.start_token, answer.end_token)]
     # So that laying out the weights is not counted.
     attribute(engine, targets, Recipe(max_nodes=2))

@@ -156,7 +156,7 @@ def references(name: str, examples: list[Example], count: int) -> dict[str, Any]
             [(_, _, answer)] = (
                 Reader(checkpoint)
                 .engine(Answering(), Execution(precision="fp32", device="cpu"))
-                .read([example])
+                .respond([example])
             )
             span = answer.start_token, answer.end_token
             inputs = checkpoint.tokenizer(example.question, example.context, return_tensors="pt")

@@ -107,7 +107,7 @@ def run_commands(made, folder):
     save_checkpoint(made, folder / "model")
     records = tiny.records(2)
     answers = layerscope.predict(records, folder / "model", **QUICK).answers
-    plain = {"figures": False, "projection": "none", "resamples": 100}
+    plain = {"figures": False, "projection": "none", }
     run = layerscope.study(records, folder / "model", out=folder / "run", **QUICK, **plain)
     assert {each.id: each.answer.text for each in run} == {k: a.text for k, a in answers.items()}
     verdicts = layerscope.check(run, n=1, **QUICK).verdicts

@@ -87,7 +87,7 @@ def study(model, tmp_path):
     """A study of the tiny model on the bundled sample, without the slow pictures."""
 
     def run(data=None, out="run", **options):
-        quick = {"figures": False, "projection": "none", "resamples": 100, "progress": False}
+        quick = {"figures": False, "projection": "none", "progress": False}
         options = {"model": model, "precision": "fp32"} | quick | options
         return layerscope.study(data, out=tmp_path / out, **options)
 

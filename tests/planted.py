@@ -4,18 +4,38 @@ import re
 
 import numpy as np
 
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.config.analysis import Analysis
 from layerscope.config.answering import Answering
 from layerscope.config.recipe import Recipe
 from layerscope.config.sampling import Sampling
 from layerscope.data.records import Example, Span
 from layerscope.readers.records import Answer, Window
-from layerscope.readers.span.window_words import count_numerical, window_words
+from layerscope.readers.words import count_numerical
+from layerscope.readers.words import window_words
 from layerscope.report.contents import analyse
 from layerscope.runs.files import jsonable
 from layerscope.runs.folder import RunFolder
 from layerscope.runs.manifest import DataInfo, Manifest, ModelInfo
 from layerscope.runs.records import Attribution, Measurement
+
+
+def span_answer(text, span=(0, 0), *, abstained=False, confidence=1, tokens=1, nulls=(0, 0)):
+    return SpanAnswer(
+        text=text,
+        start=span[0],
+        end=span[1],
+        window=0,
+        start_token=0,
+        end_token=tokens - 1,
+        score=1.0,
+        null_min=nulls[0],
+        null_max=nulls[1],
+        abstained=abstained,
+        confidence=confidence,
+        confidence_sum=confidence,
+        confidence_joint=confidence,
+    )
 
 
 def measurement(rank, question, context, answer, weights, **chosen):
@@ -24,7 +44,7 @@ def measurement(rank, question, context, answer, weights, **chosen):
     offsets = np.array([(0, 0), *asked, (0, 0), *told, (0, 0)])
     passage = range(len(asked) + 2, len(offsets) - 1)
     ids = np.zeros(len(offsets), int)
-    window = Window(0, 1, ids, ids, offsets, range(1, len(asked) + 1), passage)
+    window = Window(ids, ids, offsets, {"question": range(1, len(asked) + 1), "passage": passage})
     norms = np.zeros((len(weights), len(offsets))) + chosen.get("elsewhere", 0)
     norms[:, passage] = weights
     span = Span(context.index(answer), context.index(answer) + len(answer))
@@ -40,7 +60,7 @@ def measurement(rank, question, context, answer, weights, **chosen):
         rank=rank,
         supplementary=chosen.get("stratum") == "quantifier",
         example=example,
-        answer=Answer(answer, *span, 0, 0, length - 1, 1, 0, 0, abstained, *[confidence] * 3),
+        answer=span_answer(answer, span, abstained=abstained, confidence=confidence, tokens=length),
         window=window,
         tokens=("token",) * len(offsets),
         words=words,

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from layerscope.errors import LayerscopeError
     from layerscope.readers.records import Answer, Candidate
     from layerscope.runs.study.forecast import Forecast
+    from layerscope.readers.span.answer import SpanAnswer
     from layerscope.web.server import serve
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "Predictions",
     "PruningResults",
     "Run",
+    "SpanAnswer",
     "Trace",
     "TrainedModel",
     "check",
@@ -73,6 +75,7 @@ _HOMES = {
     "Predictions": "api.predict",
     "PruningResults": "api.prune",
     "Run": "api.run",
+    "SpanAnswer": "readers.span.answer",
     "Trace": "api.interventions",
     "TrainedModel": "api.train",
     "check": "api.check",

@@ -15,6 +15,7 @@ import pytest
 import layerscope
 import tiny
 from layerscope import LayerscopeError
+from planted import span_answer
 from layerscope.config.answering import Answering
 from layerscope.config.reading import Reading
 from layerscope.data.dataset import read_dataset
@@ -289,7 +290,7 @@ def test_each_kind_of_error(given, gold, abstained, longest, error):
     )
     example = Example("", "Who?", passage, (gold,) if gold else (), (right,) if gold else ())
     windower = tiny.engine(tiny.checkpoint(), Answering(window=48, overlap=8)).windower
-    answer = Answer(given, *own, 0, 0, 0, 0, 0, 0, abstained, 0, 0, 0)
+    answer = span_answer(given, own, abstained=abstained)
     too_long = windower.answer_tokens(example) > longest
     miss = miss_of(example, answer, windower.windows(example)[0], too_long)
     assert error_of(answer, example.gold, miss, "en") == error

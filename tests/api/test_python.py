@@ -14,7 +14,7 @@ from layerscope.readers import loading, reader
 from studies import assert_same_results
 
 ASKED = (tiny.EXAMPLES[0].question, tiny.EXAMPLES[0].context)
-QUICK = {"figures": False, "projection": "none", "resamples": 100, "progress": False}
+QUICK = {"figures": False, "projection": "none", "progress": False}
 
 
 def test_an_explainer_loads_and_probes_once_and_gives_what_the_functions_give(

@@ -89,7 +89,7 @@ def test_reinitialising_goes_from_the_top_down_and_leaves_the_model_alone(kind):
     made = architectures.checkpoint(kind)
     engine, before = tiny.engine(made), made.fingerprints()
     intact, windows = engine.backbone, engine.windower.windows(tiny.EXAMPLES[0])
-    expected = engine.hidden_states(windows[0])
+    expected = engine.backbone.hidden_states(windows[0])
     stages = list(reinitialised(engine, [0, 1, 3], seed=0))
     passes = [each.backbone.layers(windows, intact.embed(windows)) for each in stages]
     same = [
@@ -104,7 +104,7 @@ def test_reinitialising_goes_from_the_top_down_and_leaves_the_model_alone(kind):
     assert torch.equal(
         *(each.head(windows, each.backbone.resume(windows, below_the_top)) for each in stages[1:])
     )
-    np.testing.assert_array_equal(engine.hidden_states(windows[0]), expected)
+    np.testing.assert_array_equal(engine.backbone.hidden_states(windows[0]), expected)
     assert made.fingerprints() == before
 
 
@@ -116,7 +116,7 @@ def test_each_stage_of_reinitialising_equals_its_layers_taken_one_by_one(baselin
     trial, window = ModelTrial(engine, measured, recipe, 0, []), measured.window
     target, recipe = Target(window, *measured.positions), recipe.for_improbable_span()
     hidden, blank = (
-        torch.tensor(engine.hidden_states(each))
+        torch.tensor(engine.backbone.hidden_states(each))
         for each in (window, engine.blanked(window, "mask"))
     )
     blank = blank if baseline == "mask" else None

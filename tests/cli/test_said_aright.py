@@ -48,7 +48,7 @@ def test_the_longest_answer_fits_the_data_and_is_recorded(cli, model, tmp_path, 
         *(
             ["study", flag]
             for flag in (
-                "--top-words --context-words --resamples --nodes --min-nodes --top-k "
+                "--top-words --context-words --nodes --min-nodes --top-k "
                 "--workers --window --max-answer-tokens"
             ).split()
         ),

@@ -3,6 +3,7 @@
 import pytest
 
 import layerscope
+from planted import span_answer
 from layerscope.data.records import Example, Span
 from layerscope.data.scoring import adversarial_scores, score
 from layerscope.data.text.english import is_quantifier, question_type
@@ -68,7 +69,7 @@ def test_explain_takes_a_language(model):
 def test_an_adversarial_score_takes_each_questions_worst_twin():
     said = {"a": "Bo", "a-high-conf-turk0": "Bo", "a-high-conf-turk1": "Al", "b": "Bo"}
     answered = [
-        (Example(id, "q", "c", ("Bo",)), Answer(text, 0, 0, 0, 0, 0, 1, 0, 0, False, 1, 1, 1))
+        (Example(id, "q", "c", ("Bo",)), span_answer(text))
         for id, text in said.items()
     ]
     scores = adversarial_scores(answered)

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchmetrics.functional.text import squad
 
+from planted import span_answer
 from layerscope.data.records import Example
 from layerscope.data.scoring import changed_by_null_rule, official_scores, score
 from layerscope.data.text import tagging
@@ -17,7 +18,7 @@ phrases = st.lists(
 
 
 def answer(text, abstained=False, nulls=(0, 0)):
-    return Answer(text, 0, 0, 0, 0, 0, 1.0, *nulls, abstained, 1, 1, 1)
+    return span_answer(text, abstained=abstained, nulls=nulls)
 
 
 @given(phrases, st.lists(phrases, max_size=3))

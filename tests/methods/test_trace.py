@@ -71,7 +71,7 @@ def test_every_patch_matches_hooks_and_the_identities_hold(kind):
         ]
         states, taken = hooked.run(host, layer)[1].clone(), sorted(taken[group])
         states[taken] = hooked.run(source, layer)[1][taken]
-        window = replace(host, unseen=source.unseen) if group == 0 else host
+        window = replace(host, segments={**host.segments, "unseen": source.unseen}) if group == 0 else host
         expected[layer, group, side] = lead(window, layer, states)
     own = np.array([lead(window) for window in pair])
     close = {"atol": 2e-3 * abs(own[0] - own[1])}

@@ -20,7 +20,7 @@ def test_resuming_from_any_layer_gives_the_models_own_logits(kind, blocks, tmp_p
     hidden = own_hidden_states(made.model, window)
     assert len(hidden) == blocks + 1
     assert isinstance(engine.backbone, Encoder)
-    np.testing.assert_allclose(engine.hidden_states(window), torch.cat(hidden), atol=1e-4)
+    np.testing.assert_allclose(engine.backbone.hidden_states(window), torch.cat(hidden), atol=1e-4)
     for layer, states in enumerate(hidden):
         resumed = engine.head([window], engine.backbone.resume([window], {layer: states}))
         torch.testing.assert_close(resumed, expected, atol=1e-4, rtol=0)
@@ -31,7 +31,7 @@ def test_albert_with_several_groups_of_blocks():
     engine = tiny.engine(made)
     [window] = engine.windower.windows(tiny.EXAMPLES[0])
     expected = torch.cat(own_hidden_states(made.model, window))
-    np.testing.assert_allclose(engine.hidden_states(window), expected, atol=1e-4)
+    np.testing.assert_allclose(engine.backbone.hidden_states(window), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta"])

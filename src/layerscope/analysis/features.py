@@ -20,7 +20,7 @@ from layerscope.data.text.english import question_type
 from layerscope.data.text.words import lacks_word_spaces
 from layerscope.readers.records import Answer, Miss, span_of
 from layerscope.readers.span.misses import error_of, scores_of
-from layerscope.readers.span.window_words import word_texts
+from layerscope.readers.words import word_texts
 from layerscope.readers.span.windows import characters, filled_tokens
 from layerscope.runs.records import Measurement, Prediction, Traced
 
@@ -79,9 +79,11 @@ class WordView:
     @property
     def decided(self) -> int | None:
         """The lowest layer from which every best span overlaps the answer, if the run knows."""
-        by_layer, answer = self.measurement.alternatives.by_layer, span_of(self.measurement.answer)
+        by_layer, answer = self.measurement.alternatives.by_layer, self.measurement.answer.span
+        if answer is None or not by_layer:
+            return None
         apart = [i for i, each in enumerate(by_layer) if not span_of(each).overlaps(answer)]
-        return max(apart, default=-1) + 1 if by_layer else None
+        return max(apart, default=-1) + 1
 
     @property
     def first(self) -> int:

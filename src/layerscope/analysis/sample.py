@@ -15,7 +15,7 @@ from layerscope.analysis.features import (
 )
 from layerscope.config.analysis import Analysis
 from layerscope.errors import LayerscopeError
-from layerscope.readers.span.decoding import prediction_of
+from layerscope.runs.records import prediction_of
 from layerscope.readers.span.misses import stored_miss
 from layerscope.runs.folder import TWIN_KINDS, RunFolder, pass_over
 from layerscope.runs.inventory import describe_missing, take_inventory

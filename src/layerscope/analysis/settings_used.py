@@ -19,7 +19,6 @@ def settings_used(sample: Sample) -> dict[str, dict[str, Any]]:
         del analysis["verification_drop"]
     if not manifest.data.english:
         del analysis["tagger"]
-    analysis.pop("resamples", None)
     groups = {"Windows": windows, "Recipe": manifest.recipe.in_use, "Analysis": analysis}
     if not sample.attributed:
         del groups["Recipe"]

@@ -8,7 +8,7 @@ from layerscope.data.text.sentences import sentence_around
 from layerscope.data.text.tagging import numerical
 from layerscope.data.text.words import token_shares
 from layerscope.readers.records import Window
-from layerscope.readers.span.window_words import word_texts
+from layerscope.readers.words import word_texts
 from layerscope.runs.records import TOKEN_CATEGORIES, Words
 
 

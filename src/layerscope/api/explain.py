@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.analysis.features import WordView
 from layerscope.api.ablate import heads_of
 from layerscope.api.asking import example_of, nothing_to, settings_of
@@ -63,10 +64,10 @@ def explain(call: ExplainCall) -> Explanation:
         own = named or (example.gold_spans[0] if chosen.positions == "gold" else None)
         watched = replace(wanted, span=own, versus=None)
         effects = heads_of(reader, engine, watched) if call.heads else None
-    return Explanation(WordView(result, chosen, Analysis(), code), settings, effects)
+    return Explanation(WordView(result, chosen, Analysis(), code), settings, effects, reader.checkpoint.doubts)
 
 
-def answer_of(reader: Reader, question: str, context: str, options: dict[str, Any]) -> Answer:
+def answer_of(reader: Reader, question: str, context: str, options: dict[str, Any]) -> SpanAnswer:
     engine = reader.engine(Answering.pick(options), Execution.pick(options))
     with nothing_to("answer"):
         [response] = engine.respond([example_of(question, context)])

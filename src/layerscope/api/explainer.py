@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.api.ablate import ablate, heads_of, knock_out_of, watching
 from layerscope.api.asking import nothing_to
 from layerscope.api.explain import answer_of, explain
@@ -45,7 +46,7 @@ class Explainer:
         self._loaded.engine(Answering.pick(call.given), Execution.pick(call.given))
 
     @method_takes(calls.AnswerCall)
-    def answer(self, call: calls.AnswerCall) -> Answer:
+    def answer(self, call: calls.AnswerCall) -> SpanAnswer:
         """The model's best span, as an `Explanation` has it. Nothing is attributed."""
         with self._turn:
             return answer_of(self._reader, call.question, call.context, self._settings | call.given)

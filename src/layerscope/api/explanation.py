@@ -1,5 +1,6 @@
 """One attributed question as a Python object. Needs no torch."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,7 @@ class Explanation:
     Attributes:
         id, question, context, gold: As in the data. `gold` is None if the data gives no answers.
         meta: The data's other columns, and the labels of the run's last report.
-        answer: The model's best span: `text`, `start`, `end`, `confidence` and `abstained`.
+        answer: The model's answer, with `text`, `start`, `end`, `confidence` and `abstained`.
         f1: The answer's score against the gold ones, from 0 to 100.
         question_type: The first wh-word of an English question.
         explained: The passage's text that is explained. It is the answer's unless another span or
@@ -54,13 +55,14 @@ class Explanation:
         gap, nodes: Each layer's completeness gap and number of nodes.
         flagged: The layers whose gap exceeds the tolerance.
         heads: Every attention head's effect, if that was asked for.
+        doubts: Sentences on why the model's answers may be off, if there is any reason.
         settings: The model, recipe, baseline, precision and all else that made it, by keyword.
 
     Runs of release 0.1.0 hold no candidates and no answers by layer.
     """
 
     def __init__(
-        self, view: WordView, settings: dict[str, Any], heads: Heads | None = None
+        self, view: WordView, settings: dict[str, Any], heads: Heads | None = None, doubts: Sequence[str] = (),
     ) -> None:
         self._view, measurement = view, view.measurement
         example, attribution = measurement.example, measurement.attribution
@@ -79,7 +81,7 @@ class Explanation:
         self.rival_explanation: Explanation | None = None
         if measurement.rival_part:
             part = replace(view, measurement=measurement.rival_part)
-            self.rival_explanation = Explanation(part, settings)
+            self.rival_explanation = Explanation(part, settings, doubts=doubts)
         self.candidates: list[Candidate] = list(measurement.alternatives.candidates)
         self.answers_by_layer: list[LayerAnswer] = list(measurement.alternatives.by_layer)
         self.decided: int | None = view.decided
@@ -100,6 +102,7 @@ class Explanation:
         self.nodes: Array = attribution.nodes
         self.flagged: list[int] = view.flagged
         self.heads: Heads | None = heads
+        self.doubts: list[str] = list(doubts)
         self.settings: dict[str, Any] = settings | asdict(view.recipe)
 
     def diff(self, other: "Explanation") -> Difference:
@@ -126,7 +129,7 @@ class Explanation:
     def to_html(self) -> str:
         """A self-contained page."""
         more = blocks_of(self.heads) if self.heads else []
-        return explanation_page(view_of(self), source_of(self), more)
+        return explanation_page(view_of(self), source_of(self), more, doubts=self.doubts)
 
     def _repr_html_(self) -> str:
         return notebook_frame(self.to_html())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.api.outputs import output_file
 from layerscope.api.preflight import settled_for, usable_sample, warn_of_long_answers
 from layerscope.config.answering import MAX_ANSWER_TOKENS, Answering
@@ -44,7 +45,7 @@ class Predictions:
         em, f1: The official scores from 0 to 100, or None if the data has no gold answers.
     """
 
-    answers: dict[str, Answer] = field(repr=False)
+    answers: dict[str, SpanAnswer] = field(repr=False)
     scores: dict[str, Any]
 
     @property
@@ -58,7 +59,7 @@ class Predictions:
 
 @takes(PredictCall)
 def predict(call: PredictCall) -> Predictions:
-    """Answer the questions of a data set, and score the answers."""
+    """SpanAnswer the questions of a data set, and score the answers."""
     reading, path = Reading.pick(call.given), _answers_file(call)
     dataset = read_dataset(call.data, reading)
     reader = load_reader(call.model, call.tokenizer, call.revision)
@@ -94,7 +95,7 @@ def _answers_file(call: PredictCall) -> Path | None:
     return path
 
 
-def _row(dataset: Dataset, example: Example, answer: Answer) -> dict[str, Any]:
+def _row(dataset: Dataset, example: Example, answer: SpanAnswer) -> dict[str, Any]:
     """The columns that `export` has too mean the same here."""
     em = f1 = None
     if example.gold is not None:
@@ -115,12 +116,12 @@ def _row(dataset: Dataset, example: Example, answer: Answer) -> dict[str, Any]:
     return ours | {f"user_{name}" if name in ours else name: cell for name, cell in theirs.items()}
 
 
-def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, Answer], dict[str, Any]]:
+def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, SpanAnswer], dict[str, Any]]:
     announce_device(engine.device, engine.precision)
     warn_of_long_answers(dataset.examples, engine.windower, engine.answering.longest_answer)
     answers = {}
     for batch in tracked_batches("Answering", engine, dataset):
-        answers.update({e.id: r[2] for e, r in zip(batch, engine.read(batch), strict=True)})
+        answers.update({e.id: r.answer for e, r in zip(batch, engine.respond(batch), strict=True)})
     answered, version_2 = [(e, answers[e.id]) for e in dataset.examples], dataset.has_unanswerable
     scores: dict[str, Any] = official_scores(
         answered, version_2=version_2, language=dataset.language

@@ -17,7 +17,6 @@ from layerscope.config.sampling import Sampling
 from layerscope.data.dataset import read_dataset
 from layerscope.errors import RecordError
 from layerscope.methods.pairing import Partnered, Tracer
-from layerscope.methods.trace import LEAK, leaks
 from layerscope.progress import announce, showing_progress
 from layerscope.readers.engine import Engine
 from layerscope.readers.reader import Reader, load_reader
@@ -85,8 +84,8 @@ def trace(call: TraceCall) -> Run:
 def trace_of(reader: Reader, engine: Engine, question: str, other: str, context: str) -> Trace:
     with nothing_to("trace"):
         first, second = (example_of(each, context) for each in (question, other))
-        if leaks(engine):
-            raise RecordError(f"in {reader.name}, {LEAK}")
+        if obstacle := engine.obstacle_to_tracing():
+            raise RecordError(f"in {reader.name}, {obstacle}")
         traced = Tracer(engine).trace(Partnered(0, first, (second,)))
         if isinstance(traced, Skipped):
             raise RecordError(traced.reason)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from layerscope.analysis.papers.extras import PapersExtras
 from layerscope.checks.registry import CHECKS
 from layerscope.checks.trial import ModelTrial
 from layerscope.checks.twin import twin_of
@@ -74,5 +75,5 @@ class CheckWorker:
                 recipe = replace(recipe, positions="answer")
             twin = twin_of(self._reader, manifest.sampling.seed, kind)
             engine = twin.engine(answering, self._job.execution)
-            self._twins[kind] = Measurer(engine, recipe, manifest.data.language)
+            self._twins[kind] = Measurer(engine, recipe, manifest.data.language, extras=PapersExtras())
         return self._twins[kind]

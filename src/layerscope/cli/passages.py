@@ -10,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.analysis.results.charts import AGAINST_COLOUR, FOR_COLOUR
 from layerscope.analysis.results.examples import ExampleView
 from layerscope.analysis.results.tables import Table
@@ -33,11 +34,12 @@ _BARS = "▁▂▃▄▅▆▇█"
 def print_explanation(explanation: Explanation, measure: Measure) -> None:
     console, answer, example = plain_console(), explanation.answer, view_of(explanation)
     opening = "No answer. Best span: " if answer.abstained else "Answer: "
-    facts = f" (confidence {answer.confidence:.2f}, characters {answer.start} to {answer.end})"
+    place = f", characters {answer.start} to {answer.end}" if answer.span else ""
+    facts = f" (confidence {answer.confidence:.2f}{place})"
     console.print(Text.assemble(opening, (one_line(answer.text), "bold"), facts))
     console.print(Text(one_line(source_of(explanation)), "dim"), end="\n\n")
     print_table(_spans_table("Candidates", "rank", dict(enumerate(example.candidates, 1))))
-    if example.by_window:
+    if example.by_window and isinstance(answer, SpanAnswer):
         _print_windows(console, example, answer.window + 1)
     if example.explained != answer.text:
         console.print(f"Explained: {one_line(example.explained)}")

@@ -34,9 +34,6 @@ class Counting(Options):
     tagger: Literal["pattern", "nltk"] = option(
         "pattern", "Which tagger finds parts of speech. NLTK's needs a download."
     )
-    resamples: int = option(
-        1000, "How many resamples make each 95% interval.", least=100, most=10**5
-    )
     figures: bool = option(True, "Draw the PNG and PDF figures. The page needs none.")
     plateau_share: float = option(
         0.5,

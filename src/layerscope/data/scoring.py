@@ -8,6 +8,7 @@ from statistics import fmean
 
 import regex
 
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.data.records import Example
 from layerscope.data.text.words import UNSPACED
 from layerscope.readers.records import Answer
@@ -122,6 +123,6 @@ def adversarial_scores(answered: Sequence[tuple[Example, Answer]]) -> dict[str, 
     }
 
 
-def changed_by_null_rule(answers: Sequence[Answer]) -> int:
+def changed_by_null_rule(answers: Sequence[SpanAnswer]) -> int:
     """How many answers beat their windows' least no-answer score, but not the greatest."""
     return sum(answer.null_min <= answer.score < answer.null_max for answer in answers)

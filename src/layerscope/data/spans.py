@@ -27,9 +27,9 @@ def named_span(name: Any, text: str, what: str, within: str = "passage") -> Span
     if isinstance(name, str):
         return _by_text(name.removeprefix(LITERAL).strip(), text, what, within)
     if isinstance(name, (Answer, Candidate)):
-        if text[name.start : name.end] != name.text:
+        if name.start is None or text[name.start : name.end] != name.text:
             raise LayerscopeError(f"{what} {name.text[:60]!r} comes from another {within}.")
-        name = span_of(name)
+        name = name.start, name.end
     try:
         start, end = map(operator.index, name)
     except (TypeError, ValueError):

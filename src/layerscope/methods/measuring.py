@@ -3,18 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from typing import Any, Protocol
+
 import numpy as np
 
-from layerscope.analysis.papers.geometry import relative_distances
 from layerscope.analysis.token_categories import token_categories
 from layerscope.config.recipe import Recipe
 from layerscope.data.records import Array, Example
 from layerscope.methods.attribution import attribute
 from layerscope.readers.protocol import Choice, NothingToExplain, Question, Reader, Response
 from layerscope.readers.records import Window
-from layerscope.readers.span.decoding import prediction_of
-from layerscope.readers.span.window_words import count_numerical, window_words
+from layerscope.runs.records import prediction_of
+from layerscope.readers.words import count_numerical
+from layerscope.readers.words import window_words
 from layerscope.runs.records import Attribution, Measurement, Prediction, Skipped
+
+
+class Extras(Protocol):
+    """What an analysis notes of each question while it is measured. The run stores it by name."""
+
+    def of_answer(self, example: Example, input: Window, english: bool) -> dict[str, Any]: ...
+
+    def of_states(self, measured: Measurement, states: Array) -> dict[str, Any]:
+        """`states` are [layer, token, unit]. The run does not keep them."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class Measurer:
     # The text's ISO 639 code.
     language: str
     seed: int = 0
+    extras: Extras | None = None
 
     def predict(self, questions: Sequence[Question]) -> list[Prediction]:
         responses = self.engine.respond([question.example for question in questions])
@@ -33,7 +45,7 @@ class Measurer:
                 each.rank,
                 response.answer,
                 response.miss,
-                {"numerical_words": self._numerical_words(each.example, response.input)},
+                self._extras_of_answer(each.example, response),
             )
             for each, response in zip(questions, responses, strict=True)
         ]
@@ -74,8 +86,9 @@ class Measurer:
         nothing = Attribution(by_token, by_token, by_layer, by_layer, by_layer)
         return self._describe(question, response, choice, nothing, by_token[..., None])
 
-    def _numerical_words(self, example: Example, window: Window) -> int:
-        return count_numerical(example, window_words(example, window, self.language == "en"))
+    def _extras_of_answer(self, example: Example, response: Response) -> dict[str, Any]:
+        english = self.language == "en"
+        return self.extras.of_answer(example, response.input, english) if self.extras else {}
 
     def _describe(
         self,
@@ -89,7 +102,7 @@ class Measurer:
         words = window_words(example, window, self.language == "en")
         first, last, *_ = choice.target.singled_out
         categories = token_categories(example, window, words, choice.focus)
-        return Measurement(
+        measured = Measurement(
             rank=question.rank,
             supplementary=question.supplementary,
             example=example,
@@ -100,15 +113,13 @@ class Measurer:
             positions=(first, last),
             focus=choice.focus,
             attribution=attribution,
-            extras={
-                "numerical_words": self._numerical_words(example, response.input),
-                "distances": relative_distances(states, example, window, words, categories),
-            },
             token_categories=categories,
             alternatives=response.alternatives,
             contrast=choice.contrast,
             miss=response.miss,
         )
+        of_states = self.extras.of_states(measured, states) if self.extras else {}
+        return replace(measured, extras=self._extras_of_answer(example, response) | of_states)
 
 
 def _negated(found: Attribution) -> Attribution:

@@ -109,10 +109,3 @@ def patched_leads(reader: Reader, pair: Pair, states: Tensor, own: Sequence[floa
     leads = np.broadcast_to(own[::-1], needed.shape).astype(np.float32)
     leads[needed] = torch.cat([values for _, values in found]).cpu().numpy()
     return leads
-
-
-from layerscope.readers.span.pairs import LEAK  # noqa: E402, F401
-
-
-def leaks(reader: Reader) -> bool:
-    return reader.obstacle_to_tracing() is not None

@@ -1,5 +1,6 @@
 """What a reader is given and what it answers. This module needs no torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,55 +12,57 @@ Miss = Literal["too long", "boundary", "same sentence", "same window", "other wi
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """The pair encoding of a question and one slice of its passage."""
+    """The tokens that a model is given. For a span reader they are one window of the passage."""
 
-    index: int
-    count: int
     token_ids: Array
     type_ids: Array
     # [token, 2]: characters of the question or the passage, empty for special and blank tokens.
     offsets: Array
-    question: range
-    passage: range
-    # The token at which the model points when it has no answer. A run does not store it.
-    classifier: int = 0
-    # Positions after the question that attention cannot see. Only the trace has any.
-    unseen: range = range(0)
+    # The tokens of each named part. Every input has a "question" and a "passage", in either order.
+    segments: Mapping[str, range]
+    # Its place among the inputs of its example, and their number.
+    index: int = 0
+    count: int = 1
+
+    @property
+    def question(self) -> range:
+        return self.segments["question"]
+
+    @property
+    def passage(self) -> range:
+        return self.segments["passage"]
+
+    @property
+    def unseen(self) -> range:
+        """The positions that attention cannot see. Only the trace has any."""
+        return self.segments.get("unseen", range(0))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Answer:
-    """The model's best span. When the model abstains it is still the span that is explained.
+    """A model's answer. That of a span reader is a `SpanAnswer`, which has more attributes.
 
     Attributes:
-        text, start, end: Its text, and where that lies among the passage's characters.
+        text: Its text. When the model abstains, this is still the answer that is explained.
+        start, end: Where it lies among the passage's characters, or None if it is no part of them.
         prediction: Its text, or "" if the model abstained.
         abstained: Whether the model prefers to give no answer.
-        confidence: P(start) x P(end) in its window.
-        window, start_token, end_token: Its window, counted from 0, and its first and last token.
-        score: Its start logit plus its end logit.
-        null_min, null_max: The least and the greatest score of "no answer" in any window.
-        confidence_sum, confidence_joint: The measures of the reproducibility study. They are the
-            largest P(start) plus the largest P(end), and the largest softmax of both logits' sum.
+        confidence: The probability that the model gives it.
     """
 
     text: str
-    start: int
-    end: int
-    window: int
-    start_token: int
-    end_token: int
-    score: float
-    null_min: float
-    null_max: float
+    start: int | None = None
+    end: int | None = None
     abstained: bool
     confidence: float
-    confidence_sum: float
-    confidence_joint: float
 
     @property
     def prediction(self) -> str:
         return "" if self.abstained else self.text
+
+    @property
+    def span(self) -> Span | None:
+        return None if self.start is None or self.end is None else Span(self.start, self.end)
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,7 @@ class Alternatives:
     by_window: tuple[WindowBest, ...] = ()
 
 
-def span_of(found: Answer | Candidate) -> Span:
+def span_of(found: Candidate) -> Span:
     return Span(found.start, found.end)
 
 

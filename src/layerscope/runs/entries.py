@@ -1,12 +1,13 @@
 """Each result as an entry of a stored file, and back. An entry is a JSON record and its arrays."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.config.analysis import Analysis
 from layerscope.data.records import Array, Example, Span
 from layerscope.readers.records import Alternatives, Answer, Contrast, Window
@@ -96,16 +97,19 @@ def _without_meta(example: Example) -> Record:
     return {name: value for name, value in asdict(example).items() if name != "meta"}
 
 
+def _decode_answer(record: Record) -> Answer:
+    return msgspec.convert(record, SpanAnswer if "start_token" in record else Answer)
+
+
 def _encode_measurement(result: Measurement) -> Entry:
     window, words = result.window, result.words
-    segments = {"question": window.question, "passage": window.passage}
     record = {
         "rank": result.rank,
         "supplementary": result.supplementary,
         "example": _without_meta(result.example),
         "answer": asdict(result.answer),
         "window": {"index": window.index, "count": window.count},
-        "segments": {name: [tokens.start, tokens.stop] for name, tokens in segments.items()},
+        "segments": {name: [each.start, each.stop] for name, each in window.segments.items()},
         "tokens": result.tokens,
         "question_words": words.in_question,
         "tags": words.tags,
@@ -135,15 +139,14 @@ def _decode_measurement(record: Record, arrays: Arrays) -> Measurement:
         rank=record["rank"],
         supplementary=record["supplementary"],
         example=msgspec.convert(record["example"], Example),
-        answer=msgspec.convert(record["answer"], Answer),
+        answer=_decode_answer(record["answer"]),
         window=Window(
             index=record["window"]["index"],
             count=record["window"]["count"],
             token_ids=arrays["token_ids"],
             type_ids=arrays["type_ids"],
             offsets=arrays["offsets"],
-            question=segments["question"],
-            passage=segments["passage"],
+            segments=segments,
         ),
         tokens=tuple(record["tokens"]),
         words=Words(arrays["word_spans"], record["question_words"], tuple(record["tags"])),
@@ -169,10 +172,10 @@ def _decode_pair(record: Record, arrays: Arrays) -> Traced:
     return Traced(
         rank=record["rank"],
         example=msgspec.convert(record["example"], Example),
-        answer=msgspec.convert(record["answer"], Answer),
+        answer=_decode_answer(record["answer"]),
         other_id=record["other_id"],
         other_question=record["other_question"],
-        other_answer=msgspec.convert(record["other_answer"], Answer),
+        other_answer=_decode_answer(record["other_answer"]),
         swing=record["swing"],
         shares=arrays.get("shares"),
         dropped=record["dropped"],
@@ -191,7 +194,8 @@ def _decode_states(record: Record, arrays: Arrays) -> HiddenStates:
 
 
 def _decode_prediction(record: Record, arrays: Arrays) -> Prediction:
-    return msgspec.convert(record | {"extras": _extras(record, arrays)}, Prediction)
+    found = msgspec.convert(record | {"extras": _extras(record, arrays)}, Prediction)
+    return replace(found, answer=_decode_answer(record["answer"]))
 
 
 def _encode_columns(columns: RunColumns) -> Entry:

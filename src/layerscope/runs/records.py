@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from layerscope.config.analysis import Analysis
 from layerscope.data.records import Array, Example, Span
+from layerscope.data.sampling import passage_key
 from layerscope.readers.records import (
     Alternatives,
     Answer,
@@ -31,6 +32,13 @@ class Prediction:
     miss: Miss | None = None
     # What the analyses noted of the answer while it was measured, by name.
     extras: dict[str, Any] = field(default_factory=dict)
+
+
+def prediction_of(
+    example: Example, rank: int, answer: Answer, miss: Miss | None, extras: dict[str, Any]
+) -> Prediction:
+    about = example.question, passage_key(example.context), example.gold, example.original_answers
+    return Prediction(example.id, rank, *about, answer, miss, extras)
 
 
 @dataclass(frozen=True, eq=False)

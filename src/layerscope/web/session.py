@@ -201,7 +201,7 @@ class Session:
         # The watched span is not the model's answer if the user named another.
         intact = self._answer(request.question, request.context)
         same = intact.abstained == answer.abstained and (
-            answer.abstained or span_of(intact) == span_of(answer)
+            answer.abstained or span_of(intact) == answer.span
         )
         return [
             f"Without {listed(gone)}, the answer is {'still' if same else 'now'} "

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.features import question_features
 from layerscope.analysis.papers.claim_statistics import (
     CLAIMS,
@@ -91,7 +92,7 @@ def qualified_verdict(verdict: str, failed: list[str], twin: AgainstTwin | None)
 @dataclass(frozen=True)
 class Claims(Section):
     title, menu = "The papers' claims", "Claims"
-    needs = (ATTRIBUTIONS,)
+    needs = (ATTRIBUTIONS, SPAN_ANSWERS)
 
     claims: list[Claim]
     thirds: Thirds

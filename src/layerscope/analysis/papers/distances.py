@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.papers.geometry import DISTANCES
 from layerscope.analysis.results.blocks import Block, Note
@@ -19,13 +20,14 @@ from layerscope.analysis.statistics import Scale
 @dataclass(frozen=True)
 class Distances(Section):
     title, menu = "How the hidden states move", "Hidden states"
-    needs = (ATTRIBUTIONS,)
+    needs = (ATTRIBUTIONS, SPAN_ANSWERS)
 
     distances: dict[str, Counted]
 
     @staticmethod
     def features(view: WordView) -> Features:
-        distances = view.measurement.extras["distances"]
+        if (distances := view.measurement.extras.get("distances")) is None:
+            return {}
         return {"distances": distances if view.has_words else np.full(distances.shape, np.nan)}
 
     @classmethod

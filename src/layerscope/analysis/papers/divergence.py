@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.papers.jensen_shannon import (
     as_matrix,
@@ -43,7 +44,7 @@ class Map(Estimate):
 @dataclass(frozen=True)
 class Divergence(Section):
     title, menu = "Where the layers differ", "Divergence"
-    needs = (ATTRIBUTIONS,)
+    needs = (ATTRIBUTIONS, SPAN_ANSWERS)
 
     maps: dict[str, Map]
     questions: int

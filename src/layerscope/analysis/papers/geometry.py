@@ -6,7 +6,7 @@ from layerscope.data.records import Array, Example
 from layerscope.data.text.tagging import numerical
 from layerscope.data.text.words import is_punctuation, token_shares
 from layerscope.readers.records import Window
-from layerscope.readers.span.window_words import word_texts
+from layerscope.readers.words import word_texts
 from layerscope.runs.records import TOKEN_CATEGORIES, Words
 
 DISTANCES = ("query_answer", "query_sentence", "repeats", "numerical")

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.papers.claim_statistics import (
     CONFIDENCES,
@@ -37,7 +38,7 @@ class KindOfQuestion:
 @dataclass(frozen=True)
 class Quantifiers(Section):
     title, menu = "Questions that ask how many or how much", "Numbers"
-    needs = (ATTRIBUTIONS, ENGLISH)
+    needs = (ATTRIBUTIONS, SPAN_ANSWERS, ENGLISH)
 
     # By form: the % of a passage's numbers that are top words.
     ratios: dict[str, Counted]

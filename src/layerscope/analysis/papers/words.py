@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.papers.plateau import plateau_of
@@ -48,7 +49,7 @@ class ShareWithRanges(Share):
 @dataclass(frozen=True)
 class TopWordShares(Section):
     title, menu = "Which words each layer relies on", "Words"
-    needs = (ATTRIBUTIONS,)
+    needs = (ATTRIBUTIONS, SPAN_ANSWERS)
 
     # By the name of the table, and then by class.
     shares: dict[str, dict[str, Share]]

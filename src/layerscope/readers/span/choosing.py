@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from layerscope.readers.span.answer import SpanAnswer
+from layerscope.readers.span.windows import classifier_token
 from layerscope.analysis.word_classes import overlapping
 from layerscope.config.recipe import Recipe
 from layerscope.data.records import Example, Span
@@ -14,12 +16,12 @@ from layerscope.readers.protocol import Choice, NothingToExplain, Question
 from layerscope.readers.records import Answer, Contrast, span_of
 from layerscope.readers.span.candidates import Placed, ScoredWindows
 from layerscope.readers.span.objective import SpanTarget
-from layerscope.readers.span.window_words import window_words
+from layerscope.readers.words import window_words
 from layerscope.readers.span.windows import covering_tokens
 
 
 def choose(
-    question: Question, scored: ScoredWindows, answer: Answer, recipe: Recipe, language: str
+    question: Question, scored: ScoredWindows, answer: SpanAnswer, recipe: Recipe, language: str
 ) -> Choice:
     places, focus = _places(question, scored, answer, recipe)
     if question.versus is not None:
@@ -50,7 +52,7 @@ def wrong_span(choice: Choice, example: Example, seed: int) -> Choice:
 
 
 def _places(
-    question: Question, scored: ScoredWindows, answer: Answer, recipe: Recipe
+    question: Question, scored: ScoredWindows, answer: SpanAnswer, recipe: Recipe
 ) -> tuple[list[Placed], Span]:
     """The span in each window that may explain it, the preferred first; and its characters."""
     shown = question.window
@@ -85,7 +87,7 @@ def _everywhere(scored: ScoredWindows, placed: Placed) -> list[Placed]:
 
 
 def _rival_places(
-    question: Question, scored: ScoredWindows, answer: Answer, own: Placed, language: str
+    question: Question, scored: ScoredWindows, answer: SpanAnswer, own: Placed, language: str
 ) -> list[Placed]:
     versus, example = question.versus, question.example
     if isinstance(versus, Span):
@@ -93,7 +95,7 @@ def _rival_places(
             raise NothingToExplain("no window holds the whole rival")
         return places
     if versus == "mistake" and not example.gold and not answer.abstained:
-        classifier = scored.windows[own.window].classifier
+        classifier = classifier_token(scored.windows[own.window])
         return [Placed(own.window, classifier, classifier)]
     if versus == "mistake" and example.gold:
         exact, _ = score(answer.text, example.gold, version_2=False, language=language)

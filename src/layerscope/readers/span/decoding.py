@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from layerscope.readers.span.answer import SpanAnswer
+from layerscope.readers.span.windows import classifier_token
 from layerscope.config.answering import Answering
 from layerscope.data.records import Array, Example
 from layerscope.data.sampling import passage_key
@@ -18,7 +20,7 @@ BEST_POSITIONS = 20
 
 def decode(
     context: str, windows: Sequence[Window], logits: Sequence[Array], answering: Answering
-) -> Answer:
+) -> SpanAnswer:
     """`logits` holds a [token, 2] array for each window."""
     if not all(np.isfinite(each).all() for each in logits):
         raise RecordError("the model's logits are not finite")
@@ -31,10 +33,10 @@ def decode(
     if score == -np.inf:
         raise RecordError("the window holds only blanks")
     start, end = characters(windows[best], first, last)
-    nulls = [float(each[w.classifier].sum()) for w, each in zip(windows, logits, strict=True)]
+    nulls = [float(each[classifier_token(w)].sum()) for w, each in zip(windows, logits, strict=True)]
     null = min(nulls) if answering.null_score == "min" else max(nulls)
     probabilities = softmax(logits[best])
-    return Answer(
+    return SpanAnswer(
         text=context[start:end],
         start=start,
         end=end,
@@ -48,22 +50,6 @@ def decode(
         confidence=float(probabilities[first, 0] * probabilities[last, 1]),
         confidence_sum=float(probabilities.max(axis=0).sum()),
         confidence_joint=float(softmax(logits[best].sum(axis=1)).max()),
-    )
-
-
-def prediction_of(
-    example: Example, rank: int, answer: Answer, miss: Miss | None, extras: dict[str, Any]
-) -> Prediction:
-    return Prediction(
-        example.id,
-        rank,
-        example.question,
-        passage_key(example.context),
-        example.gold,
-        example.original_answers,
-        answer,
-        miss,
-        extras,
     )
 
 

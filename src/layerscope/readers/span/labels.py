@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from layerscope.readers.span.windows import classifier_token
 from layerscope.data.records import Example
 from layerscope.errors import LayerscopeError
 from layerscope.readers.records import Window
@@ -22,7 +23,7 @@ def labelled_windows(examples: Iterable[Example], windower: Windower) -> list[La
         for window in windower.windows(example):
             spans = example.gold_spans
             tokens = covering_tokens(window, spans[0], example.context) if spans else None
-            labelled.append(Labelled(window, *(tokens or [window.classifier] * 2)))
+            labelled.append(Labelled(window, *(tokens or [classifier_token(window)] * 2)))
     return labelled
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.data.records import Example
 from layerscope.data.scoring import score
 from layerscope.data.text.sentences import sentence_around
@@ -43,9 +44,9 @@ def error_of(
     return "abstained" if answer.abstained else miss if gold else "unanswerable"
 
 
-def miss_of(example: Example, answer: Answer, window: Window, too_long: bool) -> Miss | None:
+def miss_of(example: Example, answer: SpanAnswer, window: Window, too_long: bool) -> Miss | None:
     """`window` is the answer's."""
-    given, gold = span_of(answer), example.gold_spans
+    given, gold = answer.span, example.gold_spans
     if not gold:
         return None
     if too_long:
@@ -61,8 +62,8 @@ def miss_of(example: Example, answer: Answer, window: Window, too_long: bool) ->
 
 def stored_miss(shard: Measurement, longest: int) -> Miss | None:
     """Release 0.1.0 stored none, so there it is worked out from the shard's one window."""
-    example, window = shard.example, shard.window
-    if shard.miss or not example.gold_spans:
+    example, window, answer = shard.example, shard.window, shard.answer
+    if shard.miss or not example.gold_spans or not isinstance(answer, SpanAnswer):
         return shard.miss
     starts, ends = window.offsets[window.passage].T
     # Outside that window, the words are the least that the tokens could be.
@@ -70,5 +71,5 @@ def stored_miss(shard: Measurement, longest: int) -> Miss | None:
         max(((ends > start) & (starts < end)).sum(), len(word_spans(example.context[start:end])))
         for start, end in example.gold_spans
     )
-    miss = miss_of(example, shard.answer, window, length > longest)
-    return "other window" if miss == "same window" and window.index != shard.answer.window else miss
+    miss = miss_of(example, answer, window, length > longest)
+    return "other window" if miss == "same window" and window.index != answer.window else miss

@@ -38,7 +38,8 @@ def leaks(backbone: Backbone, head: SpanHead, windower: Windower) -> bool:
 def line_up(
     windower: Windower, example: Example, other: Example, answers: Sequence[Answer]
 ) -> tuple[Window, Window]:
-    first, second = map(span_of, answers)
+    first, second = (answer.span for answer in answers)
+    assert first is not None and second is not None
     if any(answer.abstained for answer in answers):
         raise RecordError("the model gives no answer to one of the questions")
     if first.overlaps(second):
@@ -54,7 +55,7 @@ def pair_of(
     windows: tuple[Window, Window], logits: Array, answers: Sequence[Answer], longest: int
 ) -> tuple[Pair, bool]:
     spans = [best_span(w, each, longest)[1:] for w, each in zip(windows, logits, strict=True)]
-    unchanged = [characters(windows[0], *span) for span in spans] == list(map(span_of, answers))
+    unchanged = [characters(windows[0], *span) for span in spans] == [each.span for each in answers]
     return with_groups(windows, SpanTarget(windows[0], *spans[0], rival=spans[1])), unchanged
 
 

@@ -53,14 +53,6 @@ class SpanReader:
             for example, (windows, logits) in zip(examples, found, strict=True)
         ]
 
-    def read(self, examples: Sequence[Example]) -> list[tuple[list[Window], list[Array], Answer]]:
-        return [
-            (windows, logits, decode(example.context, windows, logits, self.answering))
-            for example, (windows, logits) in zip(
-                examples, self.windows_and_logits(examples), strict=True
-            )
-        ]
-
     def tokens(self, input: Window) -> tuple[str, ...]:
         return self.windower.tokens(input)
 
@@ -127,9 +119,6 @@ class SpanReader:
         windows = [self.windower.windows(example) for example in examples]
         flat = iter(self.logits(list(itertools.chain.from_iterable(windows)), forward))
         return [(own, [next(flat) for _ in own]) for own in windows]
-
-    def hidden_states(self, window: Window) -> Array:
-        return self.backbone.hidden_states(window)
 
     def questions_at_once(self) -> int:
         """How many questions to attribute together. One fills a CPU, and needs no padding."""

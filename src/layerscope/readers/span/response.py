@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.config.answering import Answering
 from layerscope.config.recipe import Recipe
 from layerscope.data.records import Array, Example
@@ -19,7 +20,7 @@ from layerscope.readers.span.windows import Windower
 @dataclass(frozen=True)
 class SpanResponse:
     example: Example
-    answer: Answer
+    answer: SpanAnswer
     miss: Miss | None
     # The model's own logits, which are the top layer's.
     scored: ScoredWindows

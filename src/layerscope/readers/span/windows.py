@@ -112,7 +112,7 @@ class Windower:
             whole = np.concatenate([question, filler.astype(np.int32)])
             window = self._assemble(whole, passage[start : start + room], 0, 1)
             own, unseen = window.question[: len(question)], window.question[len(question) :]
-            return replace(window, question=own, unseen=unseen)
+            return replace(window, segments={**window.segments, "question": own, "unseen": unseen})
 
         return lengthened(questions[0]), lengthened(questions[1])
 
@@ -162,9 +162,12 @@ class Windower:
         # XLNet puts its classifier token last. Without one, the first token stands for no answer.
         classifier = len(rows) - 1 if rows[0, 0] != self._classifier_id == rows[-1, 0] else 0
         ids, offsets = rows[:, 0], rows[:, 1:]
-        return Window(
-            index, count, ids, types.astype(np.int8), offsets, in_question, in_passage, classifier
-        )
+        segments = {
+            "question": in_question,
+            "passage": in_passage,
+            "classifier": range(classifier, classifier + 1),
+        }
+        return Window(ids, types.astype(np.int8), offsets, segments, index, count)
 
 
 def _copied(tokenizer: Tokenizer, control_ids: set[int | None]) -> Tokenizer:
@@ -207,6 +210,11 @@ def _tidy(text: str, start: int, end: int) -> tuple[int, int]:
     while start < end < len(text) and unicodedata.category(text[end])[0] == "M":
         end += 1
     return start, end
+
+
+def classifier_token(window: Window) -> int:
+    """The token at which the model points when it has no answer."""
+    return window.segments["classifier"].start
 
 
 def filled_tokens(window: Window) -> Array:

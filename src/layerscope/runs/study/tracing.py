@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from layerscope.data.records import Example
 from layerscope.methods.pairing import Partnered
-from layerscope.methods.trace import LEAK
 from layerscope.progress import track
 from layerscope.runs.folder import RunFolder, pass_over
 from layerscope.runs.records import Skipped, Traced, TracePlan
@@ -20,7 +19,6 @@ _MOST_WEIGHED, _MOST_PARTNERS = 64, 8
 _MOST_TRIES_FOR_A_PAIR = 10
 # Gold answers that lie within so many characters are likely to share a window.
 _NEAR = 1000
-_LEAKS = f"This model cannot be traced: {LEAK}."
 _ALONE = (
     "The trace needs two questions on one passage, and no sampled passage has a second. Bring data "
     "with at least 10 passages that each have two questions with different answers."
@@ -69,7 +67,8 @@ class Tracing:
     ) -> None:
         self._folder, self._wanted = folder, wanted
         self._questions = questions[: _MOST_TRIES_FOR_A_PAIR * wanted]
-        self._leaks = earlier is not None and earlier.obstacle == _LEAKS
+        # Why the model cannot be traced, if an earlier run has found that.
+        self._obstacle = earlier.obstacle if earlier and earlier.obstacle != _ALONE else None
         # By rank: whether that question found a partner.
         self._paired: dict[int, bool] = {}
         self._failed_before: set[int] = set()
@@ -82,7 +81,7 @@ class Tracing:
     def outstanding(self) -> list[Partnered]:
         """The next questions to try, if each of them were to find a partner."""
         todo, pairs = [], 0
-        for question in () if self._leaks else self._questions:
+        for question in () if self._obstacle else self._questions:
             if pairs == self._wanted:
                 break
             pairs += self._paired.get(question.rank, True)
@@ -101,7 +100,7 @@ class Tracing:
     def record_plan(self) -> None:
         if not self._wanted:
             return
-        obstacle = _LEAKS if self._leaks else None if self._questions else _ALONE
+        obstacle = self._obstacle or (None if self._questions else _ALONE)
         manifest, plan = (
             self._folder.manifest,
             TracePlan(self._wanted, not self.outstanding(), obstacle),
@@ -112,8 +111,9 @@ class Tracing:
     def run(self, workers: Workers) -> None:
         if not self.outstanding():
             return
-        [(_, leaking)] = workers.map([Task("leaks", [None])])
-        self._leaks = leaking == [True]
+        [(_, found)] = workers.map([Task("obstacle", [None])])
+        if isinstance(found, list) and found[0]:
+            self._obstacle = f"This model cannot be traced: {found[0]}."
         total = min(self._wanted, len(self._questions))
         with track("Tracing pairs", total, total - len(self.outstanding())) as advance:
             while tasks := self.tasks(workers.capacity.questions_at_once):

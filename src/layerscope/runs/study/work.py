@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from layerscope.analysis.papers.extras import PapersExtras
 from layerscope.config.answering import Answering
 from layerscope.config.recipe import Recipe
 from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
 from layerscope.methods.pairing import Tracer
-from layerscope.methods.trace import leaks
 from layerscope.readers.reader import Reader
 from layerscope.readers.span.reader import SpanReader
 from layerscope.runs.records import HiddenStates
@@ -26,13 +26,13 @@ class StudyJob(Job):
     def start(self, reader: Reader) -> "StudyWorker":
         engine = reader.engine(self.answering, self.execution)
         capacity = Capacity.of(engine, self.batch_questions)
-        measurer = Measurer(engine, self.recipe, self.language, self.seed)
+        measurer = Measurer(engine, self.recipe, self.language, self.seed, PapersExtras())
         return StudyWorker(engine, measurer, capacity)
 
 
 @dataclass
 class StudyWorker:
-    """A task's kind is that of the file which its results go to, or "leaks" for that test."""
+    """A task's kind is that of the file which its results go to, or "obstacle" for the trace's test."""
 
     engine: SpanReader
     measurer: Measurer
@@ -42,8 +42,8 @@ class StudyWorker:
         self._tracer = Tracer(self.engine)
 
     def results(self, task: Task) -> list[Any]:
-        if task.kind == "leaks":
-            return [leaks(self.engine)]
+        if task.kind == "obstacle":
+            return [self.engine.obstacle_to_tracing()]
         if task.kind == "pair":
             return [self._tracer.trace(question) for question in task.questions]
         if task.kind == "answers":

@@ -88,6 +88,6 @@ def _speed_up(job: PruningJob, whole: Reader, small: Reader) -> float:
     for _ in range(3):
         for index, engine in enumerate(engines):
             start = time.perf_counter()
-            engine.read(job.scored.examples[:_TIMED_QUESTIONS])
+            engine.respond(job.scored.examples[:_TIMED_QUESTIONS])
             best[index] = min(best[index], time.perf_counter() - start)
     return best[0] / best[1]

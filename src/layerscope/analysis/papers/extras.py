@@ -1,0 +1,26 @@
+"""What the papers' analyses need of a run, and what they note while a question is measured."""
+
+from typing import Any
+
+from layerscope.analysis.papers.geometry import relative_distances
+from layerscope.analysis.section import Need
+from layerscope.data.records import Array, Example
+from layerscope.readers.records import Window
+from layerscope.readers.span.answer import SpanAnswer
+from layerscope.readers.words import count_numerical
+from layerscope.readers.words import window_words
+from layerscope.runs.records import Measurement
+
+SPAN_ANSWERS = Need(
+    lambda sample: all(isinstance(each.answer, SpanAnswer) for each in sample.general_predictions),
+    "The papers' analyses are of models that answer with a span of the passage.",
+)
+
+
+class PapersExtras:
+    def of_answer(self, example: Example, input: Window, english: bool) -> dict[str, Any]:
+        return {"numerical_words": count_numerical(example, window_words(example, input, english))}
+
+    def of_states(self, measured: Measurement, states: Array) -> dict[str, Any]:
+        about = measured.example, measured.window, measured.words, measured.token_categories
+        return {"distances": relative_distances(states, *about)}

@@ -22,9 +22,9 @@ from layerscope.config.recipe import Recipe, named_recipe
 from layerscope.data.records import Array, Example
 from layerscope.methods import integral
 from layerscope.methods.attribution import attribute
-from layerscope.readers.engine import Engine
-from layerscope.readers.reader import Reader, load_reader
-from layerscope.readers.span.objective import Target
+from layerscope.readers.loaded import LoadedModel, load_model
+from layerscope.readers.span.objective import SpanTarget
+from layerscope.readers.span.reader import SpanReader
 
 ROWS = {
     "default": ("fp32", Recipe()),
@@ -41,27 +41,27 @@ def same_top(importance: Array, reference: Array, count: int) -> Array:
     return (top_mask(importance, count) == top_mask(reference, count)).all(axis=1)
 
 
-def judge(engine: Engine, row: str, example: Example, reference: dict[str, Any]) -> Array:
+def judge(reader: SpanReader, row: str, example: Example, reference: dict[str, Any]) -> Array:
     """[measure, layer], in the order of the table's columns."""
-    [window] = engine.windower.windows(example)
+    [window] = reader.windower.windows(example)
     with patch.object(integral, "SHORT_WINDOW", 0) if row == "gap alone" else nullcontext():
-        [(found, _)] = attribute(engine, [Target(window, *reference["span"])], ROWS[row][1])
+        [(found, _)] = attribute(reader, [SpanTarget(window, *reference["span"])], ROWS[row][1])
     pair = normalised(found.norms), np.array(reference["importance"])
     agreement = [same_top(*pair, 2), same_top(*pair, 5), np.abs(found.gap) <= 0.05]
     return np.array([total_variation(*pair), *agreement, found.nodes])
 
 
-def judge_short(reader: Reader, data: Path, rows: list[str]) -> None:
-    references = json.loads(reference_path(f"{reader.name}-short").read_text())
+def judge_short(loaded: LoadedModel, data: Path, rows: list[str]) -> None:
+    references = json.loads(reference_path(f"{loaded.name}-short").read_text())
     examples = [Example(**each) for each in short_questions(data) if each["id"] in references]
     columns = ["Questions", "Unflagged layers", "Within 0.06", "Mean distance", "Largest", "Nodes"]
     print_row("Recipe", *columns, "Core-seconds each", heading=True)
     for name in rows:
         precision, _ = ROWS[name]
-        engine = reader.engine(Answering(), Execution.pick({"precision": precision}))
-        judge(engine, name, examples[0], references[examples[0].id])
+        reader = loaded.reader(Answering(), Execution.pick({"precision": precision}))
+        judge(reader, name, examples[0], references[examples[0].id])
         start = time.process_time()
-        judged = [judge(engine, name, each, references[each.id]) for each in examples]
+        judged = [judge(reader, name, each, references[each.id]) for each in examples]
         seconds = (time.process_time() - start) / len(examples)
         distance, _, _, unflagged, nodes = np.concatenate(judged, axis=1)
         distance = distance[unflagged > 0]
@@ -84,9 +84,9 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--short", action="store_true", help="passages of 3 to 15 words")
     arguments = parser.parse_args()
-    reader = load_reader(arguments.model)
+    loaded = load_model(arguments.model)
     if arguments.short:
-        judge_short(reader, arguments.data, arguments.rows)
+        judge_short(loaded, arguments.data, arguments.rows)
         return
     references = json.loads(reference_path(arguments.model).read_text())
     examples = [Example(**record) for record in questions(arguments.data, list(references))]
@@ -94,8 +94,8 @@ def main() -> None:
     print_row("Recipe", "Questions", "Mean distance", "Largest", *agreements, "Nodes", heading=True)
     for name in arguments.rows:
         precision, _ = ROWS[name]
-        engine = reader.engine(Answering(), Execution.pick({"precision": precision}))
-        judged = [judge(engine, name, each, references[each.id]) for each in examples]
+        reader = loaded.reader(Answering(), Execution.pick({"precision": precision}))
+        judged = [judge(reader, name, each, references[each.id]) for each in examples]
         groups = {"first": judged[:SEEN_QUESTIONS]}
         if fresh := judged[SEEN_QUESTIONS:]:
             groups |= {"last": fresh, "all": judged}

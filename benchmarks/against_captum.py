@@ -27,30 +27,30 @@ from layerscope.config.recipe import FLOW_NODES, Recipe, named_recipe
 from layerscope.data.records import Example
 from layerscope.methods import integral
 from layerscope.methods.attribution import attribute
-from layerscope.readers.engine import Engine
-from layerscope.readers.reader import load_reader
-from layerscope.readers.span.objective import Target
+from layerscope.readers.loaded import load_model
+from layerscope.readers.span.objective import SpanTarget
+from layerscope.readers.span.reader import SpanReader
 
 LADDER = (8, 12, 14, 16, 18, 20, 24, 28, 32, 48, 64)
 
 
-def by_captum(model: Any, target: Target, nodes: int) -> np.ndarray:
+def by_captum(model: Any, target: SpanTarget, nodes: int) -> np.ndarray:
     hidden = in_captum.hidden_states(model, target.input.token_ids, target.input.type_ids)
     found = in_captum.integrated_gradients(model, hidden, (target.start, target.end), nodes)
     return found.norm(dim=-1).numpy()
 
 
-def conducted(model: Any, engine: Engine, target: Target) -> None:
-    windows = engine.blanked(target.input, "mask"), target.input
+def conducted(model: Any, reader: SpanReader, target: SpanTarget) -> None:
+    windows = reader.blanked(target.input, "mask"), target.input
     ends = [in_captum.hidden_states(model, each.token_ids, each.type_ids)[0] for each in windows]
     in_captum.conductance(model, *ends, (target.start, target.end), FLOW_NODES)
 
 
-def nodes_needed(model: Any, engine: Engine, given: argparse.Namespace) -> int:
+def nodes_needed(model: Any, reader: SpanReader, given: argparse.Namespace) -> int:
     references = json.loads(reference_path(given.model).read_text())
     ids = list(references)[-given.references :]
     targets = [
-        Target(engine.windower.windows(Example(**each))[0], *references[each["id"]]["span"])
+        SpanTarget(reader.windower.windows(Example(**each))[0], *references[each["id"]]["span"])
         for each in questions(given.data, ids)
     ]
 
@@ -60,7 +60,7 @@ def nodes_needed(model: Any, engine: Engine, given: argparse.Namespace) -> int:
 
     # The reference's windows are short. They get the rule that windows of typical length get.
     with patch.object(integral, "SHORT_WINDOW", 0):
-        ours = [attribute(engine, [each], Recipe())[0][0] for each in targets]
+        ours = [attribute(reader, [each], Recipe())[0][0] for each in targets]
     wanted = distance([each.norms for each in ours])
     print_row(f"On {len(ids)} questions", "Nodes", "Mean distance", heading=True)
     print_row("layerscope", f"{np.mean([each.nodes for each in ours]):.1f}", f"{wanted:.4f}")
@@ -81,17 +81,20 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, help="Captum's nodes, if known; 0 times flow alone")
     parser.add_argument("-n", type=int, default=2, help="questions to time")
     given = parser.parse_args()
-    reader = load_reader(given.model)
-    model = reader.checkpoint.model.eval().requires_grad_(False)
-    engine = reader.engine(Answering(), Execution(precision="fp32", device="cpu"))
-    nodes = nodes_needed(model, engine, given) if given.nodes is None else given.nodes
+    loaded = load_model(given.model)
+    model = loaded.checkpoint.model.eval().requires_grad_(False)
+    reader = loaded.reader(Answering(), Execution(precision="fp32", device="cpu"))
+    nodes = nodes_needed(model, reader, given) if given.nodes is None else given.nodes
     examples, median = typical_questions(given.data, given.model, given.n)
-    targets = [Target(r.input, r.answer.start_token, r.answer.end_token) for r in engine.respond(examples)]
+    targets = [
+        SpanTarget(r.input, r.answer.start_token, r.answer.end_token)
+        for r in reader.respond(examples)
+    ]
     if not targets:
         return
     # So that laying out the weights is not timed.
-    attribute(engine, targets[:1], Recipe(max_nodes=2))
-    rows = {"flow": (FLOW_NODES, partial(conducted, model, engine))}
+    attribute(reader, targets[:1], Recipe(max_nodes=2))
+    rows = {"flow": (FLOW_NODES, partial(conducted, model, reader))}
     if nodes:
         rows["default"] = nodes, partial(by_captum, model, nodes=nodes)
     print(f"\n{given.model}, about {median} tokens, on {machine()}.", end="\n\n")
@@ -100,7 +103,7 @@ def main() -> None:
         works = (
             partial(
                 attribute,
-                engine,
+                reader,
                 recipe=named_recipe(name, {"nodes": FLOW_NODES} if name == "flow" else {}),
             ),
             theirs,

@@ -19,9 +19,9 @@ from layerscope.config.execution import Execution
 from layerscope.config.recipe import Recipe
 from layerscope.methods.attribution import attribute
 from layerscope.readers.generic import GenericBackbone
-from layerscope.readers.reader import load_reader
+from layerscope.readers.loaded import load_model
 from layerscope.readers.span.head import ModelsOwnHead
-from layerscope.readers.span.objective import Target
+from layerscope.readers.span.objective import SpanTarget
 
 
 def main() -> None:
@@ -32,25 +32,29 @@ def main() -> None:
     parser.add_argument("--precisions", nargs="+", default=["fp32", "bf16"])
     arguments = parser.parse_args()
     examples, median = typical_questions(arguments.data, arguments.model, arguments.questions)
-    reader = load_reader(arguments.model)
+    loaded = load_model(arguments.model)
     print(f"{arguments.model}, about {median} tokens, on {machine()}.", end="\n\n")
     print_row("Precision", "Fast, s", "Generic, s", "Ratio", "Largest distance", heading=True)
     for precision in arguments.precisions:
-        fast = reader.engine(Answering(), Execution(precision=precision, device="cpu"))
+        fast = loaded.reader(Answering(), Execution(precision=precision, device="cpu"))
         targets = [
-            Target(each.input, each.answer.start_token, each.answer.end_token)
+            SpanTarget(each.input, each.answer.start_token, each.answer.end_token)
             for each in fast.respond(examples)
         ]
-        backbone = GenericBackbone(reader.checkpoint.model, fast.backbone.kernel, targets[0].input)
-        engines, seconds, distance = (fast, replace(fast, backbone=backbone, head=ModelsOwnHead(backbone))), np.zeros(2), 0.0
-        for engine in engines:
+        backbone = GenericBackbone(loaded.checkpoint.model, fast.backbone.kernel, targets[0].input)
+        readers, seconds, distance = (
+            (fast, replace(fast, backbone=backbone, head=ModelsOwnHead(backbone))),
+            np.zeros(2),
+            0.0,
+        )
+        for reader in readers:
             # This lays out the weights, which is not to be timed.
-            attribute(engine, targets[:1], Recipe(max_nodes=2))
+            attribute(reader, targets[:1], Recipe(max_nodes=2))
         for target in targets:
             importances = []
-            for index, engine in enumerate(engines):
+            for index, reader in enumerate(readers):
                 start = time.perf_counter()
-                [(found, _)] = attribute(engine, [target], Recipe())
+                [(found, _)] = attribute(reader, [target], Recipe())
                 seconds[index] += (time.perf_counter() - start) / len(targets)
                 importances.append(normalised(found.norms))
             distance = max(distance, total_variation(*importances).max())

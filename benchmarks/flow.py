@@ -22,10 +22,10 @@ from layerscope.config.commands import DEFAULT_MODEL
 from layerscope.config.execution import Execution
 from layerscope.config.recipe import Recipe, named_recipe
 from layerscope.data.records import Array, Example
-from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
-from layerscope.readers.engine import Engine
-from layerscope.readers.reader import load_reader
+from layerscope.readers.loaded import load_model
+from layerscope.readers.protocol import Question
+from layerscope.readers.span.reader import SpanReader
 from layerscope.runs.records import Measurement
 
 DENSE_NODES = 129
@@ -38,13 +38,13 @@ FLOW_RECIPES = {
 RECIPES = {"default": Recipe(), **FLOW_RECIPES}
 
 
-def measured(engine: Engine, name: str, example: Example) -> Measurement:
-    return Measurer(engine, RECIPES[name], "und").measure([Question(0, example)])[0]
+def measured(reader: SpanReader, name: str, example: Example) -> Measurement:
+    return Measurer(reader, RECIPES[name], "und").measure([Question(0, example)])[0]
 
 
-def dense_evidence(model: Any, engine: Engine, found: Measurement) -> Array:
+def dense_evidence(model: Any, reader: SpanReader, found: Measurement) -> Array:
     """[layer, token] on even nodes, from hooks on the model's own blocks."""
-    windows = engine.blanked(found.window, "mask"), found.window
+    windows = reader.blanked(found.window, "mask"), found.window
     blank, own = (in_captum.hidden_states(model, w.token_ids, w.type_ids)[0] for w in windows)
     layers: list[torch.Tensor] = []
     hooks = [
@@ -65,15 +65,15 @@ def dense_evidence(model: Any, engine: Engine, found: Measurement) -> Array:
     return np.asarray(total)
 
 
-def judged(model: Any, engine: Engine, example: Example) -> dict[str, list[float]]:
+def judged(model: Any, reader: SpanReader, example: Example) -> dict[str, list[float]]:
     """For each flow recipe: its error, gap, nodes, share of flagged layers and CPU seconds."""
     rows, dense = {}, None
     for name in FLOW_RECIPES:
         start = time.process_time()
-        found = measured(engine, name, example)
+        found = measured(reader, name, example)
         seconds = time.process_time() - start
         if dense is None:
-            dense = dense_evidence(model, engine, found)
+            dense = dense_evidence(model, reader, found)
         signed, gaps = found.attribution.signed, abs(found.attribution.gap)
         errors = abs(signed - dense).sum(axis=1) / (2 * abs(dense).sum(axis=1))
         flagged = gaps > RECIPES["flow"].tolerance
@@ -92,10 +92,10 @@ def print_accuracy(questions: list[dict[str, list[float]]]) -> None:
         print_row(name, *errors, f"{gap:.1%}", f"{nodes:.1f}", f"{flagged:.0%}", f"{seconds:.1f}")
 
 
-def accuracy(model: Any, engine: Engine, examples: list[Example]) -> None:
+def accuracy(model: Any, reader: SpanReader, examples: list[Example]) -> None:
     # The first gradient also lays the weights out, which must not be timed.
-    measured(engine, "flow, 5 nodes", examples[0])
-    print_accuracy([judged(model, engine, each) for each in examples])
+    measured(reader, "flow, 5 nodes", examples[0])
+    print_accuracy([judged(model, reader, each) for each in examples])
 
 
 def falls(trial: ModelTrial, scores: Array) -> float:
@@ -110,11 +110,11 @@ def falls(trial: ModelTrial, scores: Array) -> float:
     return -float(np.mean(left))
 
 
-def faithfulness(_: Any, engine: Engine, examples: list[Example]) -> None:
+def faithfulness(_: Any, reader: SpanReader, examples: list[Example]) -> None:
     leads: dict[str, list[float]] = {}
     for seed, example in enumerate(examples):
-        found = {name: measured(engine, name, example) for name in RECIPES}
-        trial = ModelTrial(engine, found["default"], Recipe(), 0, [])
+        found = {name: measured(reader, name, example) for name in RECIPES}
+        trial = ModelTrial(reader, found["default"], Recipe(), 0, [])
         rankings = {f"{name}: evidence": each.attribution.signed for name, each in found.items()}
         rankings["default: importance"] = norms = found["default"].attribution.norms
         chance = falls(trial, np.random.default_rng(seed).random(norms.shape))
@@ -139,10 +139,10 @@ def main() -> None:
     parser.add_argument("-n", type=int, default=20, help="questions")
     parser.add_argument("--words", type=int, nargs=2, default=[40, 100], help="in a passage")
     given = parser.parse_args()
-    reader = load_reader(given.model)
-    engine = reader.engine(Answering(), Execution(precision="fp32", device="cpu"))
+    loaded = load_model(given.model)
+    reader = loaded.reader(Answering(), Execution(precision="fp32", device="cpu"))
     examples = [Example(**each) for each in questions_of_length(given.data, given.n, *given.words)]
-    parts[given.part](reader.checkpoint.model.eval().requires_grad_(False), engine, examples)
+    parts[given.part](loaded.checkpoint.model.eval().requires_grad_(False), reader, examples)
 
 
 if __name__ == "__main__":

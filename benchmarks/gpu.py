@@ -36,12 +36,12 @@ from layerscope.methods.attribution import attribute
 from layerscope.methods.randomisation import redrawn
 from layerscope.methods.trace import patched_leads
 from layerscope.readers.devices import find_device
-from layerscope.readers.engine import Engine
-from layerscope.readers.span.pairs import with_groups
 from layerscope.readers.kernels import DTYPES
+from layerscope.readers.loaded import LoadedModel
 from layerscope.readers.loading import Checkpoint
-from layerscope.readers.reader import Reader
-from layerscope.readers.span.objective import Target, contrast
+from layerscope.readers.span.objective import SpanTarget, contrast
+from layerscope.readers.span.pairs import with_groups
+from layerscope.readers.span.reader import SpanReader
 
 SQUAD_DEV_QUESTIONS, MEDIAN_WORDS = 10_570, 152
 WORDS = ["".join(letters) for letters in itertools.product("bdfgklmnprst", "aeiou", repeat=2)]
@@ -50,7 +50,7 @@ MOST_APART = {"fp32": 1e-3, "bf16": 0.03}
 CAPTUM_NODES = 16
 
 
-def random_reader(width: int, blocks: int) -> Reader:
+def random_reader(width: int, blocks: int) -> LoadedModel:
     special = {
         f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")
     }
@@ -67,7 +67,7 @@ def random_reader(width: int, blocks: int) -> Reader:
     )
     model = redrawn(transformers.BertForQuestionAnswering(config), torch.Generator().manual_seed(0))
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
-    return Reader(Checkpoint("random BERT", model.eval().requires_grad_(False), tokenizer))
+    return LoadedModel(Checkpoint("random BERT", model.eval().requires_grad_(False), tokenizer))
 
 
 def random_examples(count: int) -> list[Example]:
@@ -79,35 +79,35 @@ def random_examples(count: int) -> list[Example]:
     ]
 
 
-def targets_of(engine: Engine, examples: Sequence[Example]) -> list[Target]:
-    windows = [engine.windower.windows(each)[0] for each in examples]
-    return [Target(each, each.passage[5], each.passage[7]) for each in windows]
+def targets_of(reader: SpanReader, examples: Sequence[Example]) -> list[SpanTarget]:
+    windows = [reader.windower.windows(each)[0] for each in examples]
+    return [SpanTarget(each, each.passage[5], each.passage[7]) for each in windows]
 
 
 def attributed(
-    engine: Engine, examples: Sequence[Example], recipe: str, **options: Any
+    reader: SpanReader, examples: Sequence[Example], recipe: str, **options: Any
 ) -> list[Any]:
     """In batches of like length, as a study makes them."""
-    targets = targets_of(engine, sorted(examples, key=lambda each: len(each.context)))
-    step, chosen = engine.questions_at_once(), named_recipe(recipe, options)
+    targets = targets_of(reader, sorted(examples, key=lambda each: len(each.context)))
+    step, chosen = reader.questions_at_once(), named_recipe(recipe, options)
     batches = (targets[first : first + step] for first in range(0, len(targets), step))
-    return [found for batch in batches for found, _ in attribute(engine, batch, chosen)]
+    return [found for batch in batches for found, _ in attribute(reader, batch, chosen)]
 
 
 @torch.no_grad()
-def traced(engine: Engine, examples: Sequence[Example]) -> list[Array]:
+def traced(reader: SpanReader, examples: Sequence[Example]) -> list[Array]:
     """Random weights give no two answers apart, so the spans are set."""
     found = []
     for example in examples:
-        pair = engine.windower.aligned_pair(example, " ".join(WORDS[:7]), Span(0, 60))
+        pair = reader.windower.aligned_pair(example, " ".join(WORDS[:7]), Span(0, 60))
         passage = pair[0].passage
-        target = Target(pair[0], passage[1], passage[2], (passage[8], passage[9]))
-        layers = engine.backbone.layers(pair, engine.backbone.embed(pair))
-        logits = engine.head(pair, layers[-1])
+        target = SpanTarget(pair[0], passage[1], passage[2], (passage[8], passage[9]))
+        layers = reader.backbone.layers(pair, reader.backbone.embed(pair))
+        logits = reader.head(pair, layers[-1])
         own = contrast(logits, [target] * 2).tolist()
         spread = logits[:, passage].std().item()
         found.append(
-            patched_leads(engine, with_groups(pair, target), torch.stack(layers), own) / spread
+            patched_leads(reader, with_groups(pair, target), torch.stack(layers), own) / spread
         )
     return found
 
@@ -119,17 +119,17 @@ def timed(device: torch.device, work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def agrees_with_cpu(reader: Reader, device: torch.device, examples: Sequence[Example]) -> bool:
+def agrees_with_cpu(loaded: LoadedModel, device: torch.device, examples: Sequence[Example]) -> bool:
     def results(precision: str, place: str) -> list[list[Array]]:
-        engine = reader.engine(Answering(), Execution(precision=precision, device=place))
+        reader = loaded.reader(Answering(), Execution(precision=precision, device=place))
         # Adaptive rules may choose other nodes after any rounding, so these are fixed.
         found = [
-            attributed(engine, examples, name, rule="riemann", nodes=5)
+            attributed(reader, examples, name, rule="riemann", nodes=5)
             for name in ("default", "flow")
         ]
         return [
             *([normalised(each.norms) for each in own] for own in found),
-            traced(engine, examples),
+            traced(reader, examples),
         ]
 
     expected, agrees = results("fp32", "cpu"), True
@@ -158,16 +158,16 @@ def matrix_rate(device: torch.device, precision: str, width: int) -> float:
     return 80 * rows * width**2 / best
 
 
-def print_speeds(reader: Reader, engine: Engine, examples: Sequence[Example]) -> None:
-    device, width, depth = engine.backbone.device, engine.backbone.width, engine.backbone.depth
-    rate, few = matrix_rate(device, engine.precision, width), examples[: max(2, len(examples) // 8)]
-    print(f"\nThe matrix rate in {engine.precision} is {rate / 1e12:.3g} TFLOP/s.", end="\n\n")
+def print_speeds(loaded: LoadedModel, reader: SpanReader, examples: Sequence[Example]) -> None:
+    device, width, depth = reader.backbone.device, reader.backbone.width, reader.backbone.depth
+    rate, few = matrix_rate(device, reader.precision, width), examples[: max(2, len(examples) // 8)]
+    print(f"\nThe matrix rate in {reader.precision} is {rate / 1e12:.3g} TFLOP/s.", end="\n\n")
     columns = "Nodes", "ms each", "Share of the matrix rate", "Operations each", "Waits each"
     print_row("", "Questions", *columns, heading=True)
-    works = {name: partial(attributed, engine, recipe=name) for name in ("flow", "default")}
-    for name, work in (works | {"trace": partial(traced, engine)}).items():
+    works = {name: partial(attributed, reader, recipe=name) for name in ("flow", "default")}
+    for name, work in (works | {"trace": partial(traced, reader)}).items():
         chosen = examples if name == "flow" else few
-        counted = chosen[: engine.questions_at_once()]
+        counted = chosen[: reader.questions_at_once()]
         # This also warms the device up.
         with counting() as counts:
             work(counted)
@@ -179,7 +179,7 @@ def print_speeds(reader: Reader, engine: Engine, examples: Sequence[Example]) ->
             "default": (nodes - 2) * (depth + 1) + 2,
             "trace": 4 * depth,
         }
-        tokens = sum(len(each.input.token_ids) for each in targets_of(engine, chosen))
+        tokens = sum(len(each.input.token_ids) for each in targets_of(reader, chosen))
         share = 24 * width**2 * depth * passes[name] * tokens / took / rate
         each = f"{counts.operations / len(counted):.0f}", f"{counts.waits / len(counted):.1f}"
         print_row(
@@ -191,24 +191,24 @@ def print_speeds(reader: Reader, engine: Engine, examples: Sequence[Example]) ->
             *each,
         )
     if importlib.util.find_spec("captum"):
-        print_captum(reader, engine, few[:4])
+        print_captum(loaded, reader, few[:4])
     else:
         print("Captum is not installed, so it is not timed.")
 
 
-def print_captum(reader: Reader, engine: Engine, examples: Sequence[Example]) -> None:
+def print_captum(loaded: LoadedModel, reader: SpanReader, examples: Sequence[Example]) -> None:
     import in_captum
 
-    device, targets = engine.backbone.device, targets_of(engine, examples)
-    model = redrawn(reader.checkpoint.model, torch.Generator().manual_seed(0))
+    device, targets = reader.backbone.device, targets_of(reader, examples)
+    model = redrawn(loaded.checkpoint.model, torch.Generator().manual_seed(0))
     model.to(device).requires_grad_(False)
 
-    def run(name: str, target: Target) -> None:
+    def run(name: str, target: SpanTarget) -> None:
         span, windows = (
             (target.start, target.end),
-            (engine.blanked(target.input, "mask"), target.input),
+            (reader.blanked(target.input, "mask"), target.input),
         )
-        with torch.autocast(device.type, torch.bfloat16, enabled=engine.precision == "bf16"):
+        with torch.autocast(device.type, torch.bfloat16, enabled=reader.precision == "bf16"):
             blank, own = (in_captum.hidden_states(model, w.token_ids, w.type_ids) for w in windows)
             if name == "conductance":
                 in_captum.conductance(model, blank[0], own[0], span, FLOW_NODES)
@@ -221,7 +221,7 @@ def print_captum(reader: Reader, engine: Engine, examples: Sequence[Example]) ->
 
 
 def print_study(
-    reader: Reader, device: torch.device, examples: Sequence[Example], workers: int
+    loaded: LoadedModel, device: torch.device, examples: Sequence[Example], workers: int
 ) -> None:
     """The whole command also answers, tags, measures distances, stores and writes the report."""
     records = [{k: asdict(each)[k] for k in ("id", "question", "context")} for each in examples]
@@ -237,7 +237,7 @@ def print_study(
             }
             return timed(
                 device,
-                lambda: layerscope.study(records, reader, out=out, n=count, **given, **quick),
+                lambda: layerscope.study(records, loaded, out=out, n=count, **given, **quick),
             )[0]
 
     # The first call loads the tagger and the drawing library.
@@ -266,13 +266,13 @@ def main() -> None:
         sys.exit(str(error))
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "No GPU"
     print(f"{name}, torch {torch.__version__}, {machine()}.", end="\n\n")
-    reader, examples = random_reader(given.width, given.blocks), random_examples(given.n)
-    agrees = agrees_with_cpu(reader, device, sorted(examples, key=lambda e: len(e.context))[:2])
-    engine = reader.engine(Answering(), Execution(device=str(device)))
-    print_speeds(reader, engine, examples)
+    loaded, examples = random_reader(given.width, given.blocks), random_examples(given.n)
+    agrees = agrees_with_cpu(loaded, device, sorted(examples, key=lambda e: len(e.context))[:2])
+    reader = loaded.reader(Answering(), Execution(device=str(device)))
+    print_speeds(loaded, reader, examples)
     print()
     for workers in given.workers:
-        print_study(reader, device, examples, workers)
+        print_study(loaded, device, examples, workers)
     sys.exit(None if agrees else "The device's results differ from the CPU's.")
 
 

@@ -16,8 +16,8 @@ from layerscope.config.commands import DEFAULT_MODEL
 from layerscope.config.execution import Execution
 from layerscope.config.recipe import Recipe
 from layerscope.methods.attribution import attribute
-from layerscope.readers.reader import load_reader
-from layerscope.readers.span.objective import Target
+from layerscope.readers.loaded import load_model
+from layerscope.readers.span.objective import SpanTarget
 
 # Parts of operators' names. The first group that fits wins.
 GROUPS = {
@@ -36,16 +36,16 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     arguments = parser.parse_args()
     examples, _ = typical_questions(arguments.data, arguments.model, 1)
-    engine = load_reader(arguments.model).engine(
+    reader = load_model(arguments.model).reader(
         Answering(), Execution(precision="fp32", device="cpu")
     )
-    [response] = engine.respond(examples)
+    [response] = reader.respond(examples)
     window, answer = response.input, response.answer
-    targets = [Target(window, answer.start_token, answer.end_token)]
+    targets = [SpanTarget(window, answer.start_token, answer.end_token)]
     # So that laying out the weights is not counted.
-    attribute(engine, targets, Recipe(max_nodes=2))
+    attribute(reader, targets, Recipe(max_nodes=2))
     with torch.profiler.profile() as profile:
-        attribute(engine, targets, Recipe())
+        attribute(reader, targets, Recipe())
     times: Counter[str] = Counter()
     for operator in profile.key_averages():
         group = next(

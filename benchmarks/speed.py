@@ -26,12 +26,12 @@ from layerscope.config.recipe import named_recipe
 from layerscope.data.dataset import read_dataset
 from layerscope.data.records import Example
 from layerscope.data.sampling import shuffled
-from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
-from layerscope.readers.engine import Engine
 from layerscope.readers.kernels import choose_kernel
+from layerscope.readers.loaded import LoadedModel, load_model
 from layerscope.readers.loading import load_checkpoint
-from layerscope.readers.reader import Reader, load_reader
+from layerscope.readers.protocol import Question
+from layerscope.readers.span.reader import SpanReader
 
 # For each question: seconds, importance, gap, and arithmetic done (None if not counted).
 Results = list[tuple[float, Any, Any, float | None]]
@@ -39,7 +39,7 @@ Results = list[tuple[float, Any, Any, float | None]]
 
 def typical_questions(data: Path, model: str, count: int) -> tuple[list[Example], int]:
     """The first of the seeded order whose length is within 5% of the median, and that median."""
-    windower = load_reader(model).windower(Answering())
+    windower = load_model(model).windower(Answering())
     examples = shuffled(read_dataset(data, Reading()).examples, seed=0)[:1000]
     lengths = np.array([len(windower.windows(example)[0].token_ids) for example in examples])
     median = int(np.median(lengths))
@@ -101,31 +101,31 @@ def time_captum(name: str, examples: list[Example], as_the_report: bool) -> tupl
 def time_layerscope(
     name: str, examples: list[Example], recipe: str, precision: str
 ) -> tuple[Results, int]:
-    engine = load_reader(name).engine(
+    reader = load_model(name).reader(
         Answering(),
         Execution.pick({"precision": precision, "device": "cpu"}),
     )
     # Once on a few tokens, so that loading the tagger and laying out the weights are not timed.
     warm_up = Question(0, Example("warm-up", "Who?", "Ada."))
-    Measurer(engine, named_recipe("preview", {}), "en").measure([warm_up])
-    measurer = Measurer(engine, named_recipe(recipe, {}), "en")
+    Measurer(reader, named_recipe("preview", {}), "en").measure([warm_up])
+    measurer = Measurer(reader, named_recipe(recipe, {}), "en")
     results: Results = []
     for example in examples:
         start = time.perf_counter()
         [found] = measurer.measure([Question(0, example)])
         seconds = time.perf_counter() - start
         shared_ends = 2 if measurer.recipe.rule == "adaptive" else 1
-        work = arithmetic(engine, len(found.tokens), found.attribution.nodes - shared_ends)
+        work = arithmetic(reader, len(found.tokens), found.attribution.nodes - shared_ends)
         results.append((seconds, importances(found, "tokens")[0], found.attribution.gap, work))
     return results, peak_megabytes()
 
 
-def arithmetic(engine: Engine, tokens: int, inner_nodes: np.ndarray) -> float:
+def arithmetic(reader: SpanReader, tokens: int, inner_nodes: np.ndarray) -> float:
     """Operations in the matrix products of the forward and backward passes that were made."""
     depth, width, inner = (
-        engine.backbone.depth,
-        engine.backbone.width,
-        engine.backbone.blocks[0].expand.width,
+        reader.backbone.depth,
+        reader.backbone.width,
+        reader.backbone.blocks[0].expand.width,
     )
     forward = 2 * tokens * width * (4 * width + 2 * inner)
     attention = 4 * tokens * tokens * width
@@ -154,8 +154,8 @@ def references(name: str, examples: list[Example], count: int) -> dict[str, Any]
             checkpoint = load_checkpoint(name)
             model = checkpoint.model.eval().requires_grad_(False)
             [(_, _, answer)] = (
-                Reader(checkpoint)
-                .engine(Answering(), Execution(precision="fp32", device="cpu"))
+                LoadedModel(checkpoint)
+                .reader(Answering(), Execution(precision="fp32", device="cpu"))
                 .respond([example])
             )
             span = answer.start_token, answer.end_token

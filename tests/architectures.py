@@ -107,7 +107,10 @@ def run_commands(made, folder):
     save_checkpoint(made, folder / "model")
     records = tiny.records(2)
     answers = layerscope.predict(records, folder / "model", **QUICK).answers
-    plain = {"figures": False, "projection": "none", }
+    plain = {
+        "figures": False,
+        "projection": "none",
+    }
     run = layerscope.study(records, folder / "model", out=folder / "run", **QUICK, **plain)
     assert {each.id: each.answer.text for each in run} == {k: a.text for k, a in answers.items()}
     verdicts = layerscope.check(run, n=1, **QUICK).verdicts
@@ -151,7 +154,7 @@ def judge(kind, folder):
         return re.split("(?:explained|supported): ", str(error))[-1].rstrip(".")
     assert distance <= BOUND, distance
     run = run_commands(made, folder)
-    path = "fast" if isinstance(tiny.engine(made).backbone, Encoder) else "generic"
+    path = "fast" if isinstance(tiny.reader(made).backbone, Encoder) else "generic"
     refused = train_and_prune(folder)
     for name, reason in refused.items():
         print(f"  {name}: {reason}")

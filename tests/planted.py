@@ -4,15 +4,14 @@ import re
 
 import numpy as np
 
-from layerscope.readers.span.answer import SpanAnswer
 from layerscope.config.analysis import Analysis
 from layerscope.config.answering import Answering
 from layerscope.config.recipe import Recipe
 from layerscope.config.sampling import Sampling
 from layerscope.data.records import Example, Span
-from layerscope.readers.records import Answer, Window
-from layerscope.readers.words import count_numerical
-from layerscope.readers.words import window_words
+from layerscope.readers.records import Input
+from layerscope.readers.span.answer import SpanAnswer
+from layerscope.readers.words import count_numerical, window_words
 from layerscope.report.contents import analyse
 from layerscope.runs.files import jsonable
 from layerscope.runs.folder import RunFolder
@@ -44,7 +43,7 @@ def measurement(rank, question, context, answer, weights, **chosen):
     offsets = np.array([(0, 0), *asked, (0, 0), *told, (0, 0)])
     passage = range(len(asked) + 2, len(offsets) - 1)
     ids = np.zeros(len(offsets), int)
-    window = Window(ids, ids, offsets, {"question": range(1, len(asked) + 1), "passage": passage})
+    window = Input(ids, ids, offsets, {"question": range(1, len(asked) + 1), "passage": passage})
     norms = np.zeros((len(weights), len(offsets))) + chosen.get("elsewhere", 0)
     norms[:, passage] = weights
     span = Span(context.index(answer), context.index(answer) + len(answer))

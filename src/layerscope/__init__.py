@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from layerscope.api.train import TrainedModel, train
     from layerscope.errors import LayerscopeError
     from layerscope.readers.records import Answer, Candidate
-    from layerscope.runs.study.forecast import Forecast
     from layerscope.readers.span.answer import SpanAnswer
+    from layerscope.runs.study.forecast import Forecast
     from layerscope.web.server import serve
 
 __all__ = [

@@ -15,14 +15,13 @@ import pytest
 import layerscope
 import tiny
 from layerscope import LayerscopeError
-from planted import span_answer
 from layerscope.config.answering import Answering
 from layerscope.config.reading import Reading
 from layerscope.data.dataset import read_dataset
 from layerscope.data.labels import read_labels
 from layerscope.data.records import Example, Span
-from layerscope.readers.records import Answer
 from layerscope.readers.span.misses import error_of, miss_of, stored_miss
+from planted import span_answer
 
 ADDED = "The king came by the sea."
 FAST = {"method": "gradient-x-input", "traces": 0}
@@ -289,7 +288,7 @@ def test_each_kind_of_error(given, gold, abstained, longest, error):
         Span(passage.find(text), passage.find(text) + len(text)) for text in (given, gold or "")
     )
     example = Example("", "Who?", passage, (gold,) if gold else (), (right,) if gold else ())
-    windower = tiny.engine(tiny.checkpoint(), Answering(window=48, overlap=8)).windower
+    windower = tiny.reader(tiny.checkpoint(), Answering(window=48, overlap=8)).windower
     answer = span_answer(given, own, abstained=abstained)
     too_long = windower.answer_tokens(example) > longest
     miss = miss_of(example, answer, windower.windows(example)[0], too_long)

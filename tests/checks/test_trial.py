@@ -23,11 +23,11 @@ from layerscope.checks.trial import ModelTrial
 from layerscope.config.recipe import Recipe
 from layerscope.data.records import Example
 from layerscope.methods.attribution import attribute_states
-from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
-from layerscope.methods.paths import Slopes
+from layerscope.methods.paths import Differentiator
 from layerscope.methods.randomisation import reinitialised
-from layerscope.readers.span.objective import Target
+from layerscope.readers.protocol import Question
+from layerscope.readers.span.objective import SpanTarget
 from references import (
     captum_attribution,
     importance_of,
@@ -39,10 +39,10 @@ from references import (
 
 def measured_and_trial(recipe):
     made = tiny.checkpoint()
-    engine = tiny.engine(made)
+    reader = tiny.reader(made)
     example = Example("short", "Who came?", "The old man came by the sea at nine.")
-    [measured] = Measurer(engine, recipe, "und").measure([Question(0, example)])
-    return made.model, measured, ModelTrial(engine, measured, recipe, 0, [])
+    [measured] = Measurer(reader, recipe, "und").measure([Question(0, example)])
+    return made.model, measured, ModelTrial(reader, measured, recipe, 0, [])
 
 
 @pytest.mark.parametrize(("ranking", "baseline"), [("importance", "zero"), ("state_norm", "mask")])
@@ -52,7 +52,7 @@ def test_faithfulness_equals_replacing_positions_one_by_one(ranking, baseline):
     hidden = own_hidden_states(model, measured.window)[layer][0]
     blank = torch.zeros_like(hidden)
     if baseline == "mask":
-        masked = tiny.engine(tiny.checkpoint()).blanked(measured.window, "mask")
+        masked = tiny.reader(tiny.checkpoint()).blanked(measured.window, "mask")
         blank = own_hidden_states(model, masked)[layer][0]
     start, end = measured.positions
     scores = measured.attribution.norms[layer] if ranking == "importance" else hidden.norm(dim=-1)
@@ -73,12 +73,12 @@ def test_faithfulness_equals_replacing_positions_one_by_one(ranking, baseline):
 
 def test_one_models_states_under_anothers_blocks_match_captum():
     made, other = tiny.checkpoint(), tiny.checkpoint(seed=1)
-    engine = tiny.engine(other)
-    [window] = engine.windower.windows(tiny.EXAMPLES[0])
+    reader = tiny.reader(other)
+    [window] = reader.windower.windows(tiny.EXAMPLES[0])
     hidden = own_hidden_states(made.model, window)[:2]
-    target, recipe = Target(window, 20, 22), Recipe(rule="riemann", nodes=5)
-    slopes = Slopes(engine, "probability")
-    found = attribute_states(slopes, target, recipe, torch.cat(hidden), None, range(2))
+    target, recipe = SpanTarget(window, 20, 22), Recipe(rule="riemann", nodes=5)
+    differentiator = Differentiator(reader, "probability")
+    found = attribute_states(differentiator, target, recipe, torch.cat(hidden), None, range(2))
     for layer, states in enumerate(hidden):
         expected = importance_of(captum_attribution(other.model, layer, states, (20, 22), 5))
         assert total_variation(normalised(found.norms)[layer], expected) < 1e-3
@@ -87,44 +87,44 @@ def test_one_models_states_under_anothers_blocks_match_captum():
 @pytest.mark.parametrize("kind", ["bert", "albert", "modernbert", "big_bird"])
 def test_reinitialising_goes_from_the_top_down_and_leaves_the_model_alone(kind):
     made = architectures.checkpoint(kind)
-    engine, before = tiny.engine(made), made.fingerprints()
-    intact, windows = engine.backbone, engine.windower.windows(tiny.EXAMPLES[0])
-    expected = engine.backbone.hidden_states(windows[0])
-    stages = list(reinitialised(engine, [0, 1, 3], seed=0))
+    reader, before = tiny.reader(made), made.fingerprints()
+    intact, windows = reader.backbone, reader.windower.windows(tiny.EXAMPLES[0])
+    expected = reader.backbone.hidden_states(windows[0])
+    stages = list(reinitialised(reader, [0, 1, 3], seed=0))
     passes = [each.backbone.layers(windows, intact.embed(windows)) for each in stages]
     same = [
         [np.allclose(*pair) for pair in zip(layers, expected, strict=True)] for layers in passes
     ]
     assert same == [[True] * 4, [True, True, True, False], [True, False, False, False]]
     assert not torch.allclose(
-        *(each.head(windows, passes[0][-1]) for each in (stages[0], engine)), atol=0.01
+        *(each.head(windows, passes[0][-1]) for each in (stages[0], reader)), atol=0.01
     )
     # A stage keeps the head and the blocks that the stage before it drew.
     below_the_top = {2: passes[1][2]}
     assert torch.equal(
         *(each.head(windows, each.backbone.resume(windows, below_the_top)) for each in stages[1:])
     )
-    np.testing.assert_array_equal(engine.backbone.hidden_states(windows[0]), expected)
+    np.testing.assert_array_equal(reader.backbone.hidden_states(windows[0]), expected)
     assert made.fingerprints() == before
 
 
 @pytest.mark.parametrize("baseline", ["zero", "mask"])
 def test_each_stage_of_reinitialising_equals_its_layers_taken_one_by_one(baseline):
-    engine, counts = tiny.engine(tiny.checkpoint()), [0, 1, 2, 3]
+    reader, counts = tiny.reader(tiny.checkpoint()), [0, 1, 2, 3]
     recipe = Recipe(baseline=baseline, gap_floor=1e-6)
-    [measured] = Measurer(engine, recipe, "und").measure([Question(0, tiny.EXAMPLES[0])])
-    trial, window = ModelTrial(engine, measured, recipe, 0, []), measured.window
-    target, recipe = Target(window, *measured.positions), recipe.for_improbable_span()
+    [measured] = Measurer(reader, recipe, "und").measure([Question(0, tiny.EXAMPLES[0])])
+    trial, window = ModelTrial(reader, measured, recipe, 0, []), measured.window
+    target, recipe = SpanTarget(window, *measured.positions), recipe.for_improbable_span()
     hidden, blank = (
-        torch.tensor(engine.backbone.hidden_states(each))
-        for each in (window, engine.blanked(window, "mask"))
+        torch.tensor(reader.backbone.hidden_states(each))
+        for each in (window, reader.blanked(window, "mask"))
     )
     blank = blank if baseline == "mask" else None
-    stages = reinitialised(engine, counts, trial.seed % 2**63)
+    stages = reinitialised(reader, counts, trial.seed % 2**63)
     for found, changed in zip(trial.attribute_reinitialised(), stages, strict=True):
-        slopes = Slopes(changed, "probability")
+        differentiator = Differentiator(changed, "probability")
         for layer, norms in enumerate(found.norms):
-            alone = attribute_states(slopes, target, recipe, hidden, blank, [layer])
+            alone = attribute_states(differentiator, target, recipe, hidden, blank, [layer])
             np.testing.assert_allclose(norms, alone.norms[0], rtol=1e-3, atol=1e-8)
             assert found.rise[layer] == pytest.approx(alone.rise[0], abs=1e-6)
 
@@ -133,9 +133,9 @@ def test_what_the_run_holds_is_not_attributed_again(study, monkeypatch):
     fresh, held = (study(n=1, out=f"run{count}", controls=count) for count in (0, 1))
     recipes, attribute = [], trial_module.attribute_lowest
 
-    def noting_the_intact(slopes, targets, recipe, *more):
-        recipes.extend([recipe] * (type(slopes) is Slopes))
-        return attribute(slopes, targets, recipe, *more)
+    def noting_the_intact(differentiator, targets, recipe, *more):
+        recipes.extend([recipe] * (type(differentiator) is Differentiator))
+        return attribute(differentiator, targets, recipe, *more)
 
     monkeypatch.setattr(trial_module, "attribute_lowest", noting_the_intact)
     found = []

@@ -13,8 +13,8 @@ from layerscope.analysis.features import WordView
 from layerscope.config.analysis import Analysis
 from layerscope.config.recipe import named_recipe
 from layerscope.readers.batching import Batcher
-from layerscope.readers.engine import Engine
 from layerscope.readers.span import fine_tuning
+from layerscope.readers.span.reader import SpanReader
 from studies import QUICK
 
 ASK = ["explain", "--question", "Who?", "--context"]
@@ -28,7 +28,7 @@ def test_the_longest_answer_fits_the_data_and_is_recorded(cli, model, tmp_path, 
         # A study reads every layer, and asks for that with its own `forward`.
         return [each[:, None].repeat(4, axis=1) for each in found] if forward else found
 
-    monkeypatch.setattr(Engine, "logits", at_both_ends)
+    monkeypatch.setattr(SpanReader, "logits", at_both_ends)
     passage = "sea " * 39 + "sea"
     rows = [
         {"question": "What?", "context": passage, "answer": answer} for answer in (passage, "sea")

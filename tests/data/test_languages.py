@@ -3,7 +3,6 @@
 import pytest
 
 import layerscope
-from planted import span_answer
 from layerscope.data.records import Example, Span
 from layerscope.data.scoring import adversarial_scores, score
 from layerscope.data.text.english import is_quantifier, question_type
@@ -11,7 +10,7 @@ from layerscope.data.text.language import language_of
 from layerscope.data.text.sentences import sentence_around
 from layerscope.data.text.tagging import numerical
 from layerscope.data.text.words import slices, word_spans
-from layerscope.readers.records import Answer
+from planted import span_answer
 
 
 @pytest.mark.parametrize(
@@ -68,10 +67,7 @@ def test_explain_takes_a_language(model):
 
 def test_an_adversarial_score_takes_each_questions_worst_twin():
     said = {"a": "Bo", "a-high-conf-turk0": "Bo", "a-high-conf-turk1": "Al", "b": "Bo"}
-    answered = [
-        (Example(id, "q", "c", ("Bo",)), span_answer(text))
-        for id, text in said.items()
-    ]
+    answered = [(Example(id, "q", "c", ("Bo",)), span_answer(text)) for id, text in said.items()]
     scores = adversarial_scores(answered)
     assert (scores["original_f1"], scores["adversarial_f1"]) == (100, 50)
 

@@ -4,13 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchmetrics.functional.text import squad
 
-from planted import span_answer
 from layerscope.data.records import Example
 from layerscope.data.scoring import changed_by_null_rule, official_scores, score
 from layerscope.data.text import tagging
 from layerscope.data.text.english import is_quantifier, question_type
 from layerscope.errors import LayerscopeError
-from layerscope.readers.records import Answer
+from planted import span_answer
 
 phrases = st.lists(
     st.sampled_from(["The", "a", "cat", "Cat,", "dog", "U.S.", "é", "."]), max_size=5

@@ -32,7 +32,7 @@ PROJECTIONS = {
 def opened(kind):
     made = architectures.checkpoint(kind)
     explainer = layerscope.Explainer(made.model, made.tokenizer, precision="fp32")
-    [window] = tiny.engine(made).windower.windows(Example("", QUESTION, PASSAGE))
+    [window] = tiny.reader(made).windower.windows(Example("", QUESTION, PASSAGE))
     answer = explainer.answer(QUESTION, PASSAGE)
     return explainer, Hooked(made.model), window, (answer.start_token, answer.end_token)
 

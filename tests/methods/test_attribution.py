@@ -17,7 +17,7 @@ from layerscope.methods.quadrature import AdaptiveRule
 from layerscope.readers.backbone import Backbone, Row
 from layerscope.readers.fast.architectures import ARCHITECTURES
 from layerscope.readers.loading import Checkpoint
-from layerscope.readers.span.objective import Target
+from layerscope.readers.span.objective import SpanTarget
 from references import (
     captum_attribution,
     importance_of,
@@ -29,13 +29,13 @@ from references import (
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-def targets(engine, count=1):
-    windows = [engine.windower.windows(example)[0] for example in tiny.EXAMPLES[:count]]
-    return [Target(w, w.passage[3], w.passage[3 + i % 3]) for i, w in enumerate(windows, 1)]
+def targets(reader, count=1):
+    windows = [reader.windower.windows(example)[0] for example in tiny.EXAMPLES[:count]]
+    return [SpanTarget(w, w.passage[3], w.passage[3 + i % 3]) for i, w in enumerate(windows, 1)]
 
 
-def importances(engine, chosen, recipe):
-    return [normalised(found.norms) for found, _ in attribute(engine, chosen, recipe)]
+def importances(reader, chosen, recipe):
+    return [normalised(found.norms) for found, _ in attribute(reader, chosen, recipe)]
 
 
 @pytest.mark.parametrize(
@@ -49,9 +49,9 @@ def importances(engine, chosen, recipe):
 )
 def test_fixed_nodes_match_captum_at_every_layer(kind, settings):
     made, recipe = tiny.checkpoint(kind), Recipe(rule="riemann", **settings)
-    engine = tiny.engine(made)
-    [target] = targets(engine)
-    [(found, _)] = attribute(engine, [target], recipe)
+    reader = tiny.reader(made)
+    [target] = targets(reader)
+    [(found, _)] = attribute(reader, [target], recipe)
     window, baselines = target.input, [None] * 4
     if recipe.baseline != "zero":
         filler = getattr(made.tokenizer, f"{recipe.baseline}_token_id")
@@ -79,12 +79,12 @@ def test_a_model_without_biases_is_not_undone_by_its_spike_at_zero(blocks):
     model = transformers.AutoModelForQuestionAnswering.from_config(
         tiny.config(blocks=blocks)
     ).eval()
-    engine = tiny.engine(Checkpoint("fresh", model, tiny.tokenizer("wordpiece")))
-    [target] = targets(engine)
-    [(adaptive, _)] = attribute(engine, [target], Recipe())
+    reader = tiny.reader(Checkpoint("fresh", model, tiny.tokenizer("wordpiece")))
+    [target] = targets(reader)
+    [(adaptive, _)] = attribute(reader, [target], Recipe())
     assert np.abs(adaptive.gap).max() < 0.2
     assert adaptive.nodes.max() < 40
-    [fixed] = importances(engine, [target], Recipe(rule="riemann"))
+    [fixed] = importances(reader, [target], Recipe(rule="riemann"))
     hidden = own_hidden_states(model, target.input)[0]
     expected = captum_attribution(model, 0, hidden, (target.start, target.end), 25)
     assert total_variation(fixed[0], importance_of(expected)) < 1e-3
@@ -92,9 +92,9 @@ def test_a_model_without_biases_is_not_undone_by_its_spike_at_zero(blocks):
 
 def test_the_gap_is_the_true_one():
     made = tiny.checkpoint()
-    engine = tiny.engine(made)
-    [target] = targets(engine)
-    [(found, _)] = attribute(engine, [target], Recipe(rule="riemann", nodes=2))
+    reader = tiny.reader(made)
+    [target] = targets(reader)
+    [(found, _)] = attribute(reader, [target], Recipe(rule="riemann", nodes=2))
     for layer, hidden in enumerate(own_hidden_states(made.model, target.input)):
         ends = own_logits(made.model, layer, torch.cat([0 * hidden, hidden])).softmax(1).detach()
         rise = (ends[:, target.start, 0] + ends[:, target.end, 1]).diff().item()
@@ -106,24 +106,24 @@ def test_the_gap_is_the_true_one():
 @pytest.mark.parametrize("target", ["probability", "logit"])
 @pytest.mark.parametrize("span", [(2, 2), (2, 5), (6, 0)])
 def test_three_tokens_stand_exactly_for_a_window_of_zeros(span, target):
-    engine = tiny.engine(tiny.checkpoint())
-    windows = [each.input for each in targets(engine, 2)]
-    rows = [Row(layer, Target(window, *span)) for layer in range(4) for window in windows]
+    reader = tiny.reader(tiny.checkpoint())
+    windows = [each.input for each in targets(reader, 2)]
+    rows = [Row(layer, SpanTarget(window, *span)) for layer in range(4) for window in windows]
     given = (
         rows,
         max(len(window.token_ids) for window in windows),
-        partial(engine.score, target, [row.target for row in rows]),
+        partial(reader.score, target, [row.target for row in rows]),
     )
-    expected = Backbone.gradients_at_zero(engine.backbone, *given)
-    found = engine.backbone.gradients_at_zero(*given)
+    expected = Backbone.gradients_at_zero(reader.backbone, *given)
+    found = reader.backbone.gradients_at_zero(*given)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
 
 
 def test_the_adaptive_rule_nears_a_dense_integral():
     made = tiny.checkpoint()
-    engine = tiny.engine(made)
-    [target] = targets(engine)
-    [(found, _)] = attribute(engine, [target], Recipe(tolerance=0.002, gap_floor=0.01))
+    reader = tiny.reader(made)
+    [target] = targets(reader)
+    [(found, _)] = attribute(reader, [target], Recipe(tolerance=0.002, gap_floor=0.01))
     assert np.abs(found.gap).max() <= 0.002
     for layer, hidden in enumerate(own_hidden_states(made.model, target.input)):
         dense = captum_attribution(made.model, layer, hidden, (target.start, target.end), 512)
@@ -163,10 +163,10 @@ def test_a_layer_that_runs_out_of_nodes_is_flagged(model):
     [Recipe(rule="riemann", nodes=300), Recipe(tolerance=1e-6)],
 )
 def test_the_gradients_held_do_not_grow_with_the_nodes(monkeypatch, recipe):
-    engine = tiny.engine(tiny.checkpoint(), batch_memory=1)
+    reader = tiny.reader(tiny.checkpoint(), batch_memory=1)
     monkeypatch.setattr(integral, "SHORT_WINDOW", 0)
     monkeypatch.setattr(integral, "KEPT_GRADIENTS", 1000)
-    [expected] = importances(engine, targets(engine), recipe)
+    [expected] = importances(reader, targets(reader), recipe)
     monkeypatch.setattr(integral, "KEPT_GRADIENTS", 5)
     held, rows, take, gradients = [], [], integral.Integrals.take, Backbone.gradients
 
@@ -180,7 +180,7 @@ def test_the_gradients_held_do_not_grow_with_the_nodes(monkeypatch, recipe):
 
     monkeypatch.setattr(integral.Integrals, "take", watched_take)
     monkeypatch.setattr(Backbone, "gradients", watched_batch)
-    [(found, _)] = attribute(engine, targets(engine), recipe)
+    [(found, _)] = attribute(reader, targets(reader), recipe)
     assert found.nodes.max() > 25
     assert max(held) <= 5
     assert max(rows) < 25
@@ -190,7 +190,7 @@ def test_the_gradients_held_do_not_grow_with_the_nodes(monkeypatch, recipe):
 @pytest.mark.parametrize("recipe", [Recipe(), Recipe(rule="riemann", nodes=5, baseline="mask")])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_questions_packed_together_equal_questions_alone(recipe, device):
-    alone, packed = (tiny.engine(tiny.checkpoint(), device=each) for each in ("cpu", device))
+    alone, packed = (tiny.reader(tiny.checkpoint(), device=each) for each in ("cpu", device))
     chosen = targets(alone, 4)
     for target, together in zip(chosen, importances(packed, chosen, recipe), strict=True):
         assert total_variation(together, importances(alone, [target], recipe)[0]).max() < 1e-4
@@ -199,7 +199,7 @@ def test_questions_packed_together_equal_questions_alone(recipe, device):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_bfloat16_stays_near_float32(device):
     exact, rounded = (
-        tiny.engine(tiny.checkpoint(), precision=p, device=device) for p in ("fp32", "bf16")
+        tiny.reader(tiny.checkpoint(), precision=p, device=device) for p in ("fp32", "bf16")
     )
     found = [importances(e, targets(exact), Recipe(rule="riemann"))[0] for e in (exact, rounded)]
     assert 0 < total_variation(*found).mean() < 0.015
@@ -207,7 +207,7 @@ def test_bfloat16_stays_near_float32(device):
 
 @pytest.mark.parametrize("baseline", ["zero", "mask"])
 def test_a_gap_below_the_noise_of_bfloat16_is_closed_in_float32(monkeypatch, baseline):
-    exact, rounded = (tiny.engine(tiny.checkpoint(), precision=p) for p in ("fp32", "bf16"))
+    exact, rounded = (tiny.reader(tiny.checkpoint(), precision=p) for p in ("fp32", "bf16"))
     recipe = Recipe(tolerance=0.001, gap_floor=0.001, baseline=baseline, max_nodes=64)
     chosen = targets(exact, 2)
 
@@ -223,8 +223,8 @@ def test_a_gap_below_the_noise_of_bfloat16_is_closed_in_float32(monkeypatch, bas
 
 
 def test_batches_are_halved_when_memory_runs_out(monkeypatch):
-    engine, recipe, sizes = tiny.engine(tiny.checkpoint()), Recipe(rule="riemann"), []
-    [expected] = importances(engine, targets(engine), recipe)
+    reader, recipe, sizes = tiny.reader(tiny.checkpoint()), Recipe(rule="riemann"), []
+    [expected] = importances(reader, targets(reader), recipe)
 
     gradients = Backbone.gradients
 
@@ -235,7 +235,7 @@ def test_batches_are_halved_when_memory_runs_out(monkeypatch):
         return gradients(encoder, states, *rest)
 
     monkeypatch.setattr(Backbone, "gradients", small_device)
-    [found] = importances(engine, targets(engine), recipe)
+    [found] = importances(reader, targets(reader), recipe)
     assert sizes[0] > 3 >= sizes[-1]
     assert total_variation(found, expected).max() < 1e-5
 
@@ -259,7 +259,7 @@ def test_each_recipe_explains_what_it_says(model, recipe):
             result.words[result._view.first + i] for i in sorted(result._view.top_words[-1])
         ] == ["Black", "Forest"]
     elif recipe == "report":
-        [logits] = tiny.engine(tiny.checkpoint()).logits([measurement.window])
+        [logits] = tiny.reader(tiny.checkpoint()).logits([measurement.window])
         assert measurement.positions == tuple(logits.argmax(axis=0))
     else:
         assert measurement.positions == (result.answer.start_token, result.answer.end_token)

@@ -21,10 +21,10 @@ from layerscope.config.recipe import named_recipe
 from layerscope.data.records import Example
 from layerscope.methods import flow
 from layerscope.methods.attribution import attribute
-from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
 from layerscope.methods.randomisation import reinitialised
-from layerscope.readers.span.objective import Target
+from layerscope.readers.protocol import Question
+from layerscope.readers.span.objective import SpanTarget
 from references import hooked_flow, own_hidden_states, own_logits
 
 SHORT = Example("short", "Who came?", "The old man came by the sea at nine.")
@@ -43,9 +43,9 @@ def odds_of(start, end):
     return objective
 
 
-def target_in(engine, example=SHORT):
-    [window] = engine.windower.windows(example)
-    return Target(window, window.passage[1], window.passage[2])
+def target_in(reader, example=SHORT):
+    [window] = reader.windower.windows(example)
+    return SpanTarget(window, window.passage[1], window.passage[2])
 
 
 @pytest.fixture
@@ -60,9 +60,9 @@ def walks(monkeypatch):
 )
 def test_flow_equals_hooks_on_its_own_nodes(kind, walks):
     made = architectures.checkpoint(kind)
-    engine = tiny.engine(made)
-    target = target_in(engine)
-    [(found, _)] = attribute(engine, [target], recipe())
+    reader = tiny.reader(made)
+    target = target_in(reader)
+    [(found, _)] = attribute(reader, [target], recipe())
     nodes, objective = sorted(walks[0].values), odds_of(target.start, target.end)
     expected = hooked_flow(made.model, target.input, made.tokenizer.mask_token_id, objective, nodes)
     assert (found.nodes == len(nodes)).all() and {0, 0.25, 0.5, 0.75, 1} < {*nodes}
@@ -73,12 +73,12 @@ def test_flow_equals_hooks_on_its_own_nodes(kind, walks):
 
 def test_it_nears_a_dense_reference_and_captums_conductance():
     made = tiny.checkpoint()
-    engine, mask = tiny.engine(made), made.tokenizer.mask_token_id
-    target = target_in(engine)
+    reader, mask = tiny.reader(made), made.tokenizer.mask_token_id
+    target = target_in(reader)
     objective, window = odds_of(target.start, target.end), target.input
     dense = hooked_flow(made.model, window, mask, objective, np.linspace(0, 1, 129)).sum(dim=-1)
     few, even = (
-        attribute(engine, [target], each)[0][0].signed
+        attribute(reader, [target], each)[0][0].signed
         for each in (recipe(), recipe(rule="riemann", nodes=129))
     )
     np.testing.assert_allclose(even, dense, atol=2e-4)
@@ -86,7 +86,7 @@ def test_it_nears_a_dense_reference_and_captums_conductance():
         abs(few - dense.numpy()).sum(axis=1) / (2 * abs(dense.numpy()).sum(axis=1))
     ).max() < 0.02
     own, blank = (
-        own_hidden_states(made.model, each)[0] for each in (window, engine.blanked(window, "mask"))
+        own_hidden_states(made.model, each)[0] for each in (window, reader.blanked(window, "mask"))
     )
     theirs = LayerConductance(
         lambda states: torch.stack([*map(objective, own_logits(made.model, 0, states))]),
@@ -107,11 +107,11 @@ def test_the_interval_whose_layers_miss_their_rise_most_is_halved():
 
 
 def test_nodes_that_do_not_fit_in_memory_are_dropped_and_measured_again(monkeypatch, walks):
-    engine, many = tiny.engine(tiny.checkpoint()), recipe(nodes=40)
+    reader, many = tiny.reader(tiny.checkpoint()), recipe(nodes=40)
     with monkeypatch.context() as patch:
-        patch.setattr(engine.batcher, "budget", 1)
-        [(bounded, _)] = attribute(engine, [target_in(engine)], many)
-    [(expected, _)] = attribute(engine, [target_in(engine)], many)
+        patch.setattr(reader.batcher, "budget", 1)
+        [(bounded, _)] = attribute(reader, [target_in(reader)], many)
+    [(expected, _)] = attribute(reader, [target_in(reader)], many)
     assert [len(walk.kept) for walk in walks] == [13, 40]
     np.testing.assert_allclose(bounded.signed, expected.signed, atol=1e-5)
 
@@ -119,7 +119,7 @@ def test_nodes_that_do_not_fit_in_memory_are_dropped_and_measured_again(monkeypa
 @pytest.mark.parametrize("options", [{}, {"tolerance": 0.001}])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_questions_packed_together_equal_questions_alone(device, options):
-    alone, packed = (tiny.engine(tiny.checkpoint(), device=each) for each in ("cpu", device))
+    alone, packed = (tiny.reader(tiny.checkpoint(), device=each) for each in ("cpu", device))
     targets = [target_in(alone, each) for each in tiny.EXAMPLES[:3]]
     for target, (found, _) in zip(
         targets, attribute(packed, targets, recipe(**options)), strict=True
@@ -219,17 +219,17 @@ def test_what_flow_cannot_do_is_refused(options, message):
 
 def test_re_initialised_blocks_read_the_intact_models_states():
     made, even = tiny.checkpoint(), recipe(rule="riemann", nodes=3)
-    engine = tiny.engine(made)
-    [measured] = Measurer(engine, even, "und").measure([Question(0, SHORT)])
-    trial, window = ModelTrial(engine, measured, even, 0, []), measured.window
+    reader = tiny.reader(made)
+    [measured] = Measurer(reader, even, "und").measure([Question(0, SHORT)])
+    trial, window = ModelTrial(reader, measured, even, 0, []), measured.window
     trial.new_blocks = [0, 3]
     found = list(trial.attribute_reinitialised())[-1]
-    changed = list(reinitialised(engine, [0, 3], trial.seed % 2**63))[-1]
-    ends = [engine.backbone.embed([each]) for each in (engine.blanked(window, "mask"), window)]
+    changed = list(reinitialised(reader, [0, 3], trial.seed % 2**63))[-1]
+    ends = [reader.backbone.embed([each]) for each in (reader.blanked(window, "mask"), window)]
     path = torch.cat([ends[0], (ends[0] + ends[1]) / 2, ends[1]])
-    for layer, states in enumerate(engine.backbone.layers([window] * 3, path)[:3]):
+    for layer, states in enumerate(reader.backbone.layers([window] * 3, path)[:3]):
         top = changed.backbone.resume([window] * 3, {layer: states.requires_grad_()})
-        values = changed.score("log-odds", [Target(window, *measured.positions)] * 3, top)
+        values = changed.score("log-odds", [SpanTarget(window, *measured.positions)] * 3, top)
         [slopes] = torch.autograd.grad(values.sum(), states)
         expected = (states.detach().diff(dim=0) * (slopes[1:] + slopes[:-1]) / 2).sum(dim=(0, 2))
         np.testing.assert_allclose(found.signed[layer], expected, atol=1e-4)

@@ -42,18 +42,18 @@ def pairs_of(run):
 @torch.no_grad()
 def test_every_patch_matches_hooks_and_the_identities_hold(kind):
     made = architectures.checkpoint(kind)
-    engine, hooked = tiny.engine(made), Hooked(made.model)
-    pair = engine.windower.aligned_pair(
+    reader, hooked = tiny.reader(made), Hooked(made.model)
+    pair = reader.windower.aligned_pair(
         Example("", QUESTIONS[0], PASSAGE), QUESTIONS[1], Span(0, 3)
     )
     assert (
-        pair[0].passage == pair[1].passage and pair[0].unseen and not engine.obstacle_to_tracing()
+        pair[0].passage == pair[1].passage and pair[0].unseen and not reader.obstacle_to_tracing()
     )
     a, b = pair[0].passage[1], pair[0].passage[5]
     target = SpanTarget(pair[0], a, a + 1, rival=(b, b))
-    layers = engine.backbone.layers(pair, engine.backbone.embed(pair))
-    unpatched = engine.score("contrast", [target] * 2, layers[-1]).tolist()
-    ours = tracing.patched_leads(engine, with_groups(pair, target), torch.stack(layers), unpatched)
+    layers = reader.backbone.layers(pair, reader.backbone.embed(pair))
+    unpatched = reader.score("contrast", [target] * 2, layers[-1]).tolist()
+    ours = tracing.patched_leads(reader, with_groups(pair, target), torch.stack(layers), unpatched)
 
     def lead(window, layer=0, states=None):
         logits = hooked.run(window, layer, states)[0]
@@ -71,7 +71,11 @@ def test_every_patch_matches_hooks_and_the_identities_hold(kind):
         ]
         states, taken = hooked.run(host, layer)[1].clone(), sorted(taken[group])
         states[taken] = hooked.run(source, layer)[1][taken]
-        window = replace(host, segments={**host.segments, "unseen": source.unseen}) if group == 0 else host
+        window = (
+            replace(host, segments={**host.segments, "unseen": source.unseen})
+            if group == 0
+            else host
+        )
         expected[layer, group, side] = lead(window, layer, states)
     own = np.array([lead(window) for window in pair])
     close = {"atol": 2e-3 * abs(own[0] - own[1])}
@@ -81,7 +85,7 @@ def test_every_patch_matches_hooks_and_the_identities_hold(kind):
 
 
 def test_rounding_in_bfloat16_is_not_taken_for_a_leak():
-    assert not tiny.engine(tiny.checkpoint(), precision="bf16").obstacle_to_tracing()
+    assert not tiny.reader(tiny.checkpoint(), precision="bf16").obstacle_to_tracing()
 
 
 @pytest.mark.parametrize("kind", ["fnet", "convbert", "mobilebert"])

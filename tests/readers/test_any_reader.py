@@ -15,9 +15,9 @@ from layerscope import LayerscopeError
 from layerscope.methods.ablation import confidence_without
 from layerscope.readers import probe
 from layerscope.readers.generic import GenericBackbone
+from layerscope.readers.loaded import LoadedModel
 from layerscope.readers.loading import Checkpoint, save_checkpoint
-from layerscope.readers.reader import Reader
-from layerscope.readers.span.objective import Target
+from layerscope.readers.span.objective import SpanTarget
 from layerscope.runs.container import read_container
 from references import Hooked, total_variation
 from studies import assert_same_results
@@ -55,7 +55,7 @@ def test_both_backbones_give_the_same_run_and_checks(kind, study, tmp_path, monk
         runs.append(study(model=model, n=3, out=name))
         layerscope.check(runs[-1], n=1, only=["baseline", "faithfulness"])
         monkeypatch.setattr(probe, "is_plain_encoder", lambda config: False)
-    assert isinstance(tiny.engine(tiny.checkpoint(kind)).backbone, GenericBackbone)
+    assert isinstance(tiny.reader(tiny.checkpoint(kind)).backbone, GenericBackbone)
     assert_same_results(*runs)
     for fast, generic in zip(*(sorted(run.path.glob("checks/*")) for run in runs), strict=True):
         for name, values in read_container(fast)[1].items():
@@ -67,10 +67,10 @@ def test_a_changed_bert_goes_to_the_generic_backbone_and_is_explained_as_it_is()
     inner = made.model.bert.encoder.layer[1].output
     inner.register_forward_hook(lambda _, __, output: output * 0.97)
     for precision in ("fp32", "bf16"):
-        assert isinstance(tiny.engine(made, precision=precision).backbone, GenericBackbone)
+        assert isinstance(tiny.reader(made, precision=precision).backbone, GenericBackbone)
     assert distance_from_hooks(made) <= BOUND
     with pytest.raises(LayerscopeError, match="cannot go to workers"):
-        Reader(made).packed().unpack()
+        LoadedModel(made).packed().unpack()
 
 
 def leak_round_the_blocks(model):
@@ -101,17 +101,19 @@ def test_a_model_that_neither_backbone_holds_is_refused_by_name(change, reason):
     made = tiny.checkpoint()
     change(made.model)
     with pytest.raises(LayerscopeError, match=rf"tiny-bert \(bert\) cannot be explained: {reason}"):
-        Reader(made)
+        LoadedModel(made)
 
 
 @pytest.mark.parametrize("kind", ["roformer", "deberta-v2"])
 def test_replacing_positions_keeps_their_places_under_relative_attention(kind):
     made = architectures.checkpoint(kind)
-    engine, hooked = tiny.engine(made), Hooked(made.model)
-    [window] = engine.windower.windows(tiny.EXAMPLES[0])
+    reader, hooked = tiny.reader(made), Hooked(made.model)
+    [window] = reader.windower.windows(tiny.EXAMPLES[0])
     states = hooked.run(window, 1)[1]
     masks = np.random.default_rng(0).random((3, len(states))) < 0.4
-    found = confidence_without(engine, Target(window, 20, 22), 1, states, states.mean(dim=0), masks)
+    found = confidence_without(
+        reader, SpanTarget(window, 20, 22), 1, states, states.mean(dim=0), masks
+    )
     for mask, value in zip(torch.tensor(masks), found, strict=True):
         changed = torch.where(mask[:, None], states.mean(dim=0), states)
         shares = hooked.run(window, 1, changed)[0].softmax(dim=0)

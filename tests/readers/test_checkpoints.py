@@ -70,7 +70,7 @@ def test_robertas_pad_baseline_has_the_models_own_positions():
 
 
 def test_a_label_starts_on_the_answer_and_not_on_the_blank_before_it():
-    windower = tiny.engine(tiny.checkpoint("albert")).windower
+    windower = tiny.reader(tiny.checkpoint("albert")).windower
     [(window, start, end)] = labelled_windows(
         [Example("1", "Who?", "At 9", ("9",), (Span(3, 4),))], windower
     )

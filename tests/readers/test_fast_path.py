@@ -13,31 +13,31 @@ from references import model_inputs, own_hidden_states
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_resuming_from_any_layer_gives_the_models_own_logits(kind, blocks, tmp_path):
     made = load_checkpoint(tiny.save(tmp_path, kind, blocks=blocks))
-    engine = tiny.engine(made)
-    [window] = engine.windower.windows(tiny.EXAMPLES[0])
+    reader = tiny.reader(made)
+    [window] = reader.windower.windows(tiny.EXAMPLES[0])
     output = made.model(**model_inputs(made.model, window))
     expected = torch.stack([output.start_logits, output.end_logits], dim=-1)
     hidden = own_hidden_states(made.model, window)
     assert len(hidden) == blocks + 1
-    assert isinstance(engine.backbone, Encoder)
-    np.testing.assert_allclose(engine.backbone.hidden_states(window), torch.cat(hidden), atol=1e-4)
+    assert isinstance(reader.backbone, Encoder)
+    np.testing.assert_allclose(reader.backbone.hidden_states(window), torch.cat(hidden), atol=1e-4)
     for layer, states in enumerate(hidden):
-        resumed = engine.head([window], engine.backbone.resume([window], {layer: states}))
+        resumed = reader.head([window], reader.backbone.resume([window], {layer: states}))
         torch.testing.assert_close(resumed, expected, atol=1e-4, rtol=0)
 
 
 def test_albert_with_several_groups_of_blocks():
     made = tiny.checkpoint("albert", blocks=4, num_hidden_groups=2)
-    engine = tiny.engine(made)
-    [window] = engine.windower.windows(tiny.EXAMPLES[0])
+    reader = tiny.reader(made)
+    [window] = reader.windower.windows(tiny.EXAMPLES[0])
     expected = torch.cat(own_hidden_states(made.model, window))
-    np.testing.assert_allclose(engine.backbone.hidden_states(window), expected, atol=1e-4)
+    np.testing.assert_allclose(reader.backbone.hidden_states(window), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta"])
 def test_padding_in_a_batch_changes_no_logit(kind):
-    engine = tiny.engine(tiny.checkpoint(kind))
-    windows = [engine.windower.windows(example)[0] for example in tiny.EXAMPLES[:5]]
+    reader = tiny.reader(tiny.checkpoint(kind))
+    windows = [reader.windower.windows(example)[0] for example in tiny.EXAMPLES[:5]]
     assert len({len(window.token_ids) for window in windows}) > 1
-    for window, together in zip(windows, engine.logits(windows), strict=True):
-        np.testing.assert_allclose(together, engine.logits([window])[0], atol=1e-4)
+    for window, together in zip(windows, reader.logits(windows), strict=True):
+        np.testing.assert_allclose(together, reader.logits([window])[0], atol=1e-4)

@@ -15,16 +15,16 @@ from layerscope.methods.attribution import attribute
 from layerscope.methods.randomisation import redrawn
 from layerscope.readers.fast import encoder
 from layerscope.readers.kernels import DTYPES, Kernel
-from layerscope.readers.span.objective import Target
+from layerscope.readers.span.objective import SpanTarget
 
 
 def counted(recipe, questions, blocks=3):
-    engine = tiny.engine(tiny.checkpoint(blocks=blocks))
+    reader = tiny.reader(tiny.checkpoint(blocks=blocks))
     # As on a GPU, where one batch takes a whole round.
-    engine.batcher.max_tokens = 10**6
-    [window] = engine.windower.windows(tiny.EXAMPLES[0])
+    reader.batcher.max_tokens = 10**6
+    [window] = reader.windower.windows(tiny.EXAMPLES[0])
     with counting() as counts:
-        attribute(engine, [Target(window, 20, 22)] * questions, named_recipe(recipe, {}))
+        attribute(reader, [SpanTarget(window, 20, 22)] * questions, named_recipe(recipe, {}))
     return counts
 
 
@@ -43,7 +43,7 @@ def test_flow_and_fixed_nodes_wait_no_more_often_for_more_layers():
 def test_a_block_stays_in_bfloat16_from_its_input_to_its_output(monkeypatch):
     monkeypatch.setattr(Kernel, "state_dtype", property(lambda self: DTYPES[self.precision]))
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
-    block = tiny.engine(tiny.checkpoint(), precision="bf16").backbone.blocks[0]
+    block = tiny.reader(tiny.checkpoint(), precision="bf16").backbone.blocks[0]
     states = torch.randn(2, 9, 16, requires_grad=True)
     with counting() as counts:
         block(states, None).sum().backward()
@@ -51,13 +51,13 @@ def test_a_block_stays_in_bfloat16_from_its_input_to_its_output(monkeypatch):
 
 
 def test_the_float32_blocks_are_built_once_and_not_shared_with_a_changed_model(monkeypatch):
-    engine, built, build = tiny.engine(tiny.checkpoint(), precision="bf16"), [], encoder.blocks_of
+    reader, built, build = tiny.reader(tiny.checkpoint(), precision="bf16"), [], encoder.blocks_of
     monkeypatch.setattr(encoder, "blocks_of", lambda *given: built.append(1) or build(*given))
-    [window] = engine.windower.windows(tiny.EXAMPLES[0])
+    [window] = reader.windower.windows(tiny.EXAMPLES[0])
     for _ in range(2):
-        attribute(engine, [Target(window, 20, 22)], Recipe(tolerance=1e-4, max_nodes=40))
+        attribute(reader, [SpanTarget(window, 20, 22)], Recipe(tolerance=1e-4, max_nodes=40))
     assert len(built) == 1
-    changed = engine.backbone.with_new_block(2, partial(redrawn, generator=torch.Generator()))
+    changed = reader.backbone.with_new_block(2, partial(redrawn, generator=torch.Generator()))
     torch.testing.assert_close(
         changed.in_float32.top_states([window]), changed.top_states([window]), atol=0.1, rtol=0
     )

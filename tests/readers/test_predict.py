@@ -13,8 +13,8 @@ from layerscope.config.answering import Answering
 from layerscope.config.reading import Reading
 from layerscope.data.dataset import read_dataset
 from layerscope.data.records import Example, Span
+from layerscope.readers.loaded import LoadedModel
 from layerscope.readers.loading import Checkpoint
-from layerscope.readers.reader import Reader
 
 
 def with_answers_of(lengths):
@@ -50,7 +50,7 @@ def test_a_study_records_the_limit_and_a_larger_sample_keeps_it(study):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_an_answers_tokens_are_counted_as_in_its_whole_passage(family):
     kind = next(kind for kind, own in tiny.FAMILY_OF.items() if own == family)
-    windower = tiny.engine(tiny.checkpoint(kind)).windower
+    windower = tiny.reader(tiny.checkpoint(kind)).windower
     context = " ".join(each.context for each in tiny.EXAMPLES[:3])
     offsets = tiny.tokenizer(family)(context, return_offsets_mapping=True)["offset_mapping"]
     starts = [i + 1 for i, letter in enumerate(context) if letter == " "]
@@ -62,9 +62,11 @@ def test_an_answers_tokens_are_counted_as_in_its_whole_passage(family):
 
 def test_squads_limit_stays_30(real_data):
     tokenizer = transformers.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
-    reader = Reader(Checkpoint("m", tiny.checkpoint(vocab_size=len(tokenizer)).model, tokenizer))
+    loaded = LoadedModel(
+        Checkpoint("m", tiny.checkpoint(vocab_size=len(tokenizer)).model, tokenizer)
+    )
     examples = read_dataset(real_data("squad-dev-v1.1.json.gz"), Reading()).examples
-    assert fitting_gold_answers(reader, examples, Answering()).max_answer_tokens == 30
+    assert fitting_gold_answers(loaded, examples, Answering()).max_answer_tokens == 30
 
 
 def test_a_gold_answer_that_is_only_part_of_a_word_must_be_placed(model):

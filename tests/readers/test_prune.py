@@ -80,9 +80,9 @@ def test_drops_are_paired_and_several_seeds_widen_them():
 
 
 def test_skipping_a_block_equals_deleting_it():
-    engine = tiny.engine(tiny.checkpoint())
-    [window] = engine.windower.windows(tiny.EXAMPLES[0])
-    [logits] = engine.logits([window], skipping_each_block(engine))
+    reader = tiny.reader(tiny.checkpoint())
+    [window] = reader.windower.windows(tiny.EXAMPLES[0])
+    [logits] = reader.logits([window], skipping_each_block(reader))
     for block in (1, 2, 3):
         model = tiny.checkpoint().model
         del model.bert.encoder.layer[block - 1]

@@ -12,9 +12,8 @@ from layerscope.data.records import Example, Span
 from layerscope.data.text.words import slices, token_shares, word_spans
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.readers.span.decoding import decode
-from layerscope.readers.words import window_words
-from layerscope.readers.words import word_texts
 from layerscope.readers.span.windows import Windower, characters, covering_tokens
+from layerscope.readers.words import window_words, word_texts
 
 AWKWARD = [
     "   leading blanks and  double  ones ",

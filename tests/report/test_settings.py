@@ -133,10 +133,10 @@ def test_doubts_reach_the_page_and_the_terminal_and_paths_do_not(cli, model, tmp
     data, identify = tmp_path / "data.jsonl", opening.identify
     tiny.write_records(data, tiny.records(2))
 
-    def doubting(reader, dataset, source):
-        reader.checkpoint = replace(reader.checkpoint, doubts=(f"The head of {model} is odd.",))
+    def doubting(loaded, dataset, source):
+        loaded.checkpoint = replace(loaded.checkpoint, doubts=(f"The head of {model} is odd.",))
         dataset.doubts = (f"The answers in {dataset.name} are odd.",)
-        return identify(reader, dataset, source)
+        return identify(loaded, dataset, source)
 
     monkeypatch.setattr("layerscope.api.study.identify", doubting)
     flags = ["--method", "gradient-x-input", "--no-figures", "--projection", "none"]

@@ -157,8 +157,8 @@ def test_each_local_gpu_gets_a_worker(monkeypatch):
     monkeypatch.setattr(executor, "LocalProcess", Process)
     monkeypatch.setattr(devices, "find_device", lambda _: devices.torch.device("cuda"))
     monkeypatch.setattr(devices.torch.cuda, "device_count", lambda: 3)
-    reader = SimpleNamespace(packed=lambda: None)
-    with executor.start_workers(reader, NoJob(Execution()), executor.Parallelism()) as workers:
+    loaded = SimpleNamespace(packed=lambda: None)
+    with executor.start_workers(loaded, NoJob(Execution()), executor.Parallelism()) as workers:
         assert started == ["cuda:0", "cuda:1", "cuda:2"] and len(workers) == 3
     assert not started
 

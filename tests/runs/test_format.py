@@ -57,8 +57,8 @@ def test_interleaved_batches_are_read_in_order_and_a_result_replaces_a_failure(t
     folder.write("main", [question(5), question(2), question(6)])
     found = [(each.rank, isinstance(each, Skipped)) for each in folder.shards(pytest.fail)]
     assert found == [(rank, rank == 1) for rank in (0, 1, 2, 4, 5, 6, 7)]
-    for reader in (folder, RunFolder(tmp_path)):
-        assert [each.rank for each in reader.measurements_at({7, 5}, pytest.fail)] == [5, 7]
+    for loaded in (folder, RunFolder(tmp_path)):
+        assert [each.rank for each in loaded.measurements_at({7, 5}, pytest.fail)] == [5, 7]
 
 
 def test_extras_are_stored_under_any_name(tmp_path):

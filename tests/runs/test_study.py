@@ -219,9 +219,9 @@ def test_a_question_that_fails_is_recorded_and_tried_again_next_time(study, monk
 
 
 def test_a_run_in_which_the_model_always_abstains_has_a_report(study, monkeypatch):
-    from layerscope.readers.engine import Engine
+    from layerscope.readers.span.reader import SpanReader
 
-    logits = Engine.logits
+    logits = SpanReader.logits
 
     def declining(*arguments):
         found = logits(*arguments)
@@ -229,7 +229,7 @@ def test_a_run_in_which_the_model_always_abstains_has_a_report(study, monkeypatc
             each[0] = 50
         return found
 
-    monkeypatch.setattr(Engine, "logits", declining)
+    monkeypatch.setattr(SpanReader, "logits", declining)
     summary = study(n=3, abstain=True, figures=True).summary
     assert (summary["counts"]["abstained"], summary["counts"]["averaged"]) == (3, 0)
     assert {claim["mean"] for claim in summary["claims"]} == {None}

@@ -20,8 +20,8 @@ from layerscope.data.text.english import question_type
 from layerscope.data.text.words import lacks_word_spaces
 from layerscope.readers.records import Answer, Miss, span_of
 from layerscope.readers.span.misses import error_of, scores_of
-from layerscope.readers.words import word_texts
 from layerscope.readers.span.windows import characters, filled_tokens
+from layerscope.readers.words import word_texts
 from layerscope.runs.records import Measurement, Prediction, Traced
 
 # The values and arrays of one question. Every question has them under the same names.

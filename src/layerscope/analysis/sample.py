@@ -15,7 +15,6 @@ from layerscope.analysis.features import (
 )
 from layerscope.config.analysis import Analysis
 from layerscope.errors import LayerscopeError
-from layerscope.runs.records import prediction_of
 from layerscope.readers.span.misses import stored_miss
 from layerscope.runs.folder import TWIN_KINDS, RunFolder, pass_over
 from layerscope.runs.inventory import describe_missing, take_inventory
@@ -30,6 +29,7 @@ from layerscope.runs.records import (
     Skipped,
     Traced,
     TracePlan,
+    prediction_of,
 )
 
 # It gives the whole row of an example, given what was attributed: "main", "control" or "twin".

@@ -7,12 +7,12 @@ from layerscope.data.records import Array, Example, Span
 from layerscope.data.text.sentences import sentence_around
 from layerscope.data.text.tagging import numerical
 from layerscope.data.text.words import token_shares
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 from layerscope.readers.words import word_texts
 from layerscope.runs.records import TOKEN_CATEGORIES, Words
 
 
-def token_categories(example: Example, window: Window, words: Words, focus: Span) -> Array:
+def token_categories(example: Example, window: Input, words: Words, focus: Span) -> Array:
     """Each token's index in TOKEN_CATEGORIES; the first category that fits wins."""
     texts = word_texts(example, words)
     question, passage = texts[: words.in_question], texts[words.in_question :]
@@ -29,6 +29,6 @@ def token_categories(example: Example, window: Window, words: Words, focus: Span
     return np.argmax([fits[name] for name in TOKEN_CATEGORIES], axis=0)
 
 
-def numerical_tokens(example: Example, window: Window, words: Words) -> Array:
+def numerical_tokens(example: Example, window: Input, words: Words) -> Array:
     shares = token_shares(window, words.spans, words.in_question)
     return shares @ numerical(word_texts(example, words), words.tags) > 0

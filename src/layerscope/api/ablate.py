@@ -15,13 +15,13 @@ from layerscope.data.records import Span
 from layerscope.data.spans import named_span
 from layerscope.errors import LayerscopeError
 from layerscope.methods.ablation import KnockOut, head_falls, states_after
-from layerscope.readers.engine import Engine
+from layerscope.readers.loaded import LoadedModel
 from layerscope.readers.protocol import Question
-from layerscope.readers.reader import Reader
-from layerscope.readers.records import Answer, Candidate, Window
+from layerscope.readers.records import Answer, Candidate, Input
 from layerscope.readers.span.candidates import Placed, ScoredWindows
 from layerscope.readers.span.decoding import decode
 from layerscope.readers.span.objective import SpanTarget, log_odds
+from layerscope.readers.span.reader import SpanReader
 
 
 def watching(question: str, context: str, span: Any) -> Question:
@@ -30,22 +30,24 @@ def watching(question: str, context: str, span: Any) -> Question:
     return Question(0, example, span=named)
 
 
-def heads_of(reader: Reader, engine: Engine, question: Question) -> Heads:
-    scored, target, placed = _watched(engine, question)
-    return Heads(scored.candidate(placed), head_falls(engine, target), _settings(reader, engine))
+def heads_of(loaded: LoadedModel, reader: SpanReader, question: Question) -> Heads:
+    scored, target, placed = _watched(reader, question)
+    return Heads(scored.candidate(placed), head_falls(reader, target), _settings(loaded, reader))
 
 
-def ablate(reader: Reader, engine: Engine, question: Question, knock_out: KnockOut) -> Ablation:
+def ablate(
+    loaded: LoadedModel, reader: SpanReader, question: Question, knock_out: KnockOut
+) -> Ablation:
     """In a long passage every window is changed, and the answer is decoded from all of them."""
-    scored, target, placed = _watched(engine, question)
+    scored, target, placed = _watched(reader, question)
     touched = [w for w in scored.windows if knock_out.heads or knock_out.tokens(w).any()]
 
-    def forward(batch: Sequence[Window]) -> torch.Tensor:
+    def forward(batch: Sequence[Input]) -> torch.Tensor:
         # Each window has a mean state of its own, and so a pass of its own.
-        rows = [states_after(engine.backbone, window, knock_out)[0] for window in batch]
-        return engine.head(batch, torch.nn.utils.rnn.pad_sequence(rows, batch_first=True))
+        rows = [states_after(reader.backbone, window, knock_out)[0] for window in batch]
+        return reader.head(batch, torch.nn.utils.rnn.pad_sequence(rows, batch_first=True))
 
-    found = dict(zip(touched, engine.logits(touched, forward), strict=True))
+    found = dict(zip(touched, reader.logits(touched, forward), strict=True))
     logits = [found.get(w, own) for w, own in zip(scored.windows, scored.logits, strict=True)]
     changed = replace(scored, logits=logits)
     before, after = (
@@ -59,27 +61,27 @@ def ablate(reader: Reader, engine: Engine, question: Question, knock_out: KnockO
         "heads": list(knock_out.heads),
     }
     return Ablation(
-        answer=decode(scored.context, scored.windows, logits, engine.answering),
+        answer=decode(scored.context, scored.windows, logits, reader.answering),
         candidates=[changed.candidate(each) for each in changed.ranked],
         before=scored.candidate(placed),
         after=changed.candidate(placed),
         fall=before - after,
-        settings=_settings(reader, engine) | asked,
+        settings=_settings(loaded, reader) | asked,
     )
 
 
 def knock_out_of(
-    engine: Engine, question: Question, words: Any, question_words: Any, layer: Any, heads: Any
+    reader: SpanReader, question: Question, words: Any, question_words: Any, layer: Any, heads: Any
 ) -> KnockOut:
     """From the keywords of `Explainer.ablate`, each checked."""
-    example, depth = question.example, engine.backbone.depth
+    example, depth = question.example, reader.backbone.depth
     if isinstance(layer, bool) or not isinstance(layer, Integral) or not 0 <= int(layer) <= depth:
         raise LayerscopeError(f"layer must be from 0 to this model's {depth}, not {layer!r}.")
     knock_out = KnockOut(
         _spans(words, example.context, "words", "passage"),
         _spans(question_words, example.question, "question_words", "question"),
         int(layer),
-        [_head(each, depth, engine.backbone.count_heads()) for each in _several(heads)],
+        [_head(each, depth, reader.backbone.count_heads()) for each in _several(heads)],
     )
     if not (knock_out.passage or knock_out.question or knock_out.heads):
         raise LayerscopeError("Nothing to knock out. Give words, question_words or heads.")
@@ -113,13 +115,13 @@ def _head(given: Any, depth: int, heads: int) -> tuple[int, int]:
     return block, head
 
 
-def _watched(engine: Engine, question: Question) -> tuple[ScoredWindows, SpanTarget, Placed]:
-    [response] = engine.respond([question.example])
+def _watched(reader: SpanReader, question: Question) -> tuple[ScoredWindows, SpanTarget, Placed]:
+    [response] = reader.respond([question.example])
     target = response.choose(question, Recipe(), "und").target
     assert isinstance(target, SpanTarget)
     return response.scored, target, Placed(target.input.index, target.start, target.end)
 
 
-def _settings(reader: Reader, engine: Engine) -> dict[str, Any]:
+def _settings(loaded: LoadedModel, reader: SpanReader) -> dict[str, Any]:
     method = {"recipe": "ablation", "target": "log-odds", "baseline": "mean over the window"}
-    return settings_of(reader, engine) | method
+    return settings_of(loaded, reader) | method

@@ -11,20 +11,20 @@ from layerscope.data.matching import cuts_word, is_whole_words, occurrences
 from layerscope.data.records import Example, Span
 from layerscope.data.rows import checked_text
 from layerscope.errors import LayerscopeError, RecordError
-from layerscope.methods.choosing import NothingToExplain
-from layerscope.readers.engine import Engine
-from layerscope.readers.reader import Reader
+from layerscope.readers.loaded import LoadedModel
+from layerscope.readers.protocol import NothingToExplain
+from layerscope.readers.span.reader import SpanReader
 
 log = logging.getLogger(__name__)
 
 
-def settings_of(reader: Reader, engine: Engine) -> dict[str, Any]:
+def settings_of(loaded: LoadedModel, reader: SpanReader) -> dict[str, Any]:
     return {
-        **reader.checkpoint.origin(),
-        "device": engine.device,
-        "precision": engine.precision,
-        **asdict(engine.answering),
-        "abstain": bool(engine.answering.abstain),
+        **loaded.checkpoint.origin(),
+        "device": reader.device,
+        "precision": reader.precision,
+        **asdict(reader.answering),
+        "abstain": bool(reader.answering.abstain),
     }
 
 

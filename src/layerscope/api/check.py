@@ -22,7 +22,7 @@ from layerscope.config.execution import Execution, Parallelism
 from layerscope.config.recipe import Recipe
 from layerscope.errors import LayerscopeError
 from layerscope.progress import announce, announce_device, showing_progress, track
-from layerscope.readers.reader import Reader
+from layerscope.readers.loaded import LoadedModel
 from layerscope.report.build import extend_report
 from layerscope.report.contents import Report
 from layerscope.runs.files import locked
@@ -122,12 +122,12 @@ def _measure(
 ) -> None:
     """`todo` has the questions for each check, and for each draw of the twin."""
     manifest, parallelism = folder.manifest, Parallelism.pick(call.given)
-    reader = model_of_run(manifest, call.model, call.tokenizer, call.revision)
+    loaded = model_of_run(manifest, call.model, call.tokenizer, call.revision)
     if todo.get("baseline"):
-        _warn_of_missing_baselines(reader, manifest.recipe)
+        _warn_of_missing_baselines(loaded, manifest.recipe)
     execution = Execution.pick(call.given | {"precision": manifest.precision})
     job = CheckJob(execution, manifest, parallelism.batch_questions)
-    with start_workers(reader, job, parallelism) as workers:
+    with start_workers(loaded, job, parallelism) as workers:
         announce_device(workers.capacity.device, workers.capacity.precision)
         inventory.set_aside_unusable(folder)
         folder.upgrade()
@@ -147,8 +147,8 @@ def _measure(
                 advance(len(results))
 
 
-def _warn_of_missing_baselines(reader: Reader, recipe: Recipe) -> None:
+def _warn_of_missing_baselines(loaded: LoadedModel, recipe: Recipe) -> None:
     usual = ["mask", "pad"] if recipe.is_flow else ["zero", "mask", "pad"]
-    for name in sorted({*usual} - {*reader.baselines(recipe), recipe.baseline}):
+    for name in sorted({*usual} - {*loaded.baselines(recipe), recipe.baseline}):
         why = "no integral converges from it" if name == "zero" else "there is no such token"
         log.warning("The baseline check leaves out the %s baseline, since %s.", name, why)

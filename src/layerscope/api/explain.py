@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from layerscope.readers.span.answer import SpanAnswer
 from layerscope.analysis.features import WordView
 from layerscope.api.ablate import heads_of
 from layerscope.api.asking import example_of, nothing_to, settings_of
@@ -20,9 +19,9 @@ from layerscope.data.spans import SpanName, named_span
 from layerscope.data.text.language import excerpt, language_of
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.methods.measuring import Measurer
+from layerscope.readers.loaded import LoadedModel, load_model
 from layerscope.readers.protocol import Question, Rival
-from layerscope.readers.reader import Reader, load_reader
-from layerscope.readers.records import Answer
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.runs.records import Skipped
 
 
@@ -44,44 +43,48 @@ def explain(call: ExplainCall) -> Explanation:
         example = example_of(call.question, call.context, call.answer, call.answer_start)
         wanted = _question(example, call.span, versus, call.show_window)
         named = wanted.span
-        reader = load_reader(call.model, call.tokenizer, call.revision)
-        answering = fitting_gold_answers(reader, [example], answering)
-        engine, chosen = reader.engine(answering, execution), reader.recipe(call.recipe, asked)
-        settings = settings_of(reader, engine) | {
-            "recipe": reader.recipe_name(call.recipe, chosen),
+        loaded = load_model(call.model, call.tokenizer, call.revision)
+        answering = fitting_gold_answers(loaded, [example], answering)
+        reader, chosen = loaded.reader(answering, execution), loaded.recipe(call.recipe, asked)
+        settings = settings_of(loaded, reader) | {
+            "recipe": loaded.recipe_name(call.recipe, chosen),
             "versus": _rival_name(versus, wanted.versus),
         }
         if call.heads:
             # A model without heads that we can find is refused before the wait.
-            engine.backbone.count_heads()
+            reader.backbone.count_heads()
         if named:
             chosen = _for_named_span(chosen)
-        warn_of_long_answers([example], engine.windower, answering.longest_answer)
+        warn_of_long_answers([example], reader.windower, answering.longest_answer)
         code = language_of([excerpt(example.question, example.context)], call.language)
-        [result] = Measurer(engine, chosen, code).measure([wanted])
+        [result] = Measurer(reader, chosen, code).measure([wanted])
         if isinstance(result, Skipped):
             raise RecordError(result.reason)
         own = named or (example.gold_spans[0] if chosen.positions == "gold" else None)
         watched = replace(wanted, span=own, versus=None)
-        effects = heads_of(reader, engine, watched) if call.heads else None
-    return Explanation(WordView(result, chosen, Analysis(), code), settings, effects, reader.checkpoint.doubts)
+        effects = heads_of(loaded, reader, watched) if call.heads else None
+    return Explanation(
+        WordView(result, chosen, Analysis(), code), settings, effects, loaded.checkpoint.doubts
+    )
 
 
-def answer_of(reader: Reader, question: str, context: str, options: dict[str, Any]) -> SpanAnswer:
-    engine = reader.engine(Answering.pick(options), Execution.pick(options))
+def answer_of(
+    loaded: LoadedModel, question: str, context: str, options: dict[str, Any]
+) -> SpanAnswer:
+    reader = loaded.reader(Answering.pick(options), Execution.pick(options))
     with nothing_to("answer"):
-        [response] = engine.respond([example_of(question, context)])
+        [response] = reader.respond([example_of(question, context)])
     return response.answer
 
 
 def unattributed(
-    reader: Reader, example: Example, span: Any, versus: Any, options: dict[str, Any]
+    loaded: LoadedModel, example: Example, span: Any, versus: Any, options: dict[str, Any]
 ) -> WordView:
     """What `explain` knows after its first pass: the candidates, and the answer at each layer."""
-    engine = reader.engine(Answering.pick(options), Execution.pick(options))
+    reader = loaded.reader(Answering.pick(options), Execution.pick(options))
     code = language_of([excerpt(example.question, example.context)])
     with nothing_to("explain"):
-        measured = Measurer(engine, Recipe(), code).unattributed(
+        measured = Measurer(reader, Recipe(), code).unattributed(
             _question(example, span, versus, None)
         )
     return WordView(measured, Recipe(), Analysis(), code)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from layerscope.readers.span.answer import SpanAnswer
 from layerscope.api.ablate import ablate, heads_of, knock_out_of, watching
 from layerscope.api.asking import nothing_to
 from layerscope.api.explain import answer_of, explain
@@ -21,9 +20,9 @@ from layerscope.config.calls import method_takes
 from layerscope.config.execution import Execution
 from layerscope.config.options import Options
 from layerscope.config.recipe import Recipe, named_recipe
-from layerscope.readers.engine import Engine
-from layerscope.readers.reader import Reader, load_reader
-from layerscope.readers.records import Answer
+from layerscope.readers.loaded import LoadedModel, load_model
+from layerscope.readers.span.answer import SpanAnswer
+from layerscope.readers.span.reader import SpanReader
 
 
 class Explainer:
@@ -40,73 +39,75 @@ class Explainer:
         named_recipe(call.recipe, call.given)
         self._settings = _of_groups(call.given, Answering, Execution)
         self._recipe = _of_groups(call.given, Recipe) | {"recipe": call.recipe}
-        self._loaded = load_reader(call.model, call.tokenizer, call.revision)
+        self._loaded = load_model(call.model, call.tokenizer, call.revision)
         # Calls share the loaded model and its tokenizer, so those of several threads take turns.
         self._turn = threading.RLock()
-        self._loaded.engine(Answering.pick(call.given), Execution.pick(call.given))
+        self._loaded.reader(Answering.pick(call.given), Execution.pick(call.given))
 
     @method_takes(calls.AnswerCall)
     def answer(self, call: calls.AnswerCall) -> SpanAnswer:
         """The model's best span, as an `Explanation` has it. Nothing is attributed."""
         with self._turn:
-            return answer_of(self._reader, call.question, call.context, self._settings | call.given)
+            return answer_of(
+                self._current, call.question, call.context, self._settings | call.given
+            )
 
     @method_takes(calls.ExplainMethodCall)
     def explain(self, call: calls.ExplainMethodCall) -> Explanation:
         """Answer a question, and attribute the answer at every layer."""
         with self._turn:
-            return explain(model=self._reader, **self._with_recipe(call.given))
+            return explain(model=self._current, **self._with_recipe(call.given))
 
     @method_takes(calls.AblateCall)
     def ablate(self, call: calls.AblateCall) -> Ablation:
         """Knock out some words at one layer, or some attention heads, and see what happens."""
         with self._turn:
-            reader, engine = self._engine(call.given)
+            loaded, reader = self._reader(call.given)
             with nothing_to("knock out"):
                 asked = watching(call.question, call.context, call.span)
                 knock_out = knock_out_of(
-                    engine, asked, call.words, call.question_words, call.layer, call.heads
+                    reader, asked, call.words, call.question_words, call.layer, call.heads
                 )
-                return ablate(reader, engine, asked, knock_out)
+                return ablate(loaded, reader, asked, knock_out)
 
     @method_takes(calls.HeadsCall)
     def heads(self, call: calls.HeadsCall) -> Heads:
         """Knock out each head in turn, and measure how far the answer or `span` falls."""
         with self._turn, nothing_to("knock out"):
             asked = watching(call.question, call.context, call.span)
-            return heads_of(*self._engine(call.given), asked)
+            return heads_of(*self._reader(call.given), asked)
 
     @method_takes(calls.TracePairCall)
     def trace(self, call: calls.TracePairCall) -> Trace:
         """Find where each layer keeps the choice between two questions' answers in one passage."""
         with self._turn:
             return trace_of(
-                *self._engine(call.given), call.question, call.other_question, call.context
+                *self._reader(call.given), call.question, call.other_question, call.context
             )
 
     @method_takes(calls.StudyMethodCall)
     def study(self, call: calls.StudyMethodCall) -> Run | Any:
         """Attribute a sample, store the run and write its report, as `layerscope.study` does."""
         with self._turn:
-            return study(model=self._reader, **self._with_recipe(call.given))
+            return study(model=self._current, **self._with_recipe(call.given))
 
     @method_takes(calls.PredictMethodCall)
     def predict(self, call: calls.PredictMethodCall) -> Predictions:
         """Answer the questions of a data set, and score the answers."""
         with self._turn:
-            return predict(model=self._reader, **self._settings | call.given)
+            return predict(model=self._current, **self._settings | call.given)
 
     def __repr__(self) -> str:
         return f"<Explainer {self._loaded.name!r}: {self._loaded.blocks} blocks>"
 
     @property
-    def _reader(self) -> Reader:
+    def _current(self) -> LoadedModel:
         self._loaded = self._loaded.current()
         return self._loaded
 
-    def _engine(self, given: Mapping[str, Any]) -> tuple[Reader, Engine]:
-        reader, chosen = self._reader, {**self._settings, **given}
-        return reader, reader.engine(Answering.pick(chosen), Execution.pick(chosen))
+    def _reader(self, given: Mapping[str, Any]) -> tuple[LoadedModel, SpanReader]:
+        loaded, chosen = self._current, {**self._settings, **given}
+        return loaded, loaded.reader(Answering.pick(chosen), Execution.pick(chosen))
 
     def _with_recipe(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return {**self._settings, **({} if "recipe" in given else self._recipe), **given}

@@ -62,7 +62,11 @@ class Explanation:
     """
 
     def __init__(
-        self, view: WordView, settings: dict[str, Any], heads: Heads | None = None, doubts: Sequence[str] = (),
+        self,
+        view: WordView,
+        settings: dict[str, Any],
+        heads: Heads | None = None,
+        doubts: Sequence[str] = (),
     ) -> None:
         self._view, measurement = view, view.measurement
         example, attribution = measurement.example, measurement.attribution

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from layerscope.readers.span.answer import SpanAnswer
 from layerscope.api.outputs import output_file
 from layerscope.api.preflight import settled_for, usable_sample, warn_of_long_answers
 from layerscope.config.answering import MAX_ANSWER_TOKENS, Answering
@@ -25,10 +24,10 @@ from layerscope.data.scoring import (
 )
 from layerscope.errors import LayerscopeError
 from layerscope.progress import announce_device, showing_progress
-from layerscope.readers.engine import Engine
 from layerscope.readers.grouping import tracked_batches
-from layerscope.readers.reader import load_reader
-from layerscope.readers.records import Answer
+from layerscope.readers.loaded import load_model
+from layerscope.readers.span.answer import SpanAnswer
+from layerscope.readers.span.reader import SpanReader
 from layerscope.report.table_files import TABLE_ENDINGS, table_of, write_table
 from layerscope.runs.files import write_json
 
@@ -62,12 +61,12 @@ def predict(call: PredictCall) -> Predictions:
     """SpanAnswer the questions of a data set, and score the answers."""
     reading, path = Reading.pick(call.given), _answers_file(call)
     dataset = read_dataset(call.data, reading)
-    reader = load_reader(call.model, call.tokenizer, call.revision)
-    answering = settled_for(reader, dataset, Answering.pick(call.given))
-    engine = reader.engine(answering, Execution.pick(call.given))
+    loaded = load_model(call.model, call.tokenizer, call.revision)
+    answering = settled_for(loaded, dataset, Answering.pick(call.given))
+    reader = loaded.reader(answering, Execution.pick(call.given))
     with showing_progress(call.progress):
         found, scores = answer_and_score(
-            engine, usable_sample(dataset, reading, engine.windower, call.n, call.seed)
+            reader, usable_sample(dataset, reading, reader.windower, call.n, call.seed)
         )
     answers = {each.id: found[each.id] for each in dataset.examples if each.id in found}
     if path and path.suffix.lower() in TABLE_ENDINGS:
@@ -116,12 +115,14 @@ def _row(dataset: Dataset, example: Example, answer: SpanAnswer) -> dict[str, An
     return ours | {f"user_{name}" if name in ours else name: cell for name, cell in theirs.items()}
 
 
-def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, SpanAnswer], dict[str, Any]]:
-    announce_device(engine.device, engine.precision)
-    warn_of_long_answers(dataset.examples, engine.windower, engine.answering.longest_answer)
+def answer_and_score(
+    reader: SpanReader, dataset: Dataset
+) -> tuple[dict[str, SpanAnswer], dict[str, Any]]:
+    announce_device(reader.device, reader.precision)
+    warn_of_long_answers(dataset.examples, reader.windower, reader.answering.longest_answer)
     answers = {}
-    for batch in tracked_batches("Answering", engine, dataset):
-        answers.update({e.id: r.answer for e, r in zip(batch, engine.respond(batch), strict=True)})
+    for batch in tracked_batches("Answering", reader, dataset):
+        answers.update({e.id: r.answer for e, r in zip(batch, reader.respond(batch), strict=True)})
     answered, version_2 = [(e, answers[e.id]) for e in dataset.examples], dataset.has_unanswerable
     scores: dict[str, Any] = official_scores(
         answered, version_2=version_2, language=dataset.language
@@ -137,9 +138,9 @@ def answer_and_score(engine: Engine, dataset: Dataset) -> tuple[dict[str, SpanAn
                 "ones take each question's worst twin, and need the whole file."
             )
     scores["questions"] = len(answers)
-    if engine.answering.longest_answer != MAX_ANSWER_TOKENS:
-        scores["max_answer_tokens"] = engine.answering.longest_answer
-    if engine.answering.abstain:
+    if reader.answering.longest_answer != MAX_ANSWER_TOKENS:
+        scores["max_answer_tokens"] = reader.answering.longest_answer
+    if reader.answering.abstain:
         scores["abstained"] = sum(answer.abstained for answer in answers.values())
         scores["changed_by_null_rule"] = changed_by_null_rule(list(answers.values()))
     return answers, scores

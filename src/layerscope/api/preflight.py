@@ -12,7 +12,7 @@ from layerscope.data.faults import Fault, settle_faults
 from layerscope.data.records import Example
 from layerscope.data.sampling import shuffled
 from layerscope.errors import LayerscopeError, RecordError
-from layerscope.readers.reader import Reader, load_reader
+from layerscope.readers.loaded import LoadedModel, load_model
 from layerscope.readers.span.labels import require_gold
 from layerscope.readers.span.windows import Windower
 from layerscope.runs.manifest import Manifest
@@ -20,42 +20,44 @@ from layerscope.runs.manifest import Manifest
 log = logging.getLogger(__name__)
 
 
-def model_of_run(manifest: Manifest, model: Any, tokenizer: Any, revision: str | None) -> Reader:
+def model_of_run(
+    manifest: Manifest, model: Any, tokenizer: Any, revision: str | None
+) -> LoadedModel:
     """The model that the run names, or the one given, if it is the same."""
     try:
         named = manifest.model
         if model is None:
-            reader = load_reader(
+            loaded = load_model(
                 named.name, tokenizer or named.tokenizer, revision or named.revision
             )
         else:
-            reader = load_reader(model, tokenizer or named.tokenizer, revision)
+            loaded = load_model(model, tokenizer or named.tokenizer, revision)
     except LayerscopeError as error:
         hint = " --model says where the run's model is now." if model is None else ""
         raise LayerscopeError(f"{error}{hint}") from None
-    if not manifest.model.matches(*reader.fingerprints):
-        raise LayerscopeError(f"{reader.name} is not the run's model: their fingerprints differ.")
-    return reader
+    if not manifest.model.matches(*loaded.fingerprints):
+        raise LayerscopeError(f"{loaded.name} is not the run's model: their fingerprints differ.")
+    return loaded
 
 
-def settled_for(reader: Reader, dataset: Dataset, answering: Answering) -> Answering:
+def settled_for(loaded: LoadedModel, dataset: Dataset, answering: Answering) -> Answering:
     """The settings, with the defaults that depend on the model or the data filled in.
 
     `dataset` is the whole data set, so that every sample of it gets the same settings.
     """
     abstain = dataset.has_unanswerable if answering.abstain is None else answering.abstain
-    fitted = fitting_gold_answers(reader, dataset.examples, answering)
-    return reader.settled(replace(fitted, abstain=abstain))
+    fitted = fitting_gold_answers(loaded, dataset.examples, answering)
+    return loaded.settled(replace(fitted, abstain=abstain))
 
 
 def fitting_gold_answers(
-    reader: Reader, examples: Iterable[Example], answering: Answering
+    loaded: LoadedModel, examples: Iterable[Example], answering: Answering
 ) -> Answering:
     """Unless the user set it, the longest answer rises until 99% of the gold answers fit."""
     if answering.max_answer_tokens is not None:
         return answering
     answerable = [example for example in examples if example.gold_spans]
-    lengths = _lengths_above(MAX_ANSWER_TOKENS, answerable, reader.windower(answering))
+    lengths = _lengths_above(MAX_ANSWER_TOKENS, answerable, loaded.windower(answering))
     longest = max(lengths[len(answerable) // 100 :], default=MAX_ANSWER_TOKENS)
     return replace(answering, max_answer_tokens=longest)
 

@@ -28,8 +28,8 @@ from layerscope.data.dataset import Dataset
 from layerscope.data.sampling import passage_key
 from layerscope.errors import LayerscopeError
 from layerscope.progress import showing_progress
+from layerscope.readers.loaded import LoadedModel, load_model
 from layerscope.readers.loading import refuse_unless_savable
-from layerscope.readers.reader import Reader, load_reader
 from layerscope.readers.span.pruning.saving import SAVED_RECORD, SavedModel, save_smallest
 from layerscope.readers.span.pruning.variants import PruningJob, measure_variants
 from layerscope.readers.span.windows import Windower
@@ -88,16 +88,16 @@ def prune(call: PruneCall) -> PruningResults:
     )
     if pruning.save_to:
         _refuse_bad_save_to(Path(pruning.save_to), call, manifest)
-    reader = _load(call.model, call.tokenizer, call.revision, pruning, manifest)
-    source = reader.name if call.model is None else call.model
+    loaded = _load(call.model, call.tokenizer, call.revision, pruning, manifest)
+    source = loaded.name if call.model is None else call.model
     saves_models = pruning.save_to or pruning.kind == "retrain"
     if saves_models and not isinstance(source, (str, os.PathLike)):
-        refuse_unless_savable(reader.checkpoint)
+        refuse_unless_savable(loaded.checkpoint)
     # Whether the model may abstain depends on this data, and not on the run's.
     of_run = asdict(manifest.answering) | {"abstain": None} if manifest else {}
     dataset = labelled_dataset(call.data, reading)
-    answering = settled_for(reader, dataset, Answering.pick(of_run | call.given))
-    windower = reader.windower(answering)
+    answering = settled_for(loaded, dataset, Answering.pick(of_run | call.given))
+    windower = loaded.windower(answering)
     scored, fitted = _questions(dataset, pruning, reading, windower)
     if pruning.save_to and len({example.context for example in scored.examples}) < 2:
         raise LayerscopeError(
@@ -106,7 +106,7 @@ def prune(call: PruneCall) -> PruningResults:
         )
     warn_of_long_answers(scored.examples, windower, answering.longest_answer)
     job = PruningJob(
-        reader, source, scored, fitted, pruning, training, answering, execution, folder
+        loaded, source, scored, fitted, pruning, training, answering, execution, folder
     )
 
     with locked(run_path or folder), showing_progress(call.progress):
@@ -138,17 +138,17 @@ def _refuse_bad_save_to(folder: Path, call: PruneCall, manifest: Manifest | None
 
 def _load(
     model: Any, tokenizer: Any, revision: str | None, pruning: Pruning, manifest: Manifest | None
-) -> Reader:
+) -> LoadedModel:
     retrain = pruning.kind == "retrain"
     if manifest and not retrain:
         return model_of_run(manifest, model, tokenizer, revision)
     default = DEFAULT_BASE_MODEL if retrain else DEFAULT_MODEL
-    reader = load_reader(default if model is None else model, tokenizer, revision, new_head=retrain)
-    if manifest and reader.blocks != manifest.model.blocks:
+    loaded = load_model(default if model is None else model, tokenizer, revision, new_head=retrain)
+    if manifest and loaded.blocks != manifest.model.blocks:
         raise LayerscopeError(
-            f"{reader.name} does not have the run's {manifest.model.blocks} blocks."
+            f"{loaded.name} does not have the run's {manifest.model.blocks} blocks."
         )
-    return reader
+    return loaded
 
 
 def _join_earlier_pruning(job: PruningJob, remedy: str) -> None:
@@ -157,7 +157,7 @@ def _join_earlier_pruning(job: PruningJob, remedy: str) -> None:
         write_json(path, _settings(job))
         return
     earlier = read_json(path)
-    wanted = _settings(job) | {name: earlier.get(name) for name in job.reader.checkpoint.origin()}
+    wanted = _settings(job) | {name: earlier.get(name) for name in job.loaded.checkpoint.origin()}
     refuse_changes(job.folder, earlier, wanted, remedy=remedy)
 
 
@@ -191,10 +191,10 @@ def _settings(job: PruningJob) -> dict[str, Any]:
     retrain = job.pruning.kind == "retrain"
     settings = {
         "kind": job.pruning.kind,
-        **job.reader.checkpoint.origin(),
+        **job.loaded.checkpoint.origin(),
         "language of scoring": job.scored.language,
         # A pre-trained model's new span head is random, and each training records its own.
-        **job.reader.checkpoint.fingerprints(with_head=not retrain).as_settings(),
+        **job.loaded.checkpoint.fingerprints(with_head=not retrain).as_settings(),
         "scored questions": len(job.scored.examples),
         "scored fingerprint": job.scored.fingerprint(),
         **asdict(job.answering),

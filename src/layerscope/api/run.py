@@ -195,7 +195,10 @@ class Run:
             "versus": manifest.versus,
             **asdict(manifest.answering),
         }
-        return (Explanation(view, settings, doubts=manifest.doubts) for view in self._views(measurements))
+        return (
+            Explanation(view, settings, doubts=manifest.doubts)
+            for view in self._views(measurements)
+        )
 
     def _views(self, measurements: Iterable[Measurement]) -> Iterator[WordView]:
         analysis, annotations = self._last_report()

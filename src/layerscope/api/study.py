@@ -21,7 +21,7 @@ from layerscope.data.dataset import Dataset, read_dataset
 from layerscope.data.text.tagging import tag_words
 from layerscope.errors import LayerscopeError
 from layerscope.progress import announce, showing_progress
-from layerscope.readers.reader import load_reader
+from layerscope.readers.loaded import load_model
 from layerscope.readers.span.labels import require_gold
 from layerscope.report.build import build_report
 from layerscope.report.gallery import refuse_unknown_pins
@@ -69,13 +69,13 @@ def study(call: StudyCall) -> Run | Any:
     if versus == "gold":
         require_gold(dataset.name, dataset.examples)
     selection = Selection(dataset, _sampling(call, dataset))
-    reader = load_reader(call.model, call.tokenizer, call.revision)
-    recipe = reader.recipe(call.recipe, recipe_options)
+    loaded = load_model(call.model, call.tokenizer, call.revision)
+    recipe = loaded.recipe(call.recipe, recipe_options)
     wanted = Manifest(
-        **identify(reader, dataset, call.data),
-        recipe_name=reader.recipe_name(call.recipe, recipe),
+        **identify(loaded, dataset, call.data),
+        recipe_name=loaded.recipe_name(call.recipe, recipe),
         recipe=recipe,
-        answering=settled_for(reader, dataset, Answering.pick(call.given)),
+        answering=settled_for(loaded, dataset, Answering.pick(call.given)),
         precision=execution.precision,
         sampling=selection.sampling,
         planned=0,
@@ -97,10 +97,10 @@ def study(call: StudyCall) -> Run | Any:
         _refuse_bad_report(settings, columns, selection, plan)
 
         examples = [question.example for question in todo["main"] + todo["answers"]]
-        windower = reader.windower(manifest.answering)
+        windower = loaded.windower(manifest.answering)
         unfit = unfit_examples(dataset.name, examples, windower, reading)
         warn_of_long_answers(examples, windower, manifest.answering.longest_answer)
-        starting = study_workers(manifest, reader, execution, parallelism)
+        starting = study_workers(manifest, loaded, execution, parallelism)
         if call.estimate:
             fit = {kind: [q for q in todo[kind] if q.example.id not in unfit] for kind in todo}
             with starting as timed:

@@ -16,10 +16,10 @@ from layerscope.config.reading import Reading
 from layerscope.config.sampling import Sampling
 from layerscope.data.dataset import read_dataset
 from layerscope.errors import RecordError
-from layerscope.methods.pairing import Partnered, Tracer
+from layerscope.methods.trace import Partnered, Tracer
 from layerscope.progress import announce, showing_progress
-from layerscope.readers.engine import Engine
-from layerscope.readers.reader import Reader, load_reader
+from layerscope.readers.loaded import LoadedModel, load_model
+from layerscope.readers.span.reader import SpanReader
 from layerscope.report.build import extend_report
 from layerscope.runs.files import locked
 from layerscope.runs.manifest import Manifest, is_run, library_versions
@@ -47,12 +47,12 @@ def trace(call: TraceCall) -> Run:
     execution, parallelism = Execution.pick(call.given), Parallelism.pick(call.given)
     folder = own_folder(Path(call.out))
     dataset = read_dataset(call.data, Reading.pick(call.given))
-    reader = load_reader(call.model, call.tokenizer, call.revision)
+    loaded = load_model(call.model, call.tokenizer, call.revision)
     wanted = Manifest(
-        **identify(reader, dataset, call.data),
+        **identify(loaded, dataset, call.data),
         recipe_name="default",
-        recipe=reader.recipe("default", {}, quietly=True),
-        answering=settled_for(reader, dataset, Answering.pick(call.given)),
+        recipe=loaded.recipe("default", {}, quietly=True),
+        answering=settled_for(loaded, dataset, Answering.pick(call.given)),
         precision=execution.precision,
         sampling=Sampling(),
         planned=0,
@@ -68,7 +68,7 @@ def trace(call: TraceCall) -> Run:
         wanted = replace(wanted, order_fingerprint=selection.fingerprint)
         manifest, inventory = join_earlier_run(folder, wanted, call.given)
         tracing = Tracing(folder, manifest.trace_plan, partnered(selection, None), call.n)
-        starting = study_workers(manifest, reader, execution, parallelism)
+        starting = study_workers(manifest, loaded, execution, parallelism)
         with starting if tracing.outstanding() else nullcontext() as workers:
             begin(folder, manifest, inventory, workers)
             keep_columns(folder, selection.columns(inventory.questions | tracing.ranks))
@@ -81,12 +81,14 @@ def trace(call: TraceCall) -> Run:
     return Run(folder.path, report)
 
 
-def trace_of(reader: Reader, engine: Engine, question: str, other: str, context: str) -> Trace:
+def trace_of(
+    loaded: LoadedModel, reader: SpanReader, question: str, other: str, context: str
+) -> Trace:
     with nothing_to("trace"):
         first, second = (example_of(each, context) for each in (question, other))
-        if obstacle := engine.obstacle_to_tracing():
-            raise RecordError(f"in {reader.name}, {obstacle}")
-        traced = Tracer(engine).trace(Partnered(0, first, (second,)))
+        if obstacle := reader.obstacle_to_tracing():
+            raise RecordError(f"in {loaded.name}, {obstacle}")
+        traced = Tracer(reader).trace(Partnered(0, first, (second,)))
         if isinstance(traced, Skipped):
             raise RecordError(traced.reason)
         if traced.shares is None:
@@ -97,5 +99,5 @@ def trace_of(reader: Reader, engine: Engine, question: str, other: str, context:
         answers=(traced.answer, traced.other_answer),
         shares=dict(zip(TRACE_GROUPS, traced.shares, strict=True)),
         swing=traced.swing,
-        settings=settings_of(reader, engine) | method,
+        settings=settings_of(loaded, reader) | method,
     )

@@ -15,8 +15,8 @@ from layerscope.config.execution import Execution
 from layerscope.config.reading import Reading
 from layerscope.config.training import Training
 from layerscope.progress import showing_progress
+from layerscope.readers.loaded import load_model
 from layerscope.readers.loading import refuse_unless_savable
-from layerscope.readers.reader import load_reader
 from layerscope.readers.span.fine_tuning import is_first_process
 from layerscope.readers.span.training import RECORD_NAME, TrainingJob, starting_point, train_into
 from layerscope.runs.files import read_json, refuse_foreign_folder, write_json
@@ -51,25 +51,25 @@ def train(call: TrainCall) -> TrainedModel | None:
     folder = Path(call.out)
     refuse_overwriting(folder, "--out", model=call.model, tokenizer=call.tokenizer)
     refuse_foreign_folder(folder, RECORD_NAME, ["settings", "windows", "finished"], "--out")
-    reader = starting_point(call.model, call.tokenizer, call.revision, call.seed, call.keep_layers)
+    loaded = starting_point(call.model, call.tokenizer, call.revision, call.seed, call.keep_layers)
     if not isinstance(call.model, (str, os.PathLike)):
-        refuse_unless_savable(reader.checkpoint)
-    windower = reader.windower(answering)
+        refuse_unless_savable(loaded.checkpoint)
+    windower = loaded.windower(answering)
     whole = labelled_dataset(call.data, replace(reading, split=reading.split or "train"))
     dataset, held_out = usable_sample(whole, reading, windower, call.n), None
     if call.dev is not None:
         # It is read now, so that a faulty file cannot cost the training.
         dev = labelled_dataset(call.dev, replace(reading, split="dev"))
-        answering = settled_for(reader, dev, answering)
+        answering = settled_for(loaded, dev, answering)
         held_out = usable_sample(dev, reading, windower, call.dev_n)
     with showing_progress(call.progress and is_first_process()):
-        train_into(folder, reader, TrainingJob(dataset, training, answering, execution, call.seed))
+        train_into(folder, loaded, TrainingJob(dataset, training, answering, execution, call.seed))
         if not is_first_process():
             return None
         record, scores = read_json(folder / RECORD_NAME), None
         if held_out:
-            engine = load_reader(folder).engine(answering, execution)
-            _, scores = answer_and_score(engine, held_out)
+            reader = load_model(folder).reader(answering, execution)
+            _, scores = answer_and_score(reader, held_out)
             write_json(folder / RECORD_NAME, record | {"dev": {"data": held_out.name, **scores}})
     losses = {each["step"]: each["loss"] for each in record["losses"]}
     return TrainedModel(folder, len(dataset.examples), record["windows"], losses, scores)

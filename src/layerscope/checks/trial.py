@@ -13,8 +13,8 @@ from layerscope.data.records import Array, Span
 from layerscope.data.sampling import stable_hash
 from layerscope.methods.ablation import confidence_without
 from layerscope.methods.attribution import attribute_lowest, attribute_states
-from layerscope.methods.paths import Slopes, WholePass
-from layerscope.methods.randomisation import ReinitialisedSlopes, reinitialised
+from layerscope.methods.paths import Differentiator, WholePass
+from layerscope.methods.randomisation import ReinitialisedDifferentiator, reinitialised
 from layerscope.readers.backbone import Target, running
 from layerscope.readers.protocol import Choice, NothingToExplain, Reader
 from layerscope.readers.span.objective import SpanTarget
@@ -50,14 +50,18 @@ class ModelTrial:
 
     def attribute(self, recipe: Recipe) -> Attribution:
         own = self._own_pass if recipe.target == self.recipe.target else None
-        return self._attribute(Slopes(self._reader, recipe.target), self._target, recipe, own=own)
+        return self._attribute(
+            Differentiator(self._reader, recipe.target), self._target, recipe, own=own
+        )
 
     def attribute_intact(self) -> Attribution:
         held, top = self.measured.attribution, self._reader.backbone.depth
         # The top layer runs no block, so testing that one is free. Flow's layers are one piece.
         if not self.recipe.is_flow:
-            slopes = Slopes(self._reader, self.recipe.target)
-            again = attribute_states(slopes, self._target, self.recipe, *self._path_ends, [top])
+            differentiator = Differentiator(self._reader, self.recipe.target)
+            again = attribute_states(
+                differentiator, self._target, self.recipe, *self._path_ends, [top]
+            )
             apart = total_variation(normalised(again.norms[0]), normalised(held.norms[top]))
             if apart <= _SAME_WITHIN:
                 return held
@@ -74,7 +78,7 @@ class ModelTrial:
             return held.attribution, wrong.focus
         recipe = self.recipe.for_improbable_span()
         return self._attribute(
-            Slopes(self._reader, recipe.target), wrong.target, recipe
+            Differentiator(self._reader, recipe.target), wrong.target, recipe
         ), wrong.focus
 
     def attribute_reinitialised(self) -> Iterator[Attribution | None]:
@@ -84,8 +88,10 @@ class ModelTrial:
         stages = reinitialised(self._reader, self.new_blocks, self.seed % 2**63)
         for changed, count, layers in zip(stages, self.new_blocks, reached, strict=True):
             above_new_blocks = range(backbone.depth - count + 1, layers)
-            slopes = ReinitialisedSlopes(changed, recipe.target, backbone, above_new_blocks)
-            yield self._attribute(slopes, self._target, recipe, layers) if layers else None
+            differentiator = ReinitialisedDifferentiator(
+                changed, recipe.target, backbone, above_new_blocks
+            )
+            yield self._attribute(differentiator, self._target, recipe, layers) if layers else None
 
     def confidence(
         self, layer: int, replaced: Array, filler: Literal["mean_state", "baseline"]
@@ -100,20 +106,22 @@ class ModelTrial:
 
     def _attribute(
         self,
-        slopes: Slopes,
+        differentiator: Differentiator,
         target: Target,
         recipe: Recipe,
         layers: int | None = None,
         own: WholePass | None = None,
     ) -> Attribution:
-        layers = layers or slopes.backbone.depth + 1
-        return attribute_lowest(slopes, [target], recipe, layers, own)[0][0]
+        layers = layers or differentiator.backbone.depth + 1
+        return attribute_lowest(differentiator, [target], recipe, layers, own)[0][0]
 
     @cached_property
     @running(gradients=True)
     def _own_pass(self) -> WholePass:
         embedded = self._reader.backbone.embed([self.measured.window])
-        return Slopes(self._reader, self.recipe.target).through_layers([self._target], embedded)
+        return Differentiator(self._reader, self.recipe.target).through_layers(
+            [self._target], embedded
+        )
 
     @cached_property
     def _path_ends(self) -> tuple[Tensor, Tensor | None]:

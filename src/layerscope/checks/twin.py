@@ -8,9 +8,9 @@ import torch
 from layerscope.analysis.results.names import shown_name
 from layerscope.data.sampling import stable_hash
 from layerscope.data.text.english import is_quantifier
-from layerscope.methods.choosing import Question
 from layerscope.methods.randomisation import redrawn
-from layerscope.readers.reader import Reader
+from layerscope.readers.loaded import LoadedModel
+from layerscope.readers.protocol import Question
 from layerscope.runs.folder import TWIN_KINDS, RunFolder, pass_over
 from layerscope.runs.inventory import Inventory
 from layerscope.runs.records import Measurement
@@ -43,9 +43,9 @@ def twin_questions(
     return todo
 
 
-def twin_of(reader: Reader, seed: int, kind: str) -> Reader:
+def twin_of(loaded: LoadedModel, seed: int, kind: str) -> LoadedModel:
     """The same configuration, with every weight drawn afresh, the embeddings included."""
     generator = torch.Generator().manual_seed(stable_hash(seed, kind) % 2**63)
-    model = redrawn(reader.checkpoint.model, generator).eval()
-    name = f"the untrained twin of {shown_name(reader.name)}"
-    return Reader(replace(reader.checkpoint, name=name, model=model))
+    model = redrawn(loaded.checkpoint.model, generator).eval()
+    name = f"the untrained twin of {shown_name(loaded.name)}"
+    return LoadedModel(replace(loaded.checkpoint, name=name, model=model))

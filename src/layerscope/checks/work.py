@@ -10,7 +10,7 @@ from layerscope.checks.twin import twin_of
 from layerscope.data.records import Example
 from layerscope.errors import OutOfMemoryError
 from layerscope.methods.measuring import Measurer
-from layerscope.readers.reader import Reader
+from layerscope.readers.loaded import LoadedModel
 from layerscope.runs.folder import TWIN_KINDS
 from layerscope.runs.manifest import Manifest
 from layerscope.runs.records import Checked, Measurement
@@ -37,17 +37,17 @@ class CheckJob(Job):
     manifest: Manifest
     batch_questions: int | None
 
-    def start(self, reader: Reader) -> "CheckWorker":
-        return CheckWorker(self, reader)
+    def start(self, loaded: LoadedModel) -> "CheckWorker":
+        return CheckWorker(self, loaded)
 
 
 class CheckWorker:
     """A task's kind is the name of a check, or a draw of the untrained twin."""
 
-    def __init__(self, job: CheckJob, reader: Reader) -> None:
-        self._job, self._reader = job, reader
-        self._engine = reader.engine(job.manifest.answering, job.execution)
-        self.capacity = Capacity.of(self._engine, job.batch_questions)
+    def __init__(self, job: CheckJob, loaded: LoadedModel) -> None:
+        self._job, self._loaded = job, loaded
+        self._reader = loaded.reader(job.manifest.answering, job.execution)
+        self.capacity = Capacity.of(self._reader, job.batch_questions)
         # Each draw is as large as the model, so only the latest is kept.
         self._twins: dict[str, Measurer] = {}
 
@@ -61,8 +61,8 @@ class CheckWorker:
 
     def _check(self, name: str, question: QuestionToCheck) -> Checked:
         recipe, seed = self._job.manifest.recipe, self._job.manifest.sampling.seed
-        baselines, (measured, wrong_span) = self._reader.baselines(recipe), question
-        trial = ModelTrial(self._engine, measured, recipe, seed, baselines, wrong_span)
+        baselines, (measured, wrong_span) = self._loaded.baselines(recipe), question
+        trial = ModelTrial(self._reader, measured, recipe, seed, baselines, wrong_span)
         return Checked(question.rank, name, CHECKS[name].measure(trial))
 
     def _twin(self, kind: str) -> Measurer:
@@ -73,7 +73,9 @@ class CheckWorker:
             recipe, answering = manifest.recipe, replace(manifest.answering, abstain=False)
             if recipe.positions == "gold":
                 recipe = replace(recipe, positions="answer")
-            twin = twin_of(self._reader, manifest.sampling.seed, kind)
-            engine = twin.engine(answering, self._job.execution)
-            self._twins[kind] = Measurer(engine, recipe, manifest.data.language, extras=PapersExtras())
+            twin = twin_of(self._loaded, manifest.sampling.seed, kind)
+            reader = twin.reader(answering, self._job.execution)
+            self._twins[kind] = Measurer(
+                reader, recipe, manifest.data.language, extras=PapersExtras()
+            )
         return self._twins[kind]

@@ -26,7 +26,8 @@ def study(**options: Any) -> None:
     """Attribute and trace a sample of questions at every layer, and write the report."""
     from layerscope.cli.terminal import print_forecast, print_summary
 
-    (print_forecast if options.get("estimate") else print_summary)(layerscope.study(**options))
+    result: Any = layerscope.study(**options)
+    (print_forecast if options.get("estimate") else print_summary)(result)
 
 
 def trace(**options: Any) -> None:
@@ -68,8 +69,8 @@ def explain(
     if context_file is not None:
         path = Path(context_file)
         options["context"] = decode(read_bytes(path), path, None, "Save it as UTF-8.")
-    spans = {name: typed_span(options.get(name)) for name in ("span", "versus")}
-    explanation = layerscope.explain(**options | spans)
+    options |= {name: typed_span(options.get(name)) for name in ("span", "versus")}
+    explanation = layerscope.explain(**options)
     if json:
         print(json_format.dumps(explanation.to_dict()))
     else:

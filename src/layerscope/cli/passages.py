@@ -10,7 +10,6 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from layerscope.readers.span.answer import SpanAnswer
 from layerscope.analysis.results.charts import AGAINST_COLOUR, FOR_COLOUR
 from layerscope.analysis.results.examples import ExampleView
 from layerscope.analysis.results.tables import Table
@@ -20,6 +19,7 @@ from layerscope.api.interventions import Heads, head_map, strongest_heads
 from layerscope.cli.terminal import plain_console, print_table
 from layerscope.data.records import Array
 from layerscope.readers.records import Candidate
+from layerscope.readers.span.answer import SpanAnswer
 
 Measure = Literal["evidence", "importance"]
 

@@ -52,7 +52,7 @@ def method_takes(
 
 def group_of(call: type[Options], name: str) -> type[Options]:
     """The group that declares a setting, or `Call` if the setting is one command's own."""
-    group = next(each for each in call.__mro__ if name in inspect.get_annotations(each))
+    group: Any = next(each for each in call.__mro__ if name in inspect.get_annotations(each))
     return Call if issubclass(group, Call) else group
 
 

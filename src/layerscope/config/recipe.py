@@ -19,8 +19,6 @@ FLOW_TOLERANCE = 0.1
 
 
 class MethodEntry(NamedTuple):
-    # The module in `methods/` whose function `attribute` is the method.
-    module: str
     label: str
     # A method that does not integrate has no gap to close, so none of its layers is flagged.
     integrates: bool = False
@@ -33,9 +31,9 @@ class MethodEntry(NamedTuple):
 _ONE_GRADIENT = {"rule": "riemann", "nodes": 1, "baseline": "zero"}
 _FLOW_DEFAULTS = {"target": "log-odds", "baseline": "mask", "tolerance": FLOW_TOLERANCE}
 METHODS = {
-    "integrated-gradients": MethodEntry("integrated_gradients", "Integrated Gradients", True),
-    "gradient-x-input": MethodEntry("gradient_x_input", "gradient × input", fixed=_ONE_GRADIENT),
-    "flow": MethodEntry("flow", "flow", True, defaults=_FLOW_DEFAULTS),
+    "integrated-gradients": MethodEntry("Integrated Gradients", True),
+    "gradient-x-input": MethodEntry("gradient × input", fixed=_ONE_GRADIENT),
+    "flow": MethodEntry("flow", True, defaults=_FLOW_DEFAULTS),
 }
 Versus = Literal["gold", "runner-up"]
 BASELINES = ("zero", "mask", "pad", "unknown")

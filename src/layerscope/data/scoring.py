@@ -8,10 +8,10 @@ from statistics import fmean
 
 import regex
 
-from layerscope.readers.span.answer import SpanAnswer
 from layerscope.data.records import Example
 from layerscope.data.text.words import UNSPACED
 from layerscope.readers.records import Answer
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.runs.records import Prediction
 
 _ASCII_MARKS = regex.compile(f"[{regex.escape(string.punctuation)}]")
@@ -123,6 +123,7 @@ def adversarial_scores(answered: Sequence[tuple[Example, Answer]]) -> dict[str, 
     }
 
 
-def changed_by_null_rule(answers: Sequence[SpanAnswer]) -> int:
+def changed_by_null_rule(answers: Sequence[Answer]) -> int:
     """How many answers beat their windows' least no-answer score, but not the greatest."""
-    return sum(answer.null_min <= answer.score < answer.null_max for answer in answers)
+    spans = (each for each in answers if isinstance(each, SpanAnswer))
+    return sum(each.null_min <= each.score < each.null_max for each in spans)

@@ -8,7 +8,7 @@ from typing import Any
 from layerscope.data.matching import find_forgiving, is_whole_words, occurrences
 from layerscope.data.records import Span
 from layerscope.errors import LayerscopeError
-from layerscope.readers.records import Answer, Candidate, span_of
+from layerscope.readers.records import Answer, Candidate
 
 SpanName = str | Sequence[int] | Answer | Candidate
 # Text after this prefix is never taken for offsets, or for a word such as "gold".

@@ -11,7 +11,7 @@ from torch import Tensor
 from layerscope.data.records import Array, Span
 from layerscope.readers.backbone import Backbone, Target, running
 from layerscope.readers.protocol import Reader
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class KnockOut:
     # Block and head, both counted from 1.
     heads: Sequence[tuple[int, int]] = ()
 
-    def tokens(self, window: Window) -> Array:
+    def tokens(self, window: Input) -> Array:
         """Which of the window's tokens hold any of those characters."""
         chosen = np.zeros(len(window.token_ids), bool)
         for spans, part in ((self.passage, window.passage), (self.question, window.question)):
@@ -35,7 +35,7 @@ class KnockOut:
 
 
 @running(gradients=False)
-def states_after(backbone: Backbone, input: Window, knock_out: KnockOut) -> Tensor:
+def states_after(backbone: Backbone, input: Input, knock_out: KnockOut) -> Tensor:
     """The top layer's states. Heads below the words' layer are muted before its mean is taken."""
     if knock_out.heads:
         muted = torch.zeros(1, backbone.depth, backbone.count_heads(), dtype=torch.bool)

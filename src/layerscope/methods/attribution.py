@@ -10,14 +10,14 @@ from layerscope.config.recipe import Recipe
 from layerscope.data.records import Array
 from layerscope.errors import RecordError
 from layerscope.methods import flow, integrated_gradients
-from layerscope.methods.paths import Method, Paths, Scores, Slopes, WholePass
+from layerscope.methods.paths import Differentiator, Method, Paths, Scores, WholePass
 from layerscope.readers.backbone import Row, Target, running
 from layerscope.readers.protocol import Reader
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 from layerscope.runs.records import Attribution
 
 
-def gradient_x_input(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
+def gradient_x_input(paths: Paths, differentiator: Differentiator, recipe: Recipe) -> Scores:
     """One gradient, at the hidden states themselves."""
     return Scores(paths.differences * paths.at_hidden.gradients, [1] * len(paths))
 
@@ -35,18 +35,18 @@ def attribute(
     reader: Reader, targets: Sequence[Target], recipe: Recipe
 ) -> list[tuple[Attribution, Array]]:
     """Each target's attribution, and its hidden states [layer, token, unit]."""
-    slopes = Slopes(reader, recipe.target)
+    differentiator = Differentiator(reader, recipe.target)
     found: dict[int, tuple[Attribution, Array]] = {}
     for group in reader.backbone.sharing_batches([target.input for target in targets]):
         together = [targets[index] for index in group]
-        results = attribute_lowest(slopes, together, recipe, reader.backbone.depth + 1)
+        results = attribute_lowest(differentiator, together, recipe, reader.backbone.depth + 1)
         found |= dict(zip(group, results, strict=True))
     return [found[index] for index in range(len(targets))]
 
 
 @running(gradients=True)
 def attribute_states(
-    slopes: Slopes,
+    differentiator: Differentiator,
     target: Target,
     recipe: Recipe,
     hidden: Tensor,
@@ -56,13 +56,13 @@ def attribute_states(
     """Of some layers, from given states [layer, token, unit], whichever model made them."""
     rows = [Row(layer, target) for layer in range(len(hidden))]
     paths = Paths(rows, hidden, baselines).only(list(layers))
-    slopes.measure_ends(paths)
-    return _attributions(paths, slopes, recipe)[0]
+    differentiator.measure_ends(paths)
+    return _attributions(paths, differentiator, recipe)[0]
 
 
 @running(gradients=True)
 def attribute_lowest(
-    slopes: Slopes,
+    differentiator: Differentiator,
     targets: Sequence[Target],
     recipe: Recipe,
     layers: int,
@@ -73,29 +73,33 @@ def attribute_lowest(
     If the model's `own` pass over the targets' inputs is given, it is not made again.
     """
 
-    def whole_pass(inputs: Sequence[Window]) -> WholePass:
-        found = slopes.through_layers(targets, slopes.backbone.embed(inputs))
+    def whole_pass(inputs: Sequence[Input]) -> WholePass:
+        found = differentiator.through_layers(targets, differentiator.backbone.embed(inputs))
         return WholePass(*(each[:layers] for each in found))
 
     inputs = [target.input for target in targets]
     # At an end of its path every layer holds the model's own states, so one pass serves them all.
     own, blank = own or whole_pass(inputs), None
     if recipe.baseline != "zero":
-        blank = whole_pass([slopes.reader.blanked(each, recipe.baseline) for each in inputs])
+        blank = whole_pass(
+            [differentiator.reader.blanked(each, recipe.baseline) for each in inputs]
+        )
     rows = [Row(layer, target) for layer in range(layers) for target in targets]
     paths = Paths(rows, own.states.flatten(0, 1), blank.states.flatten(0, 1) if blank else None)
     paths.at_hidden = own.as_end
-    paths.at_baseline = blank.as_end if blank else slopes.at_baseline(paths)
-    attributions, states = _attributions(paths, slopes, recipe), own.states.cpu().numpy()
+    paths.at_baseline = blank.as_end if blank else differentiator.at_baseline(paths)
+    attributions, states = _attributions(paths, differentiator, recipe), own.states.cpu().numpy()
     return [
         (attributions[index], states[:, index, : len(each.token_ids)])
         for index, each in enumerate(inputs)
     ]
 
 
-def _attributions(paths: Paths, slopes: Slopes, recipe: Recipe) -> list[Attribution]:
+def _attributions(
+    paths: Paths, differentiator: Differentiator, recipe: Recipe
+) -> list[Attribution]:
     """One for each target."""
-    products, nodes = _METHODS[recipe.method](paths, slopes, recipe)
+    products, nodes = _METHODS[recipe.method](paths, differentiator, recipe)
     signed, norms = torch.stack([products.sum(dim=-1), products.norm(dim=-1)]).cpu().numpy()
     first, last = np.array(torch.stack([paths.at_baseline.values, paths.at_hidden.values]).tolist())
     rise = last - first

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from layerscope.config.recipe import Recipe
 from layerscope.data.records import Array
-from layerscope.methods.paths import Paths, Scores, Slopes
+from layerscope.methods.paths import Differentiator, Paths, Scores
 from layerscope.methods.quadrature import NARROWEST
 from layerscope.readers.devices import uploaded
 
@@ -80,19 +80,19 @@ class Walk:
         return not (abs(sum(self.misses.values())) > self._recipe.tolerance * scale).any()
 
 
-def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
+def attribute(paths: Paths, differentiator: Differentiator, recipe: Recipe) -> Scores:
     assert paths.baselines is not None
     layers = paths.rows[-1].layer + 1
     shape = layers, len(paths) // layers
     # A node holds the states and the gradients of every layer.
     node_bytes = 2 * paths.hidden.nbytes
-    most_kept = max(LEAST_KEPT_NODES, slopes.batcher.budget // 2 // node_bytes)
+    most_kept = max(LEAST_KEPT_NODES, differentiator.batcher.budget // 2 // node_bytes)
     walks = [Walk(index, recipe, most_kept) for index in range(shape[1])]
 
     def take(points: Sequence[tuple[Walk, float]]) -> None:
         targets = [paths.rows[walk.index].target for walk, _ in points]
         embedded = paths.states_at([(walk.index, alpha) for walk, alpha in points])
-        _keep(points, *(each[:layers] for each in slopes.through_layers(targets, embedded)))
+        _keep(points, *(each[:layers] for each in differentiator.through_layers(targets, embedded)))
 
     ends = {0.0: (paths.baselines, paths.at_baseline), 1.0: (paths.hidden, paths.at_hidden)}
     for alpha, (states, end) in ends.items():

@@ -12,18 +12,18 @@ from torch import Tensor
 
 from layerscope.config.recipe import Recipe
 from layerscope.methods.integral import Integrals
-from layerscope.methods.paths import Paths, Point, Scores, Slopes
+from layerscope.methods.paths import Differentiator, Paths, Point, Scores
 
 # Where the objective rises little, bfloat16's noise in it exceeds the tolerance, and no nodes close
 # the gap. A layer that wants this many more than the recipe's least is taken to be chasing noise.
 _MOST_ROUNDED_NODES = 32
 
 
-def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
+def attribute(paths: Paths, differentiator: Differentiator, recipe: Recipe) -> Scores:
     """Layers that do not settle in a rounded precision start again in float32."""
-    (products, nodes), unsettled = _integrate(paths, slopes, recipe)
+    (products, nodes), unsettled = _integrate(paths, differentiator, recipe)
     if unsettled:
-        exact, again = slopes.in_float32(), paths.only(unsettled)
+        exact, again = differentiator.in_float32(), paths.only(unsettled)
         exact.measure_ends(again)
         redone, _ = _integrate(again, exact, recipe)
         products[unsettled] = redone.products
@@ -37,9 +37,11 @@ def attribute(paths: Paths, slopes: Slopes, recipe: Recipe) -> Scores:
     return Scores(products, nodes)
 
 
-def _integrate(paths: Paths, slopes: Slopes, recipe: Recipe) -> tuple[Scores, list[int]]:
+def _integrate(
+    paths: Paths, differentiator: Differentiator, recipe: Recipe
+) -> tuple[Scores, list[int]]:
     """Also returns the paths that did not settle in a rounded precision."""
-    rounded = slopes.backbone.kernel.precision != "fp32"
+    rounded = differentiator.backbone.kernel.precision != "fp32"
     most_nodes = recipe.min_nodes + _MOST_ROUNDED_NODES if rounded else math.inf
     tokens = [len(row.target.input.token_ids) for row in paths.rows]
     integrals = Integrals(recipe, paths.differences, tokens, rounded=rounded)
@@ -53,7 +55,7 @@ def _integrate(paths: Paths, slopes: Slopes, recipe: Recipe) -> tuple[Scores, li
         if not points:
             nodes = [len(rule.weights()) for rule in integrals.rules]
             return Scores(integrals.products(), nodes), sorted({*range(len(paths))} - {*going_on})
-        _record(integrals, slopes.at(paths, points))
+        _record(integrals, differentiator.at(paths, points))
 
 
 def _record(

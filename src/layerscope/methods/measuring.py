@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,17 +11,15 @@ from layerscope.config.recipe import Recipe
 from layerscope.data.records import Array, Example
 from layerscope.methods.attribution import attribute
 from layerscope.readers.protocol import Choice, NothingToExplain, Question, Reader, Response
-from layerscope.readers.records import Window
-from layerscope.runs.records import prediction_of
-from layerscope.readers.words import count_numerical
+from layerscope.readers.records import Input
 from layerscope.readers.words import window_words
-from layerscope.runs.records import Attribution, Measurement, Prediction, Skipped
+from layerscope.runs.records import Attribution, Measurement, Prediction, Skipped, prediction_of
 
 
 class Extras(Protocol):
     """What an analysis notes of each question while it is measured. The run stores it by name."""
 
-    def of_answer(self, example: Example, input: Window, english: bool) -> dict[str, Any]: ...
+    def of_answer(self, example: Example, input: Input, english: bool) -> dict[str, Any]: ...
 
     def of_states(self, measured: Measurement, states: Array) -> dict[str, Any]:
         """`states` are [layer, token, unit]. The run does not keep them."""
@@ -30,7 +27,7 @@ class Extras(Protocol):
 
 @dataclass(frozen=True)
 class Measurer:
-    engine: Reader
+    reader: Reader
     recipe: Recipe
     # The text's ISO 639 code.
     language: str
@@ -38,7 +35,7 @@ class Measurer:
     extras: Extras | None = None
 
     def predict(self, questions: Sequence[Question]) -> list[Prediction]:
-        responses = self.engine.respond([question.example for question in questions])
+        responses = self.reader.respond([question.example for question in questions])
         return [
             prediction_of(
                 each.example,
@@ -55,18 +52,18 @@ class Measurer:
     ) -> list[Measurement | Skipped]:
         results: list[Measurement | Skipped] = []
         chosen = []
-        responses = self.engine.respond([each.example for each in questions], lens=True)
+        responses = self.reader.respond([each.example for each in questions], lens=True)
         for question, response in zip(questions, responses, strict=True):
             try:
                 choice = response.choose(question, self.recipe, self.language)
                 if wrong_span:
-                    choice = self.engine.wrong_choice(choice, question.example, self.seed)
+                    choice = self.reader.wrong_choice(choice, question.example, self.seed)
                 chosen.append((question, response, choice))
             except NothingToExplain as reason:
                 results.append(Skipped(question.rank, question.example.id, str(reason)))
         recipe = self.recipe.for_improbable_span() if wrong_span else self.recipe
         targets = [part.target for *_, each in chosen for part in (each, each.rival_part) if part]
-        found = iter(attribute(self.engine, targets, recipe))
+        found = iter(attribute(self.reader, targets, recipe))
         for question, response, choice in chosen:
             measured = self._describe(question, response, choice, *next(found))
             if choice.rival_part:
@@ -79,9 +76,9 @@ class Measurer:
 
     def unattributed(self, question: Question) -> Measurement:
         """All but the scores, which are zeros from no nodes. It takes one forward pass."""
-        [response] = self.engine.respond([question.example], lens=True)
+        [response] = self.reader.respond([question.example], lens=True)
         choice = response.choose(question, self.recipe, self.language)
-        shape = self.engine.backbone.depth + 1, len(choice.target.input.token_ids)
+        shape = self.reader.backbone.depth + 1, len(choice.target.input.token_ids)
         by_token, by_layer = np.zeros(shape), np.zeros(shape[0], int)
         nothing = Attribution(by_token, by_token, by_layer, by_layer, by_layer)
         return self._describe(question, response, choice, nothing, by_token[..., None])
@@ -108,7 +105,7 @@ class Measurer:
             example=example,
             answer=answer,
             window=window,
-            tokens=self.engine.tokens(window),
+            tokens=self.reader.tokens(window),
             words=words,
             positions=(first, last),
             focus=choice.focus,

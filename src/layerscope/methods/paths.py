@@ -66,7 +66,7 @@ class WholePass(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Slopes:
+class Differentiator:
     """Takes the objective's gradient at points on paths, in batches that fit in memory."""
 
     reader: Reader
@@ -130,7 +130,7 @@ class Slopes:
         batches = self.batcher.map(work, range(len(inputs)), lambda _: size)
         return WholePass(*joined([result for _, result in batches], dim=1))
 
-    def in_float32(self) -> "Slopes":
+    def in_float32(self) -> "Differentiator":
         return replace(self, reader=self.reader.with_backbone(self.backbone.in_float32))
 
     def size(self, paths: Paths, row: Row) -> tuple[int, int]:
@@ -158,4 +158,4 @@ class Scores(NamedTuple):
 
 
 # Both ends of the paths are measured already. `settings.METHODS` lists the methods.
-Method = Callable[[Paths, Slopes, Recipe], Scores]
+Method = Callable[[Paths, Differentiator, Recipe], Scores]

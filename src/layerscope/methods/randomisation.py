@@ -8,13 +8,13 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from layerscope.methods.paths import Paths, Slopes, WholePass
+from layerscope.methods.paths import Differentiator, Paths, WholePass
 from layerscope.readers.backbone import Backbone, Row, Target
 from layerscope.readers.protocol import Reader
 
 
 @dataclass(frozen=True)
-class ReinitialisedSlopes(Slopes):
+class ReinitialisedDifferentiator(Differentiator):
     """Gradients through a re-initialised backbone, at the states that the intact one makes."""
 
     intact: Backbone

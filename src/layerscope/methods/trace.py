@@ -17,7 +17,7 @@ from layerscope.errors import RecordError
 from layerscope.readers.backbone import Row, by_layer, running
 from layerscope.readers.devices import uploaded
 from layerscope.readers.protocol import Pair, Reader
-from layerscope.readers.records import Answer, Miss, Window
+from layerscope.readers.records import Answer, Input, Miss
 from layerscope.runs.records import Skipped, Traced
 
 LEAST_SWING = 1.0
@@ -60,7 +60,7 @@ class Tracer:
 
     @running(gradients=False)
     def _shares(
-        self, inputs: tuple[Window, Window], answers: Sequence[Answer]
+        self, inputs: tuple[Input, Input], answers: Sequence[Answer]
     ) -> tuple[float, Array | None, str | None]:
         """The swing, and either the shares [group, layer] or why the pair is dropped."""
         reader = self._reader

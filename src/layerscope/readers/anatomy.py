@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from layerscope.errors import LayerscopeError, first_line
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -71,7 +71,7 @@ def longest_input(model: Any) -> int:
     return next((int(limit) for limit in limits if limit and limit > 0), sys.maxsize)
 
 
-def model_inputs(model: Any, windows: Sequence[Window], device: torch.device) -> dict[str, Tensor]:
+def model_inputs(model: Any, windows: Sequence[Input], device: torch.device) -> dict[str, Tensor]:
     """The keywords of the model's own `forward`, for windows of one length."""
     ids = torch.tensor(np.stack([each.token_ids for each in windows]), device=device).long()
     seen = torch.ones_like(ids)
@@ -98,7 +98,7 @@ def has_segments(model: Any) -> bool | None:
     return None if kinds is None else kinds > 1
 
 
-def run_model(model: Any, inputs: Sequence[Window], device: torch.device) -> Any:
+def run_model(model: Any, inputs: Sequence[Input], device: torch.device) -> Any:
     """What the model's own `forward` returns."""
     return model(**model_inputs(model, inputs, device), return_dict=True)
 

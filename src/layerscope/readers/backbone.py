@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from layerscope.data.records import Array
 from layerscope.readers.devices import uploaded
 from layerscope.readers.kernels import Kernel, choose_kernel
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 
 # Gives a copy of a module with new random weights.
 Redraw = Callable[[nn.Module], nn.Module]
@@ -27,7 +27,7 @@ class Target(Protocol):
     """What is explained in one input. Only its own kind of reader can score it."""
 
     @property
-    def input(self) -> Window: ...
+    def input(self) -> Input: ...
 
     @property
     def singled_out(self) -> tuple[int, ...]:
@@ -71,15 +71,15 @@ class Backbone(ABC):
         return self.kernel.device
 
     @abstractmethod
-    def embed(self, inputs: Sequence[Window]) -> Tensor:
+    def embed(self, inputs: Sequence[Input]) -> Tensor:
         """The hidden states of layer 0."""
 
     @abstractmethod
-    def layers(self, inputs: Sequence[Window], embedded: Tensor) -> list[Tensor]:
+    def layers(self, inputs: Sequence[Input], embedded: Tensor) -> list[Tensor]:
         """The states of every layer. The top layer's can be differentiated by each."""
 
     @abstractmethod
-    def resume(self, inputs: Sequence[Window], entering: Mapping[int, Tensor]) -> Tensor:
+    def resume(self, inputs: Sequence[Input], entering: Mapping[int, Tensor]) -> Tensor:
         """The top layer's states, when the model runs on from given states.
 
         `entering` holds the states by layer, lowest first. Their rows, in order, are the inputs'.
@@ -119,15 +119,15 @@ class Backbone(ABC):
         vars(changed).pop("in_float32", None)
         return changed
 
-    def top_states(self, inputs: Sequence[Window]) -> Tensor:
+    def top_states(self, inputs: Sequence[Input]) -> Tensor:
         return self.resume(inputs, {0: self.embed(inputs)})
 
     @running(gradients=False)
-    def hidden_states(self, input: Window) -> Array:
+    def hidden_states(self, input: Input) -> Array:
         """[layer, token, unit]"""
         return torch.cat(self.layers([input], self.embed([input]))).cpu().numpy()
 
-    def sharing_batches(self, inputs: Sequence[Window]) -> list[list[int]]:
+    def sharing_batches(self, inputs: Sequence[Input]) -> list[list[int]]:
         """The inputs' indices, in groups that can run together."""
         groups: dict[int, list[int]] = {}
         for index, each in enumerate(inputs):
@@ -148,7 +148,7 @@ class Backbone(ABC):
         return self.gradients(rows, zeros, score)
 
 
-def padding_bias(inputs: Sequence[Window], tokens: int, device: torch.device) -> Tensor | None:
+def padding_bias(inputs: Sequence[Input], tokens: int, device: torch.device) -> Tensor | None:
     """[row, token]: minus infinity at padding and at unseen positions, or None without any."""
     hidden = np.arange(tokens) >= [[len(each.token_ids)] for each in inputs]
     for row, each in enumerate(inputs):

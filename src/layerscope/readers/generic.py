@@ -29,7 +29,7 @@ from layerscope.readers.interception import (
     visiting,
 )
 from layerscope.readers.kernels import Kernel
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 
 _FLOAT_BYTES = 4
 
@@ -38,7 +38,7 @@ class GenericBackbone(Backbone):
     # In some models padding leaks into the other tokens, so none is ever added.
     pads = False
 
-    def __init__(self, model: Any, kernel: Kernel, probe: Window) -> None:
+    def __init__(self, model: Any, kernel: Kernel, probe: Input) -> None:
         self.kernel = kernel
         self.depth, self.width = model.config.num_hidden_layers, model.config.hidden_size
         # A hook is often written for one input, as in `output[0, 5] = 0`, so it never gets more.
@@ -53,10 +53,10 @@ class GenericBackbone(Backbone):
         self._probe = probe
         self._muted: Tensor | None = None
 
-    def embed(self, inputs: Sequence[Window]) -> Tensor:
+    def embed(self, inputs: Sequence[Input]) -> Tensor:
         return torch.cat([each.layers[0] for each in self._run(inputs, range(0), None)])
 
-    def layers(self, inputs: Sequence[Window], embedded: Tensor) -> list[Tensor]:
+    def layers(self, inputs: Sequence[Input], embedded: Tensor) -> list[Tensor]:
         if not self._row_by_row:
             return self._run(inputs, range(self.depth), embedded)[0].layers
         # Each layer is joined before the next is made from it, so that gradients reach it.
@@ -66,7 +66,7 @@ class GenericBackbone(Backbone):
             layers.append(torch.cat([each.layers[-1] for each in passes]))
         return layers
 
-    def resume(self, inputs: Sequence[Window], entering: Mapping[int, Tensor]) -> Tensor:
+    def resume(self, inputs: Sequence[Input], entering: Mapping[int, Tensor]) -> Tensor:
         # The model's masks have a fixed number of rows, so each layer's rows run on their own.
         passes: list[_Pass] = []
         first = 0
@@ -77,7 +77,7 @@ class GenericBackbone(Backbone):
             first += len(states)
         return torch.cat([each.layers[-1] for each in passes])
 
-    def outputs(self, inputs: Sequence[Window], top: Tensor) -> list[Any]:
+    def outputs(self, inputs: Sequence[Input], top: Tensor) -> list[Any]:
         """What the model returns if `top` is its top layer, for one or more runs of the rows."""
         passes = self._run(inputs, range(self.depth, self.depth), top, to_the_end=True)
         return [each.output for each in passes]
@@ -131,7 +131,7 @@ class GenericBackbone(Backbone):
 
     def _run(
         self,
-        inputs: Sequence[Window],
+        inputs: Sequence[Input],
         blocks: range,
         given: Tensor | None,
         to_the_end: bool = False,
@@ -152,7 +152,7 @@ class GenericBackbone(Backbone):
             passes.append(one)
         return passes
 
-    def _visit(self, one: "_Pass", inputs: Sequence[Window]) -> None:
+    def _visit(self, one: "_Pass", inputs: Sequence[Input]) -> None:
         restore_attention(self.model, one.tokens)
         try:
             with visiting(one), suppress(_FarEnough):

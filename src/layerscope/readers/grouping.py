@@ -6,15 +6,15 @@ from typing import TypeVar
 from layerscope.data.dataset import Dataset
 from layerscope.data.records import Example
 from layerscope.progress import track
-from layerscope.readers.engine import Engine
+from layerscope.readers.span.reader import SpanReader
 
 Item = TypeVar("Item")
 # This is a few seconds of work on a CPU: little to lose, and enough to fill its batches.
 CHARACTERS_AT_ONCE = 12_000
 
 
-def tracked_batches(stage: str, engine: Engine, dataset: Dataset) -> Iterator[list[Example]]:
-    characters = CHARACTERS_AT_ONCE * engine.questions_at_once()
+def tracked_batches(stage: str, reader: SpanReader, dataset: Dataset) -> Iterator[list[Example]]:
+    characters = CHARACTERS_AT_ONCE * reader.questions_at_once()
     with track(stage, len(dataset.examples)) as advance:
         for batch in by_length(dataset.examples, lambda example: example, characters):
             yield batch

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from layerscope.readers.anatomy import Unfit, block_list, restore_attention, run_model
 from layerscope.readers.kernels import FrozenLinear, Kernel
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 
 # The axes that hold rows, tokens and units. XLNet puts tokens first, and SqueezeBERT last.
 _AXES = ((0, 1, 2), (1, 0, 2), (0, 2, 1))
@@ -87,7 +87,7 @@ def own_forward(block: nn.Module) -> Callable[..., Any]:
     return vars(block).get(_OWN_FORWARD) or partial(type(block).forward, block)
 
 
-def intercept(model: Any, window: Window, device: torch.device) -> Wiring:
+def intercept(model: Any, window: Input, device: torch.device) -> Wiring:
     """Make the blocks of our copy of a model report to the visitor, and see how they are wired.
 
     The window must not have as many tokens as the model has units.

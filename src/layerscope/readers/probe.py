@@ -21,7 +21,7 @@ from layerscope.readers.fetching import quiet_transformers
 from layerscope.readers.generic import GenericBackbone
 from layerscope.readers.kernels import Kernel
 from layerscope.readers.loading import Checkpoint
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 from layerscope.readers.span.head import LinearHead, ModelsOwnHead, SpanHead, logits_of
 from layerscope.readers.span.windows import Windower
 
@@ -38,7 +38,7 @@ class Parts(NamedTuple):
     backbone: Backbone
     head: SpanHead
 
-    def passage_logits(self, window: Window, layer: int, states: Tensor) -> Tensor:
+    def passage_logits(self, window: Input, layer: int, states: Tensor) -> Tensor:
         """Only the passage's are compared, since some models give the question huge ones."""
         windows = [window] * len(states)
         return self.head(windows, self.backbone.resume(windows, {layer: states}))[:, window.passage]
@@ -86,12 +86,12 @@ def _fast_parts(model: Any, kernel: Kernel) -> Parts:
     return Parts(Encoder(model, kernel), LinearHead(model.qa_outputs, kernel.device))
 
 
-def _generic_parts(model: Any, window: Window, kernel: Kernel) -> Parts:
+def _generic_parts(model: Any, window: Input, kernel: Kernel) -> Parts:
     backbone = GenericBackbone(model, kernel, window)
     return Parts(backbone, ModelsOwnHead(backbone))
 
 
-def _window(windower: Windower, width: int) -> Window:
+def _window(windower: Windower, width: int) -> Input:
     """A short window. With as many tokens as units, its axes could not be told apart."""
     window = windower.windows(_EXAMPLE)[0]
     if len(window.token_ids) == width:
@@ -99,7 +99,7 @@ def _window(windower: Windower, width: int) -> Window:
     return window
 
 
-def _matching_fast_parts(model: Any, window: Window, own: Tensor) -> Parts | None:
+def _matching_fast_parts(model: Any, window: Input, own: Tensor) -> Parts | None:
     # A model whose parts were replaced may lack those that the fast backbone reads.
     with suppress(AttributeError, TypeError, RuntimeError):
         if is_plain_encoder(model.config) and not foreign_code(model):
@@ -109,7 +109,7 @@ def _matching_fast_parts(model: Any, window: Window, own: Tensor) -> Parts | Non
     return None
 
 
-def _test(parts: Parts, window: Window, own: Tensor) -> bool:
+def _test(parts: Parts, window: Input, own: Tensor) -> bool:
     """Raise `Unfit` unless the parts hold all of the model. Returns `singular_at_zero`."""
     layers = parts.backbone.layers([window], parts.backbone.embed([window]))
     if not same_logits(parts.head([window], layers[-1])[0, window.passage], own):
@@ -131,7 +131,7 @@ def _test(parts: Parts, window: Window, own: Tensor) -> bool:
     return singular
 
 
-def _test_question_is_read(parts: Parts, window: Window) -> None:
+def _test_question_is_read(parts: Parts, window: Input) -> None:
     """MRA's attention, for one, is silently zero without its CUDA kernel.
 
     Random states are used, since a sound model may have no use for the probe's own question.
@@ -145,7 +145,7 @@ def _test_question_is_read(parts: Parts, window: Window) -> None:
         raise Unfit("its answer does not depend on the question")
 
 
-def _gradient_is_true(parts: Parts, window: Window, embedded: Tensor) -> bool:
+def _gradient_is_true(parts: Parts, window: Input, embedded: Tensor) -> bool:
     """Some models approximate their backward pass, or cut it."""
 
     def value(states: Tensor) -> Tensor:

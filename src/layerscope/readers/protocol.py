@@ -15,7 +15,7 @@ from layerscope.config.recipe import Recipe
 from layerscope.data.records import Array, Example, Span
 from layerscope.readers.backbone import Backbone, Redraw, Target
 from layerscope.readers.batching import Batcher
-from layerscope.readers.records import Alternatives, Answer, Contrast, Miss, Window
+from layerscope.readers.records import Alternatives, Answer, Contrast, Input, Miss
 
 # "mistake" sets a wrong answer against the gold one, and a right one against the runner-up.
 Rival = Span | Literal["runner-up", "mistake"]
@@ -54,7 +54,7 @@ class NothingToExplain(Exception):
 class Pair:
     """Two inputs whose tokens line up, so that states can be patched from one into the other."""
 
-    inputs: tuple[Window, Window]
+    inputs: tuple[Input, Input]
     # Its contrast is the lead of the first input's answer over the second's.
     target: Target
     # For each group that the trace patches: [input, token], true at the group's tokens.
@@ -68,7 +68,7 @@ class Response(Protocol):
     def answer(self) -> Answer: ...
 
     @property
-    def input(self) -> Window:
+    def input(self) -> Input:
         """The input from which the answer came."""
 
     @property
@@ -95,9 +95,9 @@ class Reader(Protocol):
     def respond(self, examples: Sequence[Example], *, lens: bool = False) -> Sequence[Response]:
         """With `lens`, the head also reads every layer below the top."""
 
-    def tokens(self, input: Window) -> tuple[str, ...]: ...
+    def tokens(self, input: Input) -> tuple[str, ...]: ...
 
-    def blanked(self, input: Window, baseline: str) -> Window:
+    def blanked(self, input: Input, baseline: str) -> Input:
         """The input with the baseline's token in place of every ordinary one."""
 
     def wrong_choice(self, right: Choice, example: Example, seed: int) -> Choice:
@@ -111,11 +111,11 @@ class Reader(Protocol):
 
     def line_up(
         self, example: Example, other: Example, answers: Sequence[Answer]
-    ) -> tuple[Window, Window]:
+    ) -> tuple[Input, Input]:
         """Inputs for two questions on one passage. Raises `RecordError` if they make no pair."""
 
     def pair(
-        self, inputs: tuple[Window, Window], states: Tensor, answers: Sequence[Answer]
+        self, inputs: tuple[Input, Input], states: Tensor, answers: Sequence[Answer]
     ) -> tuple[Pair, bool]:
         """From the inputs' top states: the pair, and whether both still give these answers."""
 

@@ -11,7 +11,7 @@ Miss = Literal["too long", "boundary", "same sentence", "same window", "other wi
 
 
 @dataclass(frozen=True, eq=False)
-class Window:
+class Input:
     """The tokens that a model is given. For a span reader they are one window of the passage."""
 
     token_ids: Array

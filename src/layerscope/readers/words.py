@@ -5,11 +5,11 @@ import numpy as np
 from layerscope.data.records import Example
 from layerscope.data.text.tagging import numerical, tag_text
 from layerscope.data.text.words import covered_words, slices, word_spans
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 from layerscope.runs.records import Words
 
 
-def window_words(example: Example, window: Window, english: bool) -> Words:
+def window_words(example: Example, window: Input, english: bool) -> Words:
     spans, tags = [], []
     for text, tokens in ((example.question, window.question), (example.context, window.passage)):
         covered = covered_words(word_spans(text), window.offsets[tokens])

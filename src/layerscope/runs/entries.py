@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from layerscope.readers.span.answer import SpanAnswer
 from layerscope.config.analysis import Analysis
 from layerscope.data.records import Array, Example, Span
-from layerscope.readers.records import Alternatives, Answer, Contrast, Window
+from layerscope.readers.records import Alternatives, Answer, Contrast, Input
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.runs.records import (
     Attribution,
     Checked,
@@ -140,7 +140,7 @@ def _decode_measurement(record: Record, arrays: Arrays) -> Measurement:
         supplementary=record["supplementary"],
         example=msgspec.convert(record["example"], Example),
         answer=_decode_answer(record["answer"]),
-        window=Window(
+        window=Input(
             index=record["window"]["index"],
             count=record["window"]["count"],
             token_ids=arrays["token_ids"],

@@ -10,8 +10,8 @@ from layerscope.readers.records import (
     Alternatives,
     Answer,
     Contrast,
+    Input,
     Miss,
-    Window,
 )
 
 TRACE_GROUPS = ("question", "answers", "passage", "special")
@@ -70,7 +70,7 @@ class Measurement:
     rank: int
     example: Example
     answer: Answer
-    window: Window
+    window: Input
     tokens: tuple[str, ...]
     words: Words
     # The start and end tokens in F, and the characters that count as the answer.

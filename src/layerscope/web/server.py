@@ -27,7 +27,7 @@ from layerscope.config.reading import Reading
 from layerscope.data.dataset import read_dataset
 from layerscope.errors import LayerscopeError
 from layerscope.progress import announce, announce_device
-from layerscope.readers.reader import load_reader
+from layerscope.readers.loaded import load_model
 from layerscope.report.build import PAGE_NAME, build_report
 from layerscope.runs.files import locked
 from layerscope.runs.folder import RunFolder
@@ -96,30 +96,30 @@ def site_of(
     """Load the model, and gather what the page offers."""
     notice, manifest = None, None if run is None else RunFolder(run.path).manifest
     if manifest and model is None:
-        reader = model_of_run(manifest, None, tokenizer, revision)
+        loaded = model_of_run(manifest, None, tokenizer, revision)
     else:
-        reader = load_reader(DEFAULT_MODEL if model is None else model, tokenizer, revision)
-    if manifest and manifest.model.matches(*reader.fingerprints):
+        loaded = load_model(DEFAULT_MODEL if model is None else model, tokenizer, revision)
+    if manifest and manifest.model.matches(*loaded.fingerprints):
         options = given(asdict(manifest.answering)) | {"precision": manifest.precision} | options
     elif manifest:
         notice = (
             f"The run was made with another model, {shown_name(manifest.model.name)}. Its "
-            f"report shows that model, and the live view shows {shown_name(reader.name)}."
+            f"report shows that model, and the live view shows {shown_name(loaded.name)}."
         )
         log.warning("%s", notice)
-    engine = reader.engine(Answering.pick(options), Execution.pick(options))
-    announce_device(engine.device, engine.precision)
+    reader = loaded.reader(Answering.pick(options), Execution.pick(options))
+    announce_device(reader.device, reader.precision)
     examples = [view.measurement.example for view in views_of(run)] if run is not None else []
     report = None if run is None else _report_of(run)
     about = {
-        "model": shown_name(reader.name),
-        "blocks": reader.blocks,
-        "precision": engine.precision,
+        "model": shown_name(loaded.name),
+        "blocks": loaded.blocks,
+        "precision": reader.precision,
         "report": report is not None,
         "notice": notice,
-        "doubts": list(reader.checkpoint.doubts),
+        "doubts": list(loaded.checkpoint.doubts),
     }
-    session = Session(reader, options | {"precision": engine.precision})
+    session = Session(loaded, options | {"precision": reader.precision})
     # The first question also loads the tagger and lays the weights out, so it is asked now.
     with suppress(LayerscopeError):
         list(session.explain(Request("Who?", "Ada.")))

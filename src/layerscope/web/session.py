@@ -29,8 +29,8 @@ from layerscope.api.interventions import (
     trace_sentences,
 )
 from layerscope.config.recipe import FIRST_FLOW_NODES
-from layerscope.readers.reader import Reader
-from layerscope.readers.records import Answer, span_of
+from layerscope.readers.loaded import LoadedModel
+from layerscope.readers.records import Answer
 from layerscope.report.figure_files import figures_as_files, inline_svg
 from layerscope.report.page import explanation_page, with_spans
 from layerscope.runs.files import jsonable
@@ -46,10 +46,10 @@ _HOW_TO_READ_CHANGES = "Each number is a word's evidence now, less its evidence 
 
 
 class Session:
-    def __init__(self, reader: Reader, options: dict[str, Any]) -> None:
+    def __init__(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
         """`options` are the keywords of an `Explainer`."""
-        self._reader, self._options = reader, options
-        self._explainer = explainer = Explainer(reader, **options)
+        self._loaded, self._options = loaded, options
+        self._explainer = explainer = Explainer(loaded, **options)
         self._finished: dict[Asked, Explanation] = {}
         remember = lru_cache(_REMEMBERED)
         self._preview, self._heads = remember(self._preview_afresh), remember(explainer.heads)
@@ -63,7 +63,7 @@ class Session:
                 example = example_of(
                     asked.question, asked.context, asked.answer, asked.answer_start
                 )
-            view = unattributed(self._reader, example, asked.span, asked.versus, self._options)
+            view = unattributed(self._loaded, example, asked.span, asked.versus, self._options)
             answer, others = view.measurement.answer, view.measurement.alternatives
             result = {
                 "answer": answer,
@@ -110,7 +110,7 @@ class Session:
         name, _, ending = request.file.partition(".")
         if ending == "py":
             content = python_lines(
-                self._reader.checkpoint.origin() | self._options, request
+                self._loaded.checkpoint.origin() | self._options, request
             ).encode()
         elif ending == "html":
             content = self._page(request).encode()
@@ -173,7 +173,7 @@ class Session:
             more += [Heading(f"Against the question {quoted(request.other_question, 200)}")]
             more += trace_blocks(self._trace_of(request))
         view, source = view_of(explanation), source_of(explanation)
-        doubts = self._reader.checkpoint.doubts
+        doubts = self._loaded.checkpoint.doubts
         return explanation_page(view, source, more, doubts=doubts, opening=opening)
 
     def _change_sentences(self, request: Request) -> list[str]:
@@ -201,7 +201,7 @@ class Session:
         # The watched span is not the model's answer if the user named another.
         intact = self._answer(request.question, request.context)
         same = intact.abstained == answer.abstained and (
-            answer.abstained or span_of(intact) == answer.span
+            answer.abstained or intact.span == answer.span
         )
         return [
             f"Without {listed(gone)}, the answer is {'still' if same else 'now'} "

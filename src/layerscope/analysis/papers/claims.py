@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.features import question_features
 from layerscope.analysis.papers.claim_statistics import (
     CLAIMS,
     MEANINGS,
 )
+from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.papers.learning import MIN_TWIN_PASSAGES, AgainstTwin, against_twin
 from layerscope.analysis.papers.top_words import semantic_features
 from layerscope.analysis.papers.verdicts import (

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.papers.geometry import DISTANCES
 from layerscope.analysis.results.blocks import Block, Note
 from layerscope.analysis.results.charts import Chart, curves_by_layer

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.papers.jensen_shannon import (
     as_matrix,
     pair_divergences,

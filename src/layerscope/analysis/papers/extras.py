@@ -5,10 +5,9 @@ from typing import Any
 from layerscope.analysis.papers.geometry import relative_distances
 from layerscope.analysis.section import Need
 from layerscope.data.records import Array, Example
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 from layerscope.readers.span.answer import SpanAnswer
-from layerscope.readers.words import count_numerical
-from layerscope.readers.words import window_words
+from layerscope.readers.words import count_numerical, window_words
 from layerscope.runs.records import Measurement
 
 SPAN_ANSWERS = Need(
@@ -18,7 +17,7 @@ SPAN_ANSWERS = Need(
 
 
 class PapersExtras:
-    def of_answer(self, example: Example, input: Window, english: bool) -> dict[str, Any]:
+    def of_answer(self, example: Example, input: Input, english: bool) -> dict[str, Any]:
         return {"numerical_words": count_numerical(example, window_words(example, input, english))}
 
     def of_states(self, measured: Measurement, states: Array) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import numpy as np
 from layerscope.data.records import Array, Example
 from layerscope.data.text.tagging import numerical
 from layerscope.data.text.words import is_punctuation, token_shares
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 from layerscope.readers.words import word_texts
 from layerscope.runs.records import TOKEN_CATEGORIES, Words
 
@@ -13,7 +13,7 @@ DISTANCES = ("query_answer", "query_sentence", "repeats", "numerical")
 
 
 def relative_distances(
-    states: Array, example: Example, window: Window, words: Words, categories: Array
+    states: Array, example: Example, window: Input, words: Words, categories: Array
 ) -> Array:
     """Each of the `DISTANCES` by layer, divided by the mean distance of all ordinary tokens.
 

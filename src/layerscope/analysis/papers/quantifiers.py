@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.features import Features, WordView
 from layerscope.analysis.papers.claim_statistics import (
     CONFIDENCES,
@@ -13,6 +12,7 @@ from layerscope.analysis.papers.claim_statistics import (
     confidences,
     quantifier_rows,
 )
+from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.papers.published import Published, published_curves, published_for
 from layerscope.analysis.results.blocks import Block, Caution, Note, Unfolded
 from layerscope.analysis.results.charts import Chart, Effect, Effects, Series, curves_by_layer

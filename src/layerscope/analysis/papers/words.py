@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.columns import Columns
 from layerscope.analysis.features import Features, WordView
+from layerscope.analysis.papers.extras import SPAN_ANSWERS
 from layerscope.analysis.papers.plateau import plateau_of
 from layerscope.analysis.papers.published import Published, published_curves, published_for
 from layerscope.analysis.papers.top_words import PARTS_OF_SPEECH, semantic_features, speech_features

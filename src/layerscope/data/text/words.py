@@ -7,7 +7,7 @@ import numpy as np
 import regex
 
 from layerscope.data.records import Array
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 
 # Scripts written without spaces. Their words cannot be told, so each character stands for one.
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
@@ -55,7 +55,7 @@ def covered_words(spans: Array, offsets: Array) -> Array:
     return near[_overlap(filled, spans[near]).any(axis=0)]
 
 
-def token_shares(window: Window, spans: Array, in_question: int) -> Array:
+def token_shares(window: Input, spans: Array, in_question: int) -> Array:
     """[token, word]: the part of each token's importance that goes to each word.
 
     A token that straddles words, such as `").`, is shared by the characters each one covers.

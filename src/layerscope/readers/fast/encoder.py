@@ -23,7 +23,7 @@ from layerscope.readers.fast import architectures
 from layerscope.readers.fast.block import Block, blocks_of, frozen_linear, frozen_norm
 from layerscope.readers.fast.zeros import merged_zeros
 from layerscope.readers.kernels import Kernel
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 
 _FLOAT_BYTES = 4
 
@@ -54,7 +54,7 @@ class Encoder(Backbone):
         self.blocks = blocks_of(parts, model.config.num_attention_heads, kernel)
         self.depth = len(self.blocks)
 
-    def embed(self, inputs: Sequence[Window]) -> Tensor:
+    def embed(self, inputs: Sequence[Input]) -> Tensor:
         ids = self._padded([each.token_ids for each in inputs])
         positions = torch.arange(ids.shape[1], device=self.device)
         if self._padding_id is not None:
@@ -67,13 +67,13 @@ class Encoder(Backbone):
         states = self._embedding_norm(states)
         return states if self._projection is None else self._projection(states)
 
-    def layers(self, inputs: Sequence[Window], embedded: Tensor) -> list[Tensor]:
+    def layers(self, inputs: Sequence[Input], embedded: Tensor) -> list[Tensor]:
         bias, states = padding_bias(inputs, embedded.shape[1], self.device), [embedded]
         for block in self.blocks:
             states.append(block(states[-1], bias))
         return states
 
-    def resume(self, inputs: Sequence[Window], entering: Mapping[int, Tensor]) -> Tensor:
+    def resume(self, inputs: Sequence[Input], entering: Mapping[int, Tensor]) -> Tensor:
         tokens = entering[min(entering)].shape[1]
         return self._run(entering, padding_bias(inputs, tokens, self.device))
 

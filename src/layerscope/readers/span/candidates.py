@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layerscope.data.records import Array, Span
-from layerscope.readers.records import Candidate, Window, WindowBest, span_of
+from layerscope.readers.records import Candidate, Input, WindowBest, span_of
 from layerscope.readers.span.decoding import best_span, softmax
 from layerscope.readers.span.windows import characters, covering_tokens, filled_tokens
 
@@ -28,7 +28,7 @@ class ScoredWindows:
     """One question's windows, each with its logits [token, 2]."""
 
     context: str
-    windows: Sequence[Window]
+    windows: Sequence[Input]
     logits: Sequence[Array]
     # The longest answer, in tokens.
     longest: int

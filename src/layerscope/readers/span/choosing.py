@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from layerscope.readers.span.answer import SpanAnswer
-from layerscope.readers.span.windows import classifier_token
 from layerscope.analysis.word_classes import overlapping
 from layerscope.config.recipe import Recipe
 from layerscope.data.records import Example, Span
@@ -13,11 +11,12 @@ from layerscope.data.sampling import stable_hash
 from layerscope.data.scoring import score
 from layerscope.errors import LayerscopeError
 from layerscope.readers.protocol import Choice, NothingToExplain, Question
-from layerscope.readers.records import Answer, Contrast, span_of
+from layerscope.readers.records import Contrast, span_of
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.readers.span.candidates import Placed, ScoredWindows
 from layerscope.readers.span.objective import SpanTarget
+from layerscope.readers.span.windows import classifier_token, covering_tokens
 from layerscope.readers.words import window_words
-from layerscope.readers.span.windows import covering_tokens
 
 
 def choose(

@@ -1,25 +1,21 @@
 """From the start and end logits of a question's windows to its answer."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from layerscope.readers.span.answer import SpanAnswer
-from layerscope.readers.span.windows import classifier_token
 from layerscope.config.answering import Answering
-from layerscope.data.records import Array, Example
-from layerscope.data.sampling import passage_key
+from layerscope.data.records import Array
 from layerscope.errors import RecordError
-from layerscope.readers.records import Answer, Miss, Window
-from layerscope.readers.span.windows import characters, filled_tokens
-from layerscope.runs.records import Prediction
+from layerscope.readers.records import Input
+from layerscope.readers.span.answer import SpanAnswer
+from layerscope.readers.span.windows import characters, classifier_token, filled_tokens
 
 BEST_POSITIONS = 20
 
 
 def decode(
-    context: str, windows: Sequence[Window], logits: Sequence[Array], answering: Answering
+    context: str, windows: Sequence[Input], logits: Sequence[Array], answering: Answering
 ) -> SpanAnswer:
     """`logits` holds a [token, 2] array for each window."""
     if not all(np.isfinite(each).all() for each in logits):
@@ -33,7 +29,9 @@ def decode(
     if score == -np.inf:
         raise RecordError("the window holds only blanks")
     start, end = characters(windows[best], first, last)
-    nulls = [float(each[classifier_token(w)].sum()) for w, each in zip(windows, logits, strict=True)]
+    nulls = [
+        float(each[classifier_token(w)].sum()) for w, each in zip(windows, logits, strict=True)
+    ]
     null = min(nulls) if answering.null_score == "min" else max(nulls)
     probabilities = softmax(logits[best])
     return SpanAnswer(
@@ -53,7 +51,7 @@ def decode(
     )
 
 
-def best_span(window: Window, logits: Array, longest: int) -> tuple[float, int, int]:
+def best_span(window: Input, logits: Array, longest: int) -> tuple[float, int, int]:
     """The score, first token and last token of a window's best candidate."""
     filled = filled_tokens(window)
     if not len(filled):

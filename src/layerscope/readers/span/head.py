@@ -11,14 +11,14 @@ from layerscope.errors import LayerscopeError
 from layerscope.readers.anatomy import Unfit, head_parts, span_layer
 from layerscope.readers.backbone import Redraw, padding_bias
 from layerscope.readers.generic import GenericBackbone
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 
 
 class SpanHead(Protocol):
-    def __call__(self, windows: Sequence[Window], states: Tensor) -> Tensor:
+    def __call__(self, windows: Sequence[Input], states: Tensor) -> Tensor:
         """The logits, which are minus infinity at padding."""
 
-    def linear_inputs(self, windows: Sequence[Window], states: Tensor) -> Tensor:
+    def linear_inputs(self, windows: Sequence[Input], states: Tensor) -> Tensor:
         """What the head's last linear layer reads."""
 
     def redrawn(self, redraw: Redraw) -> Self: ...
@@ -34,12 +34,12 @@ class LinearHead:
             for name in ("weight", "bias")
         )
 
-    def __call__(self, windows: Sequence[Window], states: Tensor) -> Tensor:
+    def __call__(self, windows: Sequence[Input], states: Tensor) -> Tensor:
         logits = nn.functional.linear(states, self._weight, self._bias)
         bias = padding_bias(windows, states.shape[1], states.device)
         return logits if bias is None else logits + bias[..., None]
 
-    def linear_inputs(self, windows: Sequence[Window], states: Tensor) -> Tensor:
+    def linear_inputs(self, windows: Sequence[Input], states: Tensor) -> Tensor:
         return states
 
     def redrawn(self, redraw: Redraw) -> Self:
@@ -52,10 +52,10 @@ class ModelsOwnHead:
 
     backbone: GenericBackbone
 
-    def __call__(self, windows: Sequence[Window], states: Tensor) -> Tensor:
+    def __call__(self, windows: Sequence[Input], states: Tensor) -> Tensor:
         return torch.cat([logits_of(each) for each in self.backbone.outputs(windows, states)])
 
-    def linear_inputs(self, windows: Sequence[Window], states: Tensor) -> Tensor:
+    def linear_inputs(self, windows: Sequence[Input], states: Tensor) -> Tensor:
         model, read = self.backbone.model, []
         if (layer := span_layer(model)) is not None:
             with layer.register_forward_pre_hook(lambda _, given: read.append(given[0])):

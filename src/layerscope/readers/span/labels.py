@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from layerscope.readers.span.windows import classifier_token
 from layerscope.data.records import Example
 from layerscope.errors import LayerscopeError
-from layerscope.readers.records import Window
-from layerscope.readers.span.windows import Windower, covering_tokens
+from layerscope.readers.records import Input
+from layerscope.readers.span.windows import Windower, classifier_token, covering_tokens
 
 
 class Labelled(NamedTuple):
-    window: Window
+    window: Input
     start: int
     end: int
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from layerscope.readers.span.answer import SpanAnswer
 from layerscope.data.records import Example
 from layerscope.data.scoring import score
 from layerscope.data.text.sentences import sentence_around
 from layerscope.data.text.words import word_spans
-from layerscope.readers.records import Answer, Miss, Window, span_of
+from layerscope.readers.records import Answer, Input, Miss
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.readers.span.windows import characters
 from layerscope.runs.records import Measurement
 
@@ -44,7 +44,7 @@ def error_of(
     return "abstained" if answer.abstained else miss if gold else "unanswerable"
 
 
-def miss_of(example: Example, answer: SpanAnswer, window: Window, too_long: bool) -> Miss | None:
+def miss_of(example: Example, answer: SpanAnswer, window: Input, too_long: bool) -> Miss | None:
     """`window` is the answer's."""
     given, gold = answer.span, example.gold_spans
     if not gold:

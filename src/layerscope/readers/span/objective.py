@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from layerscope.readers.devices import uploaded
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 
 
 @dataclass(frozen=True)
 class SpanTarget:
     """A span of a window, by its first and last token."""
 
-    input: Window
+    input: Input
     start: int
     end: int
     # The first and last token of the span that a contrast sets against it.
@@ -75,5 +75,3 @@ OBJECTIVES: dict[str, Objective] = {
     "contrast": contrast,
     "confidence": confidence,
 }
-
-Target = SpanTarget

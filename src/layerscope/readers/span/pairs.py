@@ -10,7 +10,7 @@ from layerscope.errors import RecordError
 from layerscope.readers.anatomy import same_logits
 from layerscope.readers.backbone import Backbone, running
 from layerscope.readers.protocol import Pair
-from layerscope.readers.records import Answer, Window, span_of
+from layerscope.readers.records import Answer, Input
 from layerscope.readers.span.decoding import best_span
 from layerscope.readers.span.head import SpanHead
 from layerscope.readers.span.objective import SpanTarget
@@ -37,7 +37,7 @@ def leaks(backbone: Backbone, head: SpanHead, windower: Windower) -> bool:
 
 def line_up(
     windower: Windower, example: Example, other: Example, answers: Sequence[Answer]
-) -> tuple[Window, Window]:
+) -> tuple[Input, Input]:
     first, second = (answer.span for answer in answers)
     assert first is not None and second is not None
     if any(answer.abstained for answer in answers):
@@ -52,14 +52,14 @@ def line_up(
 
 
 def pair_of(
-    windows: tuple[Window, Window], logits: Array, answers: Sequence[Answer], longest: int
+    windows: tuple[Input, Input], logits: Array, answers: Sequence[Answer], longest: int
 ) -> tuple[Pair, bool]:
     spans = [best_span(w, each, longest)[1:] for w, each in zip(windows, logits, strict=True)]
     unchanged = [characters(windows[0], *span) for span in spans] == [each.span for each in answers]
     return with_groups(windows, SpanTarget(windows[0], *spans[0], rival=spans[1])), unchanged
 
 
-def with_groups(windows: tuple[Window, Window], target: SpanTarget) -> Pair:
+def with_groups(windows: tuple[Input, Input], target: SpanTarget) -> Pair:
     def among(*parts: range) -> Array:
         return np.isin(np.arange(len(target.input.token_ids)), [t for part in parts for t in part])
 

@@ -14,16 +14,15 @@ from layerscope.errors import LayerscopeError
 from layerscope.readers.backbone import Backbone, Redraw, Target, running
 from layerscope.readers.batching import Batcher
 from layerscope.readers.protocol import Choice, Pair
-from layerscope.readers.records import Answer, Window
+from layerscope.readers.records import Answer, Input
 from layerscope.readers.span import choosing, pairs
-from layerscope.readers.span.decoding import decode
 from layerscope.readers.span.head import SpanHead
 from layerscope.readers.span.objective import OBJECTIVES, SpanTarget
 from layerscope.readers.span.response import SpanResponse
 from layerscope.readers.span.windows import Windower
 
 # From a batch of windows to logits, in place of the model's own way.
-Forward = Callable[[Sequence[Window]], Tensor]
+Forward = Callable[[Sequence[Input]], Tensor]
 
 _MOST_QUESTIONS = 64
 # A method holds about so many copies of a question's hidden states at once.
@@ -53,10 +52,10 @@ class SpanReader:
             for example, (windows, logits) in zip(examples, found, strict=True)
         ]
 
-    def tokens(self, input: Window) -> tuple[str, ...]:
+    def tokens(self, input: Input) -> tuple[str, ...]:
         return self.windower.tokens(input)
 
-    def blanked(self, input: Window, baseline: str) -> Window:
+    def blanked(self, input: Input, baseline: str) -> Input:
         filler = self.windower.filler_ids[baseline]
         if filler is None:
             raise LayerscopeError(f"The tokenizer has no {baseline} token for a baseline.")
@@ -73,11 +72,11 @@ class SpanReader:
 
     def line_up(
         self, example: Example, other: Example, answers: Sequence[Answer]
-    ) -> tuple[Window, Window]:
+    ) -> tuple[Input, Input]:
         return pairs.line_up(self.windower, example, other, answers)
 
     def pair(
-        self, inputs: tuple[Window, Window], states: Tensor, answers: Sequence[Answer]
+        self, inputs: tuple[Input, Input], states: Tensor, answers: Sequence[Answer]
     ) -> tuple[Pair, bool]:
         logits = self.head(inputs, states).cpu().numpy()
         return pairs.pair_of(inputs, logits, answers, self.answering.longest_answer)
@@ -94,10 +93,10 @@ class SpanReader:
         return replace(self, head=self.head.redrawn(redraw))
 
     @running(gradients=False)
-    def logits(self, windows: Sequence[Window], forward: Forward | None = None) -> list[Array]:
+    def logits(self, windows: Sequence[Input], forward: Forward | None = None) -> list[Array]:
         """[token, 2] for each window. Windows of like length share a batch."""
 
-        def work(batch: Sequence[Window]) -> Array:
+        def work(batch: Sequence[Input]) -> Array:
             found = forward(batch) if forward else self.head(batch, self.backbone.top_states(batch))
             return found.cpu().numpy()
 
@@ -115,7 +114,7 @@ class SpanReader:
 
     def windows_and_logits(
         self, examples: Sequence[Example], forward: Forward | None = None
-    ) -> list[tuple[list[Window], list[Array]]]:
+    ) -> list[tuple[list[Input], list[Array]]]:
         windows = [self.windower.windows(example) for example in examples]
         flat = iter(self.logits(list(itertools.chain.from_iterable(windows)), forward))
         return [(own, [next(flat) for _ in own]) for own in windows]
@@ -127,7 +126,7 @@ class SpanReader:
         states = 4 * (self.backbone.depth + 1) * self.windower.length * self.backbone.width
         return max(1, min(_MOST_QUESTIONS, self.batcher.budget // (_COPIES_OF_STATES * states)))
 
-    def _by_layer(self, windows: Sequence[Window], lens: bool) -> Tensor:
+    def _by_layer(self, windows: Sequence[Input], lens: bool) -> Tensor:
         """The logits [row, token, layer, 2], of every layer or of the top one alone."""
         if not lens:
             return self.head(windows, self.backbone.top_states(windows))[:, :, None]

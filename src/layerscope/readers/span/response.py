@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from layerscope.readers.span.answer import SpanAnswer
 from layerscope.config.answering import Answering
 from layerscope.config.recipe import Recipe
 from layerscope.data.records import Array, Example
 from layerscope.readers.protocol import Choice, Question
-from layerscope.readers.records import Alternatives, Answer, LayerAnswer, Miss, Window
+from layerscope.readers.records import Alternatives, Input, LayerAnswer, Miss
 from layerscope.readers.span import choosing
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.readers.span.candidates import ScoredWindows
 from layerscope.readers.span.decoding import decode
 from layerscope.readers.span.misses import miss_of
@@ -31,7 +31,7 @@ class SpanResponse:
     def of(
         cls,
         example: Example,
-        windows: list[Window],
+        windows: list[Input],
         logits: list[Array],
         answering: Answering,
         windower: Windower,
@@ -45,7 +45,7 @@ class SpanResponse:
         )
 
     @property
-    def input(self) -> Window:
+    def input(self) -> Input:
         return self.scored.windows[self.answer.window]
 
     @cached_property

@@ -18,8 +18,8 @@ from layerscope.progress import announce_device, track
 from layerscope.readers.anatomy import keep_blocks
 from layerscope.readers.devices import find_device
 from layerscope.readers.kernels import choose_kernel
+from layerscope.readers.loaded import LoadedModel
 from layerscope.readers.loading import Checkpoint, load_checkpoint, load_to_change, save_checkpoint
-from layerscope.readers.reader import Reader
 from layerscope.readers.span.fine_tuning import (
     AFTER_DIVERGING,
     Folders,
@@ -38,13 +38,13 @@ RECORD_NAME = "training.json"
 
 def starting_point(
     model: Any, tokenizer: Any, revision: str | None, seed: int, keep_layers: int | None
-) -> Reader:
+) -> LoadedModel:
     # A new span head is drawn at random while the model loads.
     with seeded(seed):
         checkpoint = load_to_change(model, tokenizer, revision)
     if keep_layers is not None:
         keep_blocks(checkpoint.model, keep_layers)
-    return Reader(checkpoint)
+    return LoadedModel(checkpoint)
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ class TrainingJob:
     seed: int
 
 
-def train_into(out: Path, reader: Reader, job: TrainingJob) -> None:
+def train_into(out: Path, loaded: LoadedModel, job: TrainingJob) -> None:
     """Carry on where an earlier call stopped, and do nothing if that one finished."""
-    checkpoint, config = reader.checkpoint, reader.checkpoint.model.config
-    answering = reader.settled(job.answering)
-    windower = reader.windower(answering)
+    checkpoint, config = loaded.checkpoint, loaded.checkpoint.model.config
+    answering = loaded.settled(job.answering)
+    windower = loaded.windower(answering)
     record_input_format(checkpoint, answering)
     path, first = out / RECORD_NAME, is_first_process()
     with locked(out) if first else nullcontext():
@@ -144,7 +144,7 @@ def _refuse_diverged(checkpoint: Checkpoint) -> None:
     """The loss is seen before each step, so it cannot tell what the last steps did."""
     try:
         if all(weight.isfinite().all() for weight in checkpoint.model.parameters()):
-            Reader(checkpoint)
+            LoadedModel(checkpoint)
             return
     except LayerscopeError as error:
         raise LayerscopeError(f"{error} {AFTER_DIVERGING}") from None

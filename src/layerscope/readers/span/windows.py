@@ -18,7 +18,7 @@ from tokenizers import Tokenizer
 from layerscope.config.answering import OVERLAP, WINDOW, Answering
 from layerscope.data.records import Array, Example, Span
 from layerscope.errors import LayerscopeError, RecordError
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 
 # So many characters on each side of an answer decide how a tokenizer cuts it.
 _AROUND_AN_ANSWER = 50
@@ -64,7 +64,7 @@ class Windower:
         if self.overlap >= self.length:
             raise LayerscopeError(f"--overlap {self.overlap} must be below --window {self.length}.")
 
-    def windows(self, example: Example) -> list[Window]:
+    def windows(self, example: Example) -> list[Input]:
         question, passage = (
             self._encode(text, self._controls_are_text)
             for text in (example.question, example.context)
@@ -89,7 +89,7 @@ class Windower:
 
     def aligned_pair(
         self, example: Example, other_question: str, holding: Span
-    ) -> tuple[Window, Window] | None:
+    ) -> tuple[Input, Input] | None:
         """Both questions on one slice of the passage, if a window can hold those characters.
 
         The shorter question is lengthened by unseen positions, so that every token of the passage
@@ -106,7 +106,7 @@ class Windower:
             return None
         start = max(0, min(inside[0] - spare // 2, len(passage) - room))
 
-        def lengthened(question: Array) -> Window:
+        def lengthened(question: Array) -> Input:
             # It is an ordinary token, since some models give a pad no position of its own.
             filler = np.tile([question[-1, 0], 0, 0], (longest - len(question), 1))
             whole = np.concatenate([question, filler.astype(np.int32)])
@@ -128,7 +128,7 @@ class Windower:
 
         return min(map(length, set(example.gold_spans)), default=0)
 
-    def tokens(self, window: Window) -> tuple[str, ...]:
+    def tokens(self, window: Input) -> tuple[str, ...]:
         return tuple(self._tokenizer.id_to_token(id) or "" for id in window.token_ids.tolist())
 
     def _encode_afresh(self, text: str, controls_are_text: bool) -> Array:
@@ -144,7 +144,7 @@ class Windower:
             ids[np.isin(ids, self._control_ids)] = self.unknown_id
         return np.column_stack([ids, np.array(spans, np.int32).reshape(-1, 2)])
 
-    def _assemble(self, question: Array, passage: Array, index: int, count: int) -> Window:
+    def _assemble(self, question: Array, passage: Array, index: int, count: int) -> Input:
         texts = (passage, question) if self._passage_first else (question, passage)
         parts = [
             np.array([[id, 0, 0]], np.int32) if sequence is None else texts[sequence]
@@ -167,7 +167,7 @@ class Windower:
             "passage": in_passage,
             "classifier": range(classifier, classifier + 1),
         }
-        return Window(ids, types.astype(np.int8), offsets, segments, index, count)
+        return Input(ids, types.astype(np.int8), offsets, segments, index, count)
 
 
 def _copied(tokenizer: Tokenizer, control_ids: set[int | None]) -> Tokenizer:
@@ -212,25 +212,25 @@ def _tidy(text: str, start: int, end: int) -> tuple[int, int]:
     return start, end
 
 
-def classifier_token(window: Window) -> int:
+def classifier_token(window: Input) -> int:
     """The token at which the model points when it has no answer."""
     return window.segments["classifier"].start
 
 
-def filled_tokens(window: Window) -> Array:
+def filled_tokens(window: Input) -> Array:
     """The passage tokens that hold some text."""
     tokens = np.arange(window.passage.start, window.passage.stop)
     return tokens[window.offsets[tokens, 1] > window.offsets[tokens, 0]]
 
 
-def characters(window: Window, first: int, last: int) -> Span:
+def characters(window: Input, first: int, last: int) -> Span:
     """The characters of passage tokens `first` to `last`, of which one must be filled."""
     offsets = window.offsets[first : last + 1]
     filled = offsets[offsets[:, 1] > offsets[:, 0]]
     return Span(int(filled[:, 0].min()), int(filled[:, 1].max()))
 
 
-def covering_tokens(window: Window, span: Span, context: str) -> tuple[int, int] | None:
+def covering_tokens(window: Input, span: Span, context: str) -> tuple[int, int] | None:
     """The first and last token of a span, if the window holds all of it."""
     start, end = _tidy(context, *span)
     tokens = filled_tokens(window)

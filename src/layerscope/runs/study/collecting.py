@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from layerscope.methods.choosing import Question
 from layerscope.progress import track
 from layerscope.readers.grouping import CHARACTERS_AT_ONCE, by_length
+from layerscope.readers.protocol import Question
 from layerscope.runs.folder import RunFolder, pass_over
 from layerscope.runs.inventory import Inventory, name_and_command
 from layerscope.runs.records import Skipped

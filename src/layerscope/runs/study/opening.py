@@ -11,7 +11,7 @@ from layerscope.analysis.results.names import shown_name
 from layerscope.config.execution import Execution, Parallelism
 from layerscope.data.dataset import Dataset
 from layerscope.progress import announce_device
-from layerscope.readers.reader import Reader
+from layerscope.readers.loaded import LoadedModel
 from layerscope.runs.files import file_digest, holds_keys, refuse_changes, refuse_foreign_folder
 from layerscope.runs.folder import RunFolder
 from layerscope.runs.inventory import Inventory, take_inventory
@@ -40,14 +40,14 @@ def own_folder(out: Path) -> RunFolder:
     return RunFolder(out)
 
 
-def identify(reader: Reader, dataset: Dataset, source: Any) -> dict[str, Any]:
+def identify(loaded: LoadedModel, dataset: Dataset, source: Any) -> dict[str, Any]:
     """The manifest's fields that say what the model and the data are."""
-    checkpoint, (first, second) = reader.checkpoint, reader.fingerprints
+    checkpoint, (first, second) = loaded.checkpoint, loaded.fingerprints
     model = ModelInfo(
-        name=reader.name,
+        name=loaded.name,
         fingerprint=first,
         architecture=checkpoint.model.config.model_type,
-        blocks=reader.blocks,
+        blocks=loaded.blocks,
         fingerprint_2=second,
         tokenizer=checkpoint.tokenizer_name,
         revision=checkpoint.revision,
@@ -63,7 +63,7 @@ def identify(reader: Reader, dataset: Dataset, source: Any) -> dict[str, Any]:
         language=dataset.language,
         file_digest=file_digest(source),
     )
-    doubts = [doubt.replace(reader.name, shown_name(reader.name)) for doubt in checkpoint.doubts]
+    doubts = [doubt.replace(loaded.name, shown_name(loaded.name)) for doubt in checkpoint.doubts]
     doubts += [doubt.replace(dataset.name, data.name) for doubt in dataset.doubts]
     return {"model": model, "data": data, "doubts": tuple(doubts)}
 
@@ -119,7 +119,7 @@ def _with_earlier_choices(
 
 @contextmanager
 def study_workers(
-    manifest: Manifest, reader: Reader, execution: Execution, parallelism: Parallelism
+    manifest: Manifest, loaded: LoadedModel, execution: Execution, parallelism: Parallelism
 ) -> Iterator[Workers]:
     job = StudyJob(
         replace(execution, precision=manifest.precision),  # type: ignore[arg-type]
@@ -129,7 +129,7 @@ def study_workers(
         manifest.sampling.seed,
         parallelism.batch_questions,
     )
-    with start_workers(reader, job, parallelism) as workers:
+    with start_workers(loaded, job, parallelism) as workers:
         announce_device(workers.capacity.device, workers.capacity.precision)
         yield workers
 

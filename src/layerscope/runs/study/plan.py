@@ -7,7 +7,7 @@ from dataclasses import replace
 from layerscope.config.sampling import Sampling
 from layerscope.data.text.english import is_quantifier
 from layerscope.errors import LayerscopeError
-from layerscope.methods.choosing import Question, Rival
+from layerscope.readers.protocol import Question, Rival
 from layerscope.runs.folder import RunFolder, pass_over
 from layerscope.runs.inventory import Inventory
 from layerscope.runs.manifest import Manifest

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from layerscope.data.records import Example
-from layerscope.methods.pairing import Partnered
+from layerscope.methods.trace import Partnered
 from layerscope.progress import track
 from layerscope.runs.folder import RunFolder, pass_over
 from layerscope.runs.records import Skipped, Traced, TracePlan

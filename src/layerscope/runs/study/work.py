@@ -6,10 +6,10 @@ from typing import Any
 from layerscope.analysis.papers.extras import PapersExtras
 from layerscope.config.answering import Answering
 from layerscope.config.recipe import Recipe
-from layerscope.methods.choosing import Question
 from layerscope.methods.measuring import Measurer
-from layerscope.methods.pairing import Tracer
-from layerscope.readers.reader import Reader
+from layerscope.methods.trace import Tracer
+from layerscope.readers.loaded import LoadedModel
+from layerscope.readers.protocol import Question
 from layerscope.readers.span.reader import SpanReader
 from layerscope.runs.records import HiddenStates
 from layerscope.runs.workers.tasks import Capacity, Job, Task
@@ -23,27 +23,27 @@ class StudyJob(Job):
     seed: int
     batch_questions: int | None
 
-    def start(self, reader: Reader) -> "StudyWorker":
-        engine = reader.engine(self.answering, self.execution)
-        capacity = Capacity.of(engine, self.batch_questions)
-        measurer = Measurer(engine, self.recipe, self.language, self.seed, PapersExtras())
-        return StudyWorker(engine, measurer, capacity)
+    def start(self, loaded: LoadedModel) -> "StudyWorker":
+        reader = loaded.reader(self.answering, self.execution)
+        capacity = Capacity.of(reader, self.batch_questions)
+        measurer = Measurer(reader, self.recipe, self.language, self.seed, PapersExtras())
+        return StudyWorker(reader, measurer, capacity)
 
 
 @dataclass
 class StudyWorker:
-    """A task's kind is that of the file which its results go to, or "obstacle" for the trace's test."""
+    """A task's kind is that of the file which its results go to, or else "obstacle"."""
 
-    engine: SpanReader
+    reader: SpanReader
     measurer: Measurer
     capacity: Capacity
 
     def __post_init__(self) -> None:
-        self._tracer = Tracer(self.engine)
+        self._tracer = Tracer(self.reader)
 
     def results(self, task: Task) -> list[Any]:
         if task.kind == "obstacle":
-            return [self.engine.obstacle_to_tracing()]
+            return [self.reader.obstacle_to_tracing()]
         if task.kind == "pair":
             return [self._tracer.trace(question) for question in task.questions]
         if task.kind == "answers":
@@ -53,5 +53,5 @@ class StudyWorker:
         return self.measurer.measure(task.questions, wrong_span=task.kind == "control")
 
     def _hidden_states(self, question: Question) -> HiddenStates:
-        window = self.engine.windower.windows(question.example)[question.window or 0]
-        return HiddenStates(question.rank, self.engine.backbone.hidden_states(window))
+        window = self.reader.windower.windows(question.example)[question.window or 0]
+        return HiddenStates(question.rank, self.reader.backbone.hidden_states(window))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import IO, Any, cast
 
 from layerscope.errors import LayerscopeError
-from layerscope.readers.reader import Reader
+from layerscope.readers.loaded import LoadedModel
 from layerscope.runs.workers import ray_driver
 from layerscope.runs.workers.tasks import Capacity, Failure, Job, Outcome, Task
 
@@ -23,7 +23,7 @@ _SECONDS_TO_SHUT_DOWN = 15
 
 @contextmanager
 def ray_actors(
-    reader: Reader, address: str, device: str, workers: int | None
+    loaded: LoadedModel, address: str, device: str, workers: int | None
 ) -> Iterator[list["RayActor"]]:
     if importlib.util.find_spec("ray") is None:
         raise LayerscopeError(
@@ -35,7 +35,7 @@ def ray_actors(
         )
     with closing(DriverProcess()) as driver:
         # The model travels through Ray, so that the nodes need neither our disk nor the hub.
-        count = driver.connect(address, device, workers, pickle.dumps(reader.packed()))
+        count = driver.connect(address, device, workers, pickle.dumps(loaded.packed()))
         yield [RayActor(driver, index) for index in range(count)]
 
 

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from layerscope.config.execution import Parallelism
 from layerscope.errors import LayerscopeError, first_line
 from layerscope.readers.devices import worker_devices
-from layerscope.readers.reader import Reader
+from layerscope.readers.loaded import LoadedModel
 from layerscope.runs.workers.cluster import ray_actors
 from layerscope.runs.workers.processes import LocalProcess, ThisProcess
 from layerscope.runs.workers.tasks import Capacity, Failure, Job, Outcome, Task
@@ -39,17 +39,17 @@ class Host(Protocol):
 
 
 @contextmanager
-def start_workers(reader: Reader, job: Job, parallelism: Parallelism) -> Iterator["Workers"]:
+def start_workers(loaded: LoadedModel, job: Job, parallelism: Parallelism) -> Iterator["Workers"]:
     hosts: Sequence[Host]
     with ExitStack() as stack:
         if parallelism.ray:
             hosts = stack.enter_context(
-                ray_actors(reader, parallelism.ray, job.execution.device, parallelism.workers)
+                ray_actors(loaded, parallelism.ray, job.execution.device, parallelism.workers)
             )
         elif len(devices := worker_devices(job.execution.device, parallelism.workers)) == 1:
-            hosts = [ThisProcess(reader)]
+            hosts = [ThisProcess(loaded)]
         else:
-            packed = reader.packed()
+            packed = loaded.packed()
             processes = (LocalProcess(packed, device, len(devices)) for device in devices)
             hosts = [stack.enter_context(closing(each)) for each in processes]
         yield Workers(hosts, job)

@@ -12,7 +12,7 @@ from typing import TypeVar
 import torch
 
 from layerscope.errors import LayerscopeError
-from layerscope.readers.reader import PackedReader, Reader
+from layerscope.readers.loaded import LoadedModel, PackedModel
 from layerscope.runs.workers.tasks import Capacity, Failure, Job, Outcome, Task, Worker, attempt
 
 Result = TypeVar("Result")
@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 _worker: Worker | None = None
 
 
-def load_worker(packed: PackedReader, job: Job, threads: int) -> Capacity | Failure:
+def load_worker(packed: PackedModel, job: Job, threads: int) -> Capacity | Failure:
     global _worker
     torch.set_num_threads(threads)
     try:
@@ -40,11 +40,11 @@ def run_task(task: Task) -> Outcome:
 class ThisProcess:
     """A single worker needs no other process, and uses the caller's model as it is."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, loaded: LoadedModel) -> None:
+        self._loaded = loaded
 
     def load(self, job: Job) -> Future[Capacity | Failure]:
-        self._worker = job.start(self._reader)
+        self._worker = job.start(self._loaded)
         return _finished(self._worker.capacity)
 
     def run(self, task: Task) -> Future[Outcome]:
@@ -54,7 +54,7 @@ class ThisProcess:
 class LocalProcess:
     """Each worker has an executor of its own, since one death breaks a whole executor."""
 
-    def __init__(self, packed: PackedReader, device: str, workers: int) -> None:
+    def __init__(self, packed: PackedModel, device: str, workers: int) -> None:
         self._packed, self._device = packed, device
         self._threads = max(1, torch.get_num_threads() // workers)
         self._cleanup = ExitStack()

@@ -6,8 +6,8 @@ from typing import Any, Protocol, Self
 
 from layerscope.config.execution import Execution
 from layerscope.errors import LayerscopeError, RecordError, first_line
-from layerscope.readers.engine import Engine
-from layerscope.readers.reader import Reader
+from layerscope.readers.loaded import LoadedModel
+from layerscope.readers.span.reader import SpanReader
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +40,8 @@ class Capacity:
     questions_at_once: int
 
     @classmethod
-    def of(cls, engine: Engine, batch_questions: int | None) -> Self:
-        return cls(engine.device, engine.precision, batch_questions or engine.questions_at_once())
+    def of(cls, reader: SpanReader, batch_questions: int | None) -> Self:
+        return cls(reader.device, reader.precision, batch_questions or reader.questions_at_once())
 
 
 class Worker(Protocol):
@@ -57,7 +57,7 @@ class Job(ABC):
     execution: Execution
 
     @abstractmethod
-    def start(self, reader: Reader) -> Worker: ...
+    def start(self, loaded: LoadedModel) -> Worker: ...
 
     def with_execution(self, **changes: Any) -> Self:
         return replace(self, execution=replace(self.execution, **changes))

@@ -12,34 +12,35 @@ from torch.nn import functional
 
 from layerscope.data.records import Array
 from layerscope.readers.anatomy import keep_blocks, span_layer
-from layerscope.readers.engine import Engine, Forward, running
+from layerscope.readers.backbone import running
 from layerscope.readers.loading import Checkpoint
-from layerscope.readers.records import Window
+from layerscope.readers.records import Input
 from layerscope.readers.span.labels import Labelled
+from layerscope.readers.span.reader import Forward, SpanReader
 
 # Weight penalties on standardised states, strongest first. A fifth of the windows picks one.
 _PENALTIES = (1.0, 0.1, 0.01)
 _ITERATIONS = 30
 
 
-def skipping_each_block(engine: Engine) -> Forward:
+def skipping_each_block(reader: SpanReader) -> Forward:
     """Logits [row, token, variant, 2]: the whole model, then without block 1, 2 and so on."""
 
-    def forward(windows: Sequence[Window]) -> Tensor:
-        backbone = engine.backbone
+    def forward(windows: Sequence[Input]) -> Tensor:
+        backbone = reader.backbone
         *below, top = backbone.layers(windows, backbone.embed(windows))
         skipped = [backbone.resume(windows, {i + 1: each}) for i, each in enumerate(below)]
-        return torch.stack([engine.head(windows, each) for each in (top, *skipped)], dim=2)
+        return torch.stack([reader.head(windows, each) for each in (top, *skipped)], dim=2)
 
     return forward
 
 
-def cut_at_each_depth(engine: Engine, heads: Array) -> Forward:
+def cut_at_each_depth(reader: SpanReader, heads: Array) -> Forward:
     """Logits [row, token, variant, 2]: the whole model, then a head on layer 0, 1 and so on."""
-    weights = torch.tensor(heads, device=engine.backbone.device)
+    weights = torch.tensor(heads, device=reader.backbone.device)
 
-    def forward(windows: Sequence[Window]) -> Tensor:
-        inputs, whole = _head_inputs_by_layer(engine, windows)
+    def forward(windows: Sequence[Input]) -> Tensor:
+        inputs, whole = _head_inputs_by_layer(reader, windows)
         cut = [each @ weight.T for each, weight in zip(inputs, weights, strict=True)]
         return torch.stack([whole, *cut], dim=2)
 
@@ -47,15 +48,17 @@ def cut_at_each_depth(engine: Engine, heads: Array) -> Forward:
 
 
 @running(gradients=False)
-def _head_inputs_by_layer(engine: Engine, windows: Sequence[Window]) -> tuple[list[Tensor], Tensor]:
+def _head_inputs_by_layer(
+    reader: SpanReader, windows: Sequence[Input]
+) -> tuple[list[Tensor], Tensor]:
     """What the span head would read of a model cut at each layer, and the whole model's logits."""
-    layers = engine.backbone.layers(windows, engine.backbone.embed(windows))
-    inputs = [engine.head.linear_inputs(windows, states) for states in layers]
-    return inputs, engine.head(windows, layers[-1])
+    layers = reader.backbone.layers(windows, reader.backbone.embed(windows))
+    inputs = [reader.head.linear_inputs(windows, states) for states in layers]
+    return inputs, reader.head(windows, layers[-1])
 
 
 def refit_heads(
-    engine: Engine, windows: Sequence[Labelled], advance: Callable[[int], None]
+    reader: SpanReader, windows: Sequence[Labelled], advance: Callable[[int], None]
 ) -> Array:
     """[layer, 2, unit]: a span head for each layer, from one pass over the windows.
 
@@ -64,10 +67,10 @@ def refit_heads(
     """
     with ExitStack() as stack:
         files = [
-            stack.enter_context(tempfile.TemporaryFile()) for _ in range(engine.backbone.depth + 1)
+            stack.enter_context(tempfile.TemporaryFile()) for _ in range(reader.backbone.depth + 1)
         ]
         for each in windows:
-            inputs = torch.cat(_head_inputs_by_layer(engine, [each.window])[0])
+            inputs = torch.cat(_head_inputs_by_layer(reader, [each.window])[0])
             for file, states in zip(files, inputs.cpu().numpy(), strict=True):
                 file.write(states.clip(-6e4, 6e4).astype(np.float16).tobytes())
             advance(1)

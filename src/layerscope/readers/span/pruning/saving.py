@@ -8,8 +8,8 @@ import numpy as np
 
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.statistics import RATE, Clusters
+from layerscope.readers.loaded import LoadedModel, load_model
 from layerscope.readers.loading import load_to_change, save_checkpoint
-from layerscope.readers.reader import Reader, load_reader
 from layerscope.readers.span.pruning.refitting import cut_and_replace_head
 from layerscope.readers.span.pruning.variants import PruningJob
 from layerscope.readers.span.segments import record_input_format
@@ -64,30 +64,30 @@ def save_smallest(job: PruningJob, result: PruningResult) -> SavedModel | None:
     """Save the shallowest model within the allowed loss. Returns None if no block can go."""
     if (chosen := smallest_within(result, job.pruning.max_loss, job.blocks)) is None:
         return None
-    blocks, loaded = chosen.blocks, job.reader.checkpoint
+    blocks, loaded = chosen.blocks, job.loaded.checkpoint
     if job.pruning.kind == "retrain":
-        whole, small = (load_reader(job.retrained(n, chosen.seed)) for n in (job.blocks, blocks))
+        whole, small = (load_model(job.retrained(n, chosen.seed)) for n in (job.blocks, blocks))
     else:
         cut = load_to_change(job.source, loaded.tokenizer, loaded.revision)
         record_input_format(cut, job.answering)
         heads = read_scores(scores_path(job.folder, 0)).heads
         assert heads is not None
         cut_and_replace_head(cut, blocks, heads[blocks])
-        whole, small = job.reader, Reader(cut)
+        whole, small = job.loaded, LoadedModel(cut)
     scores = chosen.questions, chosen.f1, chosen.loss, _speed_up(job, whole, small)
-    saved = SavedModel(job.reader.name, job.pruning.kind, blocks, *scores)
+    saved = SavedModel(job.loaded.name, job.pruning.kind, blocks, *scores)
     folder = Path(job.pruning.save_to or "")
     write_json(folder / SAVED_RECORD, saved)
     save_checkpoint(small.checkpoint, folder)
     return saved
 
 
-def _speed_up(job: PruningJob, whole: Reader, small: Reader) -> float:
+def _speed_up(job: PruningJob, whole: LoadedModel, small: LoadedModel) -> float:
     """How many times as fast the small model answers, by each one's best of three turns."""
-    engines, best = [job.engine(whole), job.engine(small)], [float("inf")] * 2
+    readers, best = [job.reader(whole), job.reader(small)], [float("inf")] * 2
     for _ in range(3):
-        for index, engine in enumerate(engines):
+        for index, reader in enumerate(readers):
             start = time.perf_counter()
-            engine.respond(job.scored.examples[:_TIMED_QUESTIONS])
+            reader.respond(job.scored.examples[:_TIMED_QUESTIONS])
             best[index] = min(best[index], time.perf_counter() - start)
     return best[0] / best[1]

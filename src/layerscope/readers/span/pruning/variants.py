@@ -16,9 +16,8 @@ from layerscope.data.sampling import passage_key
 from layerscope.data.scoring import score
 from layerscope.errors import DamagedFileError
 from layerscope.progress import announce, announce_device, track
-from layerscope.readers.engine import Engine, Forward
 from layerscope.readers.grouping import tracked_batches
-from layerscope.readers.reader import Reader, load_reader
+from layerscope.readers.loaded import LoadedModel, load_model
 from layerscope.readers.span.decoding import decode
 from layerscope.readers.span.labels import labelled_windows
 from layerscope.readers.span.pruning.refitting import (
@@ -26,6 +25,7 @@ from layerscope.readers.span.pruning.refitting import (
     refit_heads,
     skipping_each_block,
 )
+from layerscope.readers.span.reader import Forward, SpanReader
 from layerscope.readers.span.training import TrainingJob, starting_point, train_into
 from layerscope.runs.pruning import WHOLE, Scores, read_scores, scores_path, write_scores
 
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PruningJob:
-    reader: Reader
+    loaded: LoadedModel
     # This is the name, folder or model as it was given. Each changed model starts from it.
     source: Any
     scored: Dataset
@@ -47,14 +47,14 @@ class PruningJob:
 
     @property
     def blocks(self) -> int:
-        return self.reader.blocks
+        return self.loaded.blocks
 
     @property
     def passages(self) -> list[str]:
         return [passage_key(example.context) for example in self.scored.examples]
 
-    def engine(self, reader: Reader) -> Engine:
-        return reader.engine(self.answering, self.execution)
+    def reader(self, loaded: LoadedModel) -> SpanReader:
+        return loaded.reader(self.answering, self.execution)
 
     def retrained(self, blocks: int, seed: int) -> Path:
         return self.folder / "models" / f"{blocks:03d}.seed-{seed}"
@@ -68,22 +68,22 @@ def measure_variants(job: PruningJob) -> None:
     path, heads = scores_path(job.folder, 0), None
     if _is_stored(path):
         return
-    engine = job.engine(job.reader)
-    announce_device(engine.device, engine.precision)
+    reader = job.reader(job.loaded)
+    announce_device(reader.device, reader.precision)
     if job.fitted is None:
-        variants, forward = range(1, job.blocks + 1), skipping_each_block(engine)
+        variants, forward = range(1, job.blocks + 1), skipping_each_block(reader)
     else:
-        windows = labelled_windows(job.fitted.examples, engine.windower)
+        windows = labelled_windows(job.fitted.examples, reader.windower)
         with track("Refitting the span head", len(windows) + job.blocks + 1) as advance:
-            heads = refit_heads(engine, windows, advance)
-        variants, forward = range(job.blocks + 1), cut_at_each_depth(engine, heads)
-    f1 = dict(zip([WHOLE, *variants], _f1(engine, job.scored, forward), strict=True))
+            heads = refit_heads(reader, windows, advance)
+        variants, forward = range(job.blocks + 1), cut_at_each_depth(reader, heads)
+    f1 = dict(zip([WHOLE, *variants], _f1(reader, job.scored, forward), strict=True))
     write_scores(path, Scores(0, job.passages, f1, heads))
 
 
 def _retrain(job: PruningJob) -> None:
     assert job.fitted is not None
-    loaded, fewest = job.reader.checkpoint, max(1, job.blocks - job.pruning.most_cut)
+    loaded, fewest = job.loaded.checkpoint, max(1, job.blocks - job.pruning.most_cut)
     for seed in job.pruning.seed:
         for blocks in range(job.blocks, fewest - 1, -1):
             path, model = scores_path(job.folder, seed, blocks), job.retrained(blocks, seed)
@@ -93,7 +93,7 @@ def _retrain(job: PruningJob) -> None:
             start = starting_point(job.source, loaded.tokenizer, loaded.revision, seed, blocks)
             training = TrainingJob(job.fitted, job.training, job.answering, job.execution, seed)
             train_into(model, start, training)
-            [f1] = _f1(job.engine(load_reader(model)), job.scored)
+            [f1] = _f1(job.reader(load_model(model)), job.scored)
             variants = [WHOLE, blocks] if blocks == job.blocks else [blocks]
             write_scores(path, Scores(seed, job.passages, dict.fromkeys(variants, f1)))
 
@@ -106,16 +106,16 @@ def _is_stored(path: Path) -> bool:
         return False
 
 
-def _f1(engine: Engine, dataset: Dataset, forward: Forward | None = None) -> Array:
+def _f1(reader: SpanReader, dataset: Dataset, forward: Forward | None = None) -> Array:
     """The F1 from 0 to 100, as [variant, question]."""
     scores, version_2 = {}, dataset.has_unanswerable
-    for batch in tracked_batches("Scoring", engine, dataset):
-        readings = engine.windows_and_logits(batch, forward)
+    for batch in tracked_batches("Scoring", reader, dataset):
+        readings = reader.windows_and_logits(batch, forward)
         for example, (windows, logits) in zip(batch, readings, strict=True):
             by_variant = zip(
                 *(each.reshape(len(each), -1, 2).swapaxes(0, 1) for each in logits), strict=True
             )
-            answers = [decode(example.context, windows, x, engine.answering) for x in by_variant]
+            answers = [decode(example.context, windows, x, reader.answering) for x in by_variant]
             scores[example.id] = [
                 100
                 * score(

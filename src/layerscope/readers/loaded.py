@@ -1,4 +1,4 @@
-"""A span reader that is loaded and probed once, and then serves any settings."""
+"""A model that is loaded and probed once, and then gives a reader for any settings."""
 
 import hashlib
 import logging
@@ -33,7 +33,7 @@ from layerscope.readers.wrappers import refuse_hooks
 log = logging.getLogger(__name__)
 
 
-class Reader:
+class LoadedModel:
     def __init__(self, checkpoint: Checkpoint, *, held_by_caller: bool = False) -> None:
         refuse_hooks(checkpoint.wrappers)
         self._as_loaded, self._held_by_caller = checkpoint, held_by_caller
@@ -60,11 +60,11 @@ class Reader:
         with_hooks = repr([found.version_2, self._hooked]).encode()
         return found._replace(version_2=hashlib.sha256(with_hooks).hexdigest())
 
-    def current(self) -> "Reader":
+    def current(self) -> "LoadedModel":
         """A model that the caller holds may have changed in any way, so it is probed afresh."""
         if not self._held_by_caller:
             return self
-        fresh = Reader(self._as_loaded, held_by_caller=True)
+        fresh = LoadedModel(self._as_loaded, held_by_caller=True)
         fresh._said_baseline = self._said_baseline
         return fresh
 
@@ -77,7 +77,7 @@ class Reader:
         answering = replace(answering, window=sized.length, overlap=sized.overlap)
         return with_model_defaults(self.checkpoint, answering)
 
-    def engine(self, answering: Answering, execution: Execution) -> SpanReader:
+    def reader(self, answering: Answering, execution: Execution) -> SpanReader:
         device, width = find_device(execution.device), self.checkpoint.model.config.hidden_size
         kernel = choose_kernel(device, execution.precision, width)
         if kernel not in self._parts:
@@ -131,7 +131,7 @@ class Reader:
         asked = {"target": "contrast"} if chosen.target == "contrast" else {}
         return name if chosen == self.recipe(name, asked, quietly=True) else f"{name}, modified"
 
-    def packed(self) -> "PackedReader":
+    def packed(self) -> "PackedModel":
         if foreign_code(self.checkpoint.model):
             raise _cannot_go_to_workers(self.name)
         with tempfile.TemporaryDirectory() as folder:
@@ -139,7 +139,7 @@ class Reader:
             files = {
                 path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()
             }
-        return PackedReader(self.name, files, self._usual, self._probed.logits)
+        return PackedModel(self.name, files, self._usual, self._probed.logits)
 
 
 def _with_doubt_of(hooked: Collection[str], checkpoint: Checkpoint) -> Checkpoint:
@@ -160,7 +160,7 @@ def _cannot_go_to_workers(name: str) -> LayerscopeError:
 
 
 @dataclass(frozen=True)
-class PackedReader:
+class PackedModel:
     """The files of a model's folder, for workers that share no disk with us."""
 
     name: str
@@ -168,24 +168,24 @@ class PackedReader:
     usual: Answering
     probe_logits: Array
 
-    def unpack(self) -> Reader:
+    def unpack(self) -> LoadedModel:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             for name, content in self.files.items():
                 Path(folder, name).write_bytes(content)
             # The sender has checked the head.
             checkpoint = replace(load_checkpoint(folder, new_head=True), name=self.name)
         record_input_format(checkpoint, self.usual)
-        reader = Reader(checkpoint)
-        if not same_logits(reader._probed.logits, self.probe_logits):
+        loaded = LoadedModel(checkpoint)
+        if not same_logits(loaded._probed.logits, self.probe_logits):
             raise _cannot_go_to_workers(self.name)
-        return reader
+        return loaded
 
 
-def load_reader(
+def load_model(
     model: Any, tokenizer: Any = None, revision: str | None = None, *, new_head: bool = False
-) -> Reader:
-    """From a name, a folder or a transformers model. A reader is handed back as it is."""
-    if isinstance(model, Reader):
+) -> LoadedModel:
+    """From a name, a folder or a transformers model. A `LoadedModel` is handed back as it is."""
+    if isinstance(model, LoadedModel):
         return model
     checkpoint = load_checkpoint(model, tokenizer, revision, new_head=new_head)
-    return Reader(checkpoint, held_by_caller=not isinstance(model, (str, os.PathLike)))
+    return LoadedModel(checkpoint, held_by_caller=not isinstance(model, (str, os.PathLike)))

@@ -1,3 +1,0 @@
-from layerscope.methods.trace import Partnered, Tracer
-
-__all__ = ["Partnered", "Tracer"]

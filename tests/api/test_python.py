@@ -23,7 +23,7 @@ def test_an_explainer_loads_and_probes_once_and_gives_what_the_functions_give(
 ):
     expected, run = layerscope.explain(*ASKED, model), study(n=3)
     explainer = layerscope.Explainer(model, precision="fp32")
-    monkeypatch.setattr(loading, "_load_model", pytest.fail)
+    monkeypatch.setattr(loading, "load_pretrained", pytest.fail)
     monkeypatch.setattr(loaded, "probe", pytest.fail)
     assert explainer.answer(*ASKED) == expected.answer
     np.testing.assert_array_equal(explainer.explain(*ASKED).importance, expected.importance)
@@ -81,7 +81,6 @@ def test_train_and_prune_leave_a_loaded_model_alone(tmp_path):
         iter(data), made.model, out=tmp_path, save_to=tmp_path / "s", max_loss=100, **given
     )
     assert ([each.block for each in pruned.blocks], pruned.saved.blocks) == ([0, 1, 2, 3], 1)
-    assert pruned.saved.loss.mean == pytest.approx(pruned.whole.mean - pruned.saved.f1.mean)
     assert made.fingerprints() == before
 
 

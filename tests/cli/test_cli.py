@@ -66,7 +66,9 @@ def test_predict_scores_its_own_answers_perfectly(cli, model, tmp_path):
         cli("predict", data, "--model", model, "--out", "answers.json", "--json").out
     )
     answers = json.loads((tmp_path / "answers.json").read_text())
-    tiny.write_records(data, [row | {"answer": answers[row["id"]]} for row in tiny.records()])
+    # A random model's answers may lie inside words, so they are given with their offsets.
+    rows = [row | {"answer": answers[row["id"]]} for row in tiny.records()]
+    tiny.write_records(data, [e | {"answer_start": e["context"].index(e["answer"])} for e in rows])
     assert first["em"] < 50
     assert "em: 100.00" in cli("predict", data, "--model", model).out
     assert "questions: 5" in cli("predict", data, "--model", model, "-n", 5).out

@@ -15,13 +15,13 @@ import transformers
 
 import layerscope
 import tiny
+from layerscope.config.recipe import METHODS, MethodEntry
 from layerscope.runs.folder import RunFolder
 from references import Hooked, hooked_importances, importance_of, total_variation
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE = re.compile(
-    r"In `([^`]+)`, under `(\w+)`: `([^`]+)`\n\n```python\n# (.+?)\n(.+?)```", re.DOTALL
-)
+ADDITION = re.compile(r"In `(.+?)`, (?:import it with `(.+?)`, and )?add under `(.+?)`: `(.+?)`\n")
+CODE = re.compile(r"```python\n# (.+?)\n(.+?)```", re.DOTALL)
 PROGRAM = """
 import sys
 from layerscope.cli import app
@@ -37,20 +37,28 @@ for line in sys.argv[1:]:
 """
 
 
-def test_each_kind_of_extension_is_one_file_and_one_line(tmp_path):
-    package = shutil.copytree(ROOT / "src" / "layerscope", tmp_path / "layerscope")
-    examples = EXAMPLE.findall((ROOT / "docs" / "development.md").read_text())
-    assert [each[1] for each in examples] == ["METHODS", "SECTIONS", "CHECKS", "LAYOUTS"]
-    for holder, table, line, name, code in examples:
-        (package / name).write_text(code)
+def extend(package):
+    manual = (ROOT / "docs" / "development.md").read_text()
+    code, additions = dict(CODE.findall(manual)), ADDITION.findall(manual)
+    assert (len(code), len(additions)) == (4, 6)
+    for holder, imported, table, line in additions:
         lines = (package / holder).read_text().splitlines()
-        lines.insert(1 + [each.split(" = ")[0] for each in lines].index(table), line)
+        place = next(i for i, each in enumerate(lines) if each.startswith(table))
+        lines[place] = "\n".join([imported, code.pop(holder, ""), lines[place], f"    {line}"])
+        if table.startswith("class"):
+            lines[place] = lines[place].lstrip()
         (package / holder).write_text("\n".join(lines))
+    for name, text in code.items():
+        (package / name).write_text(text)
+
+
+def test_each_kind_of_extension_works_as_the_manual_writes_it(tmp_path, monkeypatch):
+    extend(shutil.copytree(ROOT / "src" / "layerscope", tmp_path / "layerscope"))
     tiny.save(tmp_path / "model")
     quiz = {"story": "Ada came at 9.", "quiz": [{"question": "Who came?"}]}
     tiny.write_records(tmp_path / "quiz.jsonl", [quiz])
     commands = [
-        "study quiz.jsonl --model model --method midpoint --projection none --precision fp32",
+        "study quiz.jsonl --model model --method midpoint --projection none --shortest 2",
         "check run --only target",
     ]
     done = subprocess.run(
@@ -68,12 +76,14 @@ def test_each_kind_of_extension_is_one_file_and_one_line(tmp_path):
         (run / "report.html").read_text(),
     )
     assert summary["run"]["data"]["layout"] == "quiz"
+    assert summary["run"]["sampling"]["shortest"] == 2
     assert summary["checks"]["target"]["verdicts"] == ["inconclusive"] * 4
     assert "Target check, on 1 question" in done.stdout
     assert "The question's words hold" in done.stdout
     assert 'data-chart="question_share"' in page and 'id="table-question_share"' in page
     assert {"figures/question_share.pdf", "tables/question_share.csv"} <= set(summary["files"])
 
+    monkeypatch.setitem(METHODS, "midpoint", MethodEntry("one gradient halfway"))
     measured = next(RunFolder(run).measurements(pytest.fail))
     hooked, (start, end) = Hooked(tiny.checkpoint().model), measured.positions
     hidden = hooked.run(measured.window, 1)[1]

@@ -10,13 +10,15 @@ from pathlib import Path
 
 import pytest
 
+import layerscope
 import tiny
 from layerscope.cli import app
 from layerscope.config.commands import DEFAULT_MODEL
+from layerscope.data.dataset import BUNDLED_SAMPLE
 from layerscope.data.squad_writer import squad_document
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def commands(page):
@@ -35,12 +37,14 @@ def stand_ins(cli, model, tmp_path, monkeypatch):
     (tmp_path / "dev-v1.1.json").write_text(json.dumps(squad_document(tiny.EXAMPLES[:2])))
 
 
-def test_the_readmes_commands_run(cli, stand_ins):
+def test_the_readmes_commands_run_on_the_sample_that_is_shipped(cli, stand_ins, monkeypatch):
+    monkeypatch.setattr("layerscope.data.dataset.BUNDLED_SAMPLE", BUNDLED_SAMPLE)
     found = commands(ROOT / "README.md")
     assert {each[0] for each in found} == {"study", "check", "explain"}
     for arguments in found:
         done = cli(*arguments)
         assert done.code == 0, done.err
+    assert layerscope.open_run("run")[0].question in BUNDLED_SAMPLE.read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -183,7 +183,8 @@ def test_the_windows_are_those_of_the_architectures_own_tokenizer(kind, tmp_path
     save_checkpoint(Checkpoint(kind, model, tokenizer), tmp_path)
     passage = "北京大学位于北京。 The old man came."
     found = layerscope.explain(QUESTION, passage, tmp_path, recipe="preview")
-    own = transformers.AutoTokenizer.from_pretrained(tmp_path)(QUESTION, passage)["input_ids"]
+    texts = (passage, QUESTION) if kind == "xlnet" else (QUESTION, passage)
+    own = transformers.AutoTokenizer.from_pretrained(tmp_path)(*texts)["input_ids"]
     assert found.tokens == tokenizer.convert_ids_to_tokens(own)
     logits, _ = Hooked(model).run(found._view.measurement.window, 0)
     null = logits[-1 if kind == "xlnet" else 0].sum().item()

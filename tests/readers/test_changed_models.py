@@ -116,7 +116,7 @@ def test_a_run_never_mixes_a_hooked_model_with_the_plain_one(study):
         alone = layerscope.explain(QUESTION, PASSAGE, made.model, tokenizer=made.tokenizer)
         assert len(run) == 2
         for page in ((run.path / "report.html").read_text(), run[0].to_html(), alone.to_html()):
-            assert "on bert.encoder.layer.1. The results include them." in page
+            assert "The model ran with hooks" in page
         with pytest.raises(LayerscopeError, match="cannot go to workers"):
             study(n=3, workers=2, **given)
     with pytest.raises(LayerscopeError, match="model fingerprint"):

@@ -216,10 +216,11 @@ class _Pass:
         self.next_block += 1
         if index or not wiring.meets_embeddings:
             states = self._at_layer(index, states)
-        if index not in self.running:
-            return wiring.as_output(states)
-        with self._muting(index):
-            return own_forward(wiring.blocks[index])(states, *rest, **keywords)
+        output = wiring.as_output(states)
+        if index in self.running:
+            with self._muting(index):
+                output = own_forward(wiring.blocks[index])(states, *rest, **keywords)
+        return output if wiring.runs_hooks else self.after_block(output)
 
     def after_block(self, output: Any) -> Any:
         wiring = self.wiring

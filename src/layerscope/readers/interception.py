@@ -60,6 +60,8 @@ class Wiring:
     output: tuple[None, ...] | dict[str, None] | None
     # Whether layer 0 is met where it is made, and not only where it enters the first block.
     meets_embeddings: bool
+    # SqueezeBERT calls each block's `forward` directly, so that no hook on a block runs.
+    runs_hooks: bool
 
     def read(self, theirs: Tensor, tokens: int) -> Tensor:
         """[row, token, unit], without any padding that the model has added."""
@@ -115,7 +117,9 @@ def intercept(model: Any, window: Input, device: torch.device) -> Wiring:
         sources[-1].register_forward_hook(lambda _, __, made: _visitor.get().embedded(made))
     survey.blocks[-1].register_forward_hook(lambda _, __, made: _visitor.get().after_block(made))
     axes = _axes(first, len(window.token_ids), model.config.hidden_size)
-    return Wiring(survey.blocks, axes, survey.output, bool(sources))
+    return Wiring(
+        survey.blocks, axes, survey.output, bool(sources), survey.calls[survey.blocks[-1]] > 0
+    )
 
 
 def use_visitors_kernel(block: nn.Module) -> None:

@@ -49,7 +49,7 @@ def save_tiny_model(folder: Path, blocks: int) -> Path:
 
 def timed_study(data: Path, model: Path, out: Path, options: dict[str, object]) -> list[object]:
     """The peak is taken when the last question is stored, before the report is built."""
-    from layerscope.api import study as study
+    from layerscope.api import study
 
     figures, start = [], time.perf_counter()
     study.build_report = lambda *_: figures.extend([time.perf_counter() - start, peak_megabytes()])

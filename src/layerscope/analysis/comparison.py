@@ -15,7 +15,7 @@ from layerscope.analysis.statistics import (
     PERCENT,
     RATE,
     Clusters,
-    Difference,
+    JudgedDifference,
     Mean,
     Scale,
     Side,
@@ -62,13 +62,13 @@ class RunDifference:
     # How many questions it rests on, in the first run and in the other.
     questions: tuple[int, int]
     # For the parts "trace" and "semantic" it has a cell for each depth, and otherwise one cell.
-    difference: Difference
+    difference: JudgedDifference
 
     @property
     def by_depth(self) -> bool:
         return self.part in ("trace", "semantic")
 
-    def cells(self) -> list[Difference]:
+    def cells(self) -> list[JudgedDifference]:
         return [self.difference.cell(index) for index in range(len(self.difference.mean))]
 
 
@@ -128,7 +128,7 @@ class _Subtracted(NamedTuple):
     questions: tuple[int, int]
     mean: Mean
 
-    def judged(self, difference: Difference) -> RunDifference:
+    def judged(self, difference: JudgedDifference) -> RunDifference:
         part, name, measure, _ = self.quantity
         return RunDifference(
             part, name, measure.name, measure.unit, self.paired, self.questions, difference

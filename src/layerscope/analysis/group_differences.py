@@ -10,7 +10,7 @@ import numpy as np
 from layerscope.analysis.section import Measure
 from layerscope.analysis.statistics import (
     MIN_TEST_PASSAGES,
-    Difference,
+    JudgedDifference,
     Mean,
     Side,
     difference_within_keys,
@@ -47,7 +47,7 @@ class Split(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GroupDifference(Difference):
+class GroupDifference(JudgedDifference):
     """The mean of `group` minus that of `against`."""
 
     group: str

@@ -83,7 +83,7 @@ class Mean:
 
 
 @dataclass(frozen=True)
-class Difference(Estimate):
+class JudgedDifference(Estimate):
     """A difference with its own 95% interval, and its test among all those of its family."""
 
     # If the two sides have different questions, these are the counts of the smaller side.
@@ -98,9 +98,11 @@ class Difference(Estimate):
         """What a table says of a single difference."""
         return "clear" if self.clear else "" if math.isfinite(self.p) else "too few passages"
 
-    def cell(self, index: int) -> "Difference":
-        """One of the differences that a `Difference` of arrays holds."""
-        return Difference(**{name: values[index].item() for name, values in vars(self).items()})
+    def cell(self, index: int) -> "JudgedDifference":
+        """One of the differences that a `JudgedDifference` of arrays holds."""
+        return JudgedDifference(
+            **{name: values[index].item() for name, values in vars(self).items()}
+        )
 
 
 class Clusters:
@@ -227,7 +229,7 @@ def difference_within_keys(
     return replace(mean, variance=np.fmax(mean.variance, floor))
 
 
-def judge_family(family: Sequence[Mean]) -> list[Difference]:
+def judge_family(family: Sequence[Mean]) -> list[JudgedDifference]:
     """Tests every cell of these differences, with Holm's correction over all of them.
 
     A difference is clear if its corrected p-value is at most 5%. So if no true difference exists,
@@ -237,7 +239,7 @@ def judge_family(family: Sequence[Mean]) -> list[Difference]:
     corrected = _holm(np.concatenate([np.zeros(0), *map(np.ravel, raw)]))
     parts = np.split(corrected, np.cumsum([each.size for each in raw], dtype=int))
     return [
-        Difference.around(
+        JudgedDifference.around(
             mean.estimate(),
             questions=mean.questions,
             passages=mean.clusters,

@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from layerscope.data.records import Example
 from layerscope.report.page import for_viewer, render_page
-from layerscope.web.jobs import LAST_EVENTS, Busy, Event, Job, Jobs
+from layerscope.web.jobs import LAST_EVENTS, Busy, Event, Jobs, QueuedWork
 from layerscope.web.requests import MOST_BYTES, Request, fault_of
 from layerscope.web.session import Session
 
@@ -149,7 +149,7 @@ class Site:
             with suppress(RuntimeError):
                 loop.call_soon_threadsafe(events.put_nowait, event)
 
-        job = Job(request.page, lambda: getattr(self.session, route)(request), send)
+        job = QueuedWork(request.page, lambda: getattr(self.session, route)(request), send)
         try:
             self.jobs.submit(job)
         except Busy:
@@ -158,7 +158,7 @@ class Site:
         return StreamingResponse(lines, media_type="application/x-ndjson")
 
     async def _lines(
-        self, http: HttpRequest, job: Job, events: asyncio.Queue[Event]
+        self, http: HttpRequest, job: QueuedWork, events: asyncio.Queue[Event]
     ) -> AsyncIterator[bytes]:
         try:
             while not await http.is_disconnected():

@@ -29,7 +29,7 @@ class _Cancelled(Exception):
 
 
 @dataclass(eq=False)
-class Job:
+class QueuedWork:
     page: str | None
     work: Callable[[], Iterator[Event]]
     send: Callable[[Event], None]
@@ -38,11 +38,11 @@ class Job:
 
 class Jobs:
     def __init__(self) -> None:
-        self._waiting = deque[Job]()
-        self._running: Job | None = None
+        self._waiting = deque[QueuedWork]()
+        self._running: QueuedWork | None = None
         self._changed = threading.Condition()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: QueuedWork) -> None:
         with self._changed:
             for older in self._open():
                 if job.page is not None and older.page == job.page:
@@ -54,7 +54,7 @@ class Jobs:
             self._waiting.append(job)
             self._changed.notify()
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: QueuedWork) -> None:
         with self._changed:
             if job in self._open():
                 job.cancelled.set()
@@ -71,13 +71,13 @@ class Jobs:
                 job = self._running = self._waiting.popleft()
             _run(job)
 
-    def _open(self) -> list[Job]:
+    def _open(self) -> list[QueuedWork]:
         return [
             job for job in (self._running, *self._waiting) if job and not job.cancelled.is_set()
         ]
 
 
-def _run(job: Job) -> None:
+def _run(job: QueuedWork) -> None:
     stage = None
 
     def watch(done: int, total: int) -> None:

@@ -59,7 +59,7 @@ def reference() -> str:
         parts.append(f"## {name}")
         if name == "Explainer" or not inspect.isclass(thing):
             parts.append(_call(name, thing.__init__ if inspect.isclass(thing) else thing))
-        prose = _prose(thing) + (_prose(thing.__init__) if name == "Explainer" else "")
+        prose = _prose(thing) + (f"\n\n{_prose(thing.__init__)}" if name == "Explainer" else "")
         parts += [prose, *(_members(thing) if inspect.isclass(thing) else ())]
     return "\n\n".join(parts) + "\n"
 

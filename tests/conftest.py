@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 # Tiny models only lose by threads.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
-# Importing torch and transformers makes many lasting objects, which need no collecting.
+# The command line does this too, since fewer collections of garbage save time.
 gc.set_threshold(50_000)
 # UMAP takes minutes to compile, and seconds to run uncompiled on the tests' few points.
 os.environ["NUMBA_DISABLE_JIT"] = "1"

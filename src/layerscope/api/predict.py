@@ -58,7 +58,7 @@ class Predictions:
 
 @takes(PredictCall)
 def predict(call: PredictCall) -> Predictions:
-    """SpanAnswer the questions of a data set, and score the answers."""
+    """Answer the questions of a data set, and score the answers."""
     reading, path = Reading.pick(call.given), _answers_file(call)
     dataset = read_dataset(call.data, reading)
     loaded = load_model(call.model, call.tokenizer, call.revision)

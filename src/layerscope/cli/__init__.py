@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -38,6 +40,9 @@ class _StandardError(logging.Handler):
 
 
 def main() -> None:
+    # Importing torch and drawing figures make many lasting objects, which need no collecting.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -39,6 +39,7 @@ _MODEL = (
     "In Python it may be a loaded model, which is left unchanged."
 )
 _RUN = "A run's folder. In Python it may be a Run."
+_EXPLAINERS_RECIPE = "A recipe to start from, in place of the explainer's own."
 _SPAN = (
     "its text, or its characters as START:END. In Python it is text, (start, end) or a candidate"
 )
@@ -113,6 +114,7 @@ class TracePairCall(Call, Answering, Execution):
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainMethodCall(AnswerCall, _Attributing):
+    recipe: str | None = option(None, _EXPLAINERS_RECIPE)
     span: NameOrObject | None = option(
         None,
         f"Explain this span of the passage, and not the answer: {_SPAN}. "
@@ -138,12 +140,15 @@ class ExplainCall(_Loading, ExplainMethodCall):
     examples = ('explain --question "Who came?" --context "Ada came at 9." --versus runner-up',)
 
     model: NameOrObject = option(DEFAULT_MODEL, _MODEL)
+    _: KW_ONLY
+    recipe: str = same_as(_Attributing, "recipe")
 
 
 @dataclass(frozen=True)
 class StudyMethodCall(_Progress, _Attributing, Analysis, Reading, Parallelism, Sampling):
     data: Data | None = option(None, _DATA_OR_SAMPLE, given_as="argument")
     _: KW_ONLY
+    recipe: str | None = option(None, _EXPLAINERS_RECIPE)
     out: PathName = option("run", "The run's folder. A stopped run resumes.")
     versus: Versus | None = option(
         None,
@@ -166,6 +171,8 @@ class StudyCall(_Loading, StudyMethodCall):
     )
 
     model: NameOrObject = option(DEFAULT_MODEL, _MODEL)
+    _: KW_ONLY
+    recipe: str = same_as(_Attributing, "recipe")
 
 
 @dataclass(frozen=True)

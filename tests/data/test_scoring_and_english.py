@@ -77,7 +77,7 @@ def test_numerical_words():
 
 def test_the_nltk_tagger_is_used_when_installed_and_asked_for_when_not(tmp_path, monkeypatch):
     monkeypatch.setattr(nltk.data, "path", [str(tmp_path)])
-    monkeypatch.setattr(tagging, "_perceptron", tagging._perceptron.__wrapped__)
+    monkeypatch.setitem(tagging._TAGGERS, "nltk", tagging._nltk.__wrapped__)
     with pytest.raises(LayerscopeError, match=r"nltk\.downloader"):
         tagging.tag_words(["cats"], "nltk")
     folder = tmp_path / "taggers" / "averaged_perceptron_tagger_eng"

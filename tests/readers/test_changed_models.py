@@ -2,6 +2,8 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ import layerscope
 import tiny
 from layerscope import LayerscopeError
 from layerscope.readers import devices
+from layerscope.readers.changes import foreign_code
 from references import total_variation
 
 QUESTION, PASSAGE = tiny.EXAMPLES[0].question, tiny.EXAMPLES[0].context
@@ -209,3 +212,60 @@ def test_threads_that_share_an_explainer_get_their_own_results():
     with ThreadPoolExecutor(4) as threads:
         together = list(threads.map(falls, tiny.EXAMPLES[:4]))
     np.testing.assert_allclose(together, list(map(falls, tiny.EXAMPLES[:4])), atol=1e-5)
+
+
+def scale_output(_, __, output, factor):
+    return factor * output
+
+
+class Scale:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, _, __, output):
+        return self.factor * output
+
+
+def steering_by(amount):
+    direction = torch.full((4,), amount)
+    return lambda _, __, output: output + direction
+
+
+def reading_a_global(factor):
+    return FunctionType((lambda _, __, x: QUESTION * x).__code__, {"QUESTION": factor})
+
+
+@pytest.mark.parametrize(
+    "hook_for",
+    [
+        lambda amount: partial(scale_output, factor=amount),
+        lambda amount: lambda _, __, x, *, factor=amount: factor * x,
+        lambda amount: (lambda _, __, x: x.relu()) if amount == 2 else (lambda _, __, x: x.tanh()),
+        Scale,
+        lambda amount: Scale(amount).__call__,
+        steering_by,
+        reading_a_global,
+    ],
+)
+def test_hooks_that_differ_only_in_a_value_or_a_name_are_told_apart(hook_for):
+    def digests(amount):
+        layer = torch.nn.Linear(4, 4)
+        layer.register_forward_hook(hook_for(amount))
+        return foreign_code(layer)
+
+    assert digests(2.0) == digests(2.0) != digests(3.0)
+
+
+def test_a_hook_may_close_over_a_variable_that_has_no_value_yet():
+    layer = torch.nn.Linear(4, 4)
+    layer.register_forward_hook(lambda _, __, x: factor * x)
+    assert list(foreign_code(layer)) == ["Linear"]
+    factor = 2
+
+
+def test_a_hook_that_records_stays_the_same_hook():
+    layer, seen = torch.nn.Linear(4, 4), []
+    layer.register_forward_hook(lambda _, __, x: seen.append(x.norm().item()))
+    before = foreign_code(layer)
+    layer(torch.ones(4))
+    assert seen and foreign_code(layer) == before

@@ -166,7 +166,7 @@ def test_a_pruning_from_before_format_3_opens(data, model, tmp_path):
     done = layerscope.prune(data, model, out=tmp_path, kind="skip", n=6, progress=False)
     record, arrays = read_container(path := scores_path(done.path, 0))
     write_container(path, {key: record[key] for key in ("seed", "passages", "variants")}, arrays)
-    assert block_worth(read_pruning(done.path)).whole == done.whole
+    assert block_worth(read_pruning(done.path, pytest.fail)).whole == done.whole
 
 
 def test_retraining_covers_each_depth_and_seed_and_resumes(cli, data, tmp_path):

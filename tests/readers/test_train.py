@@ -122,7 +122,7 @@ def test_a_stopped_training_resumes_to_the_same_weights(cli, data, encoder, tmp_
         0.01,
     ]
     assert cli(*flags, "--out", "whole").code == 0
-    on_save = training._Keeper.on_save
+    on_save = training._Supervisor.on_save
 
     def stopped_while_saving(self, args, state, control, **_):
         if state.global_step == 12:
@@ -131,7 +131,7 @@ def test_a_stopped_training_resumes_to_the_same_weights(cli, data, encoder, tmp_
         on_save(self, args, state, control)
 
     with monkeypatch.context() as patch:
-        patch.setattr(training._Keeper, "on_save", stopped_while_saving)
+        patch.setattr(training._Supervisor, "on_save", stopped_while_saving)
         assert cli(*flags, "--out", "parts").code != 0
     assert "Training: 9/30" in cli(*flags, "--out", "parts").err
     torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"))

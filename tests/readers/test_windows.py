@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import numpy as np
@@ -176,3 +177,17 @@ def test_squad_dev_has_the_published_number_of_windows(real_data):
         AutoTokenizer.from_pretrained("google-bert/bert-base-uncased"), Answering(), 512
     )
     assert sum(len(cutter.windows(each)) for each in examples) == 10_784
+
+
+def test_the_callers_tokenizer_stays_whole_while_it_is_copied():
+    """Another thread may be using it, or copying it too."""
+    tokenizer, splitters = copy.deepcopy(tiny.tokenizer("wordpiece")), []
+    backend = tokenizer.backend_tokenizer
+
+    def to_str():
+        splitters.append(backend.pre_tokenizer)
+        return type(backend).to_str(backend)
+
+    backend.to_str = to_str
+    Windower(tokenizer, Answering(), 512)
+    assert splitters and None not in splitters

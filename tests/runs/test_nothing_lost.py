@@ -135,6 +135,6 @@ def test_training_does_not_report_success_without_a_model(cli, inputs, tmp_path,
         if state.global_step == state.max_steps:
             self.checkpoint.model.qa_outputs.weight.data.fill_(torch.nan)
 
-    monkeypatch.setattr(fine_tuning._Keeper, "on_step_end", spoil_the_last_step)
+    monkeypatch.setattr(fine_tuning._Supervisor, "on_step_end", spoil_the_last_step)
     assert "diverged: its weights are not finite. Train again" in cli(*flags, "diverged").err
     assert not (tmp_path / "diverged" / "model.safetensors").exists()

@@ -17,10 +17,10 @@ from layerscope.data.matching import is_whole_words, occurrences, with_carriage_
 from layerscope.data.records import Span
 from layerscope.errors import RecordError
 
-# An answer's text, and its offset if one is given.
+# A given answer is its text, and its offset if it has one.
 GivenAnswer = tuple[str, int | None]
-# How a row without answers says so. A blank may only mean that nobody has labelled it. An empty
-# list is SQuAD 2.0's way of saying "unanswerable", and "stated" leaves no doubt of that.
+# An absence is how a row says that it has no answer. A blank may only mean that it is unlabelled.
+# An empty list is SQuAD 2.0's way of saying "unanswerable", and "stated" leaves no doubt of that.
 Absence = Literal["blank", "empty list", "stated"]
 
 _STARTS = ("answer_start", "start", "start_offset")
@@ -66,7 +66,7 @@ def given_answers(
 def without_no_answer_word(
     context: str, given: list[GivenAnswer]
 ) -> tuple[str, list[GivenAnswer], bool]:
-    """The passage and answers without that word, and whether the question is unanswerable.
+    """Removes a word such as CANNOTANSWER, and says whether the question is unanswerable.
 
     It is if at least half of the annotators gave the word, as in QuAC's scorer.
     """
@@ -85,7 +85,7 @@ def _without_last_word(text: str) -> str:
 
 
 def _parsed(cell: str, starts: Any, context: str, from_sheet: bool) -> Any:
-    """What a text stands for: nothing, a range, a list or an object that it spells, or itself."""
+    """Returns what a cell's text spells: nothing, a range, a list, an object or just that text."""
     text = cell.strip()
     if from_sheet and marks_missing(text) and not _mark_is_answer(text, starts, context):
         return None
@@ -131,7 +131,7 @@ def _one_answer(item: Any, offset: Any, context: str) -> tuple[Any, Any]:
     if isinstance(item, Mapping):
         return _text_and_start(item, context)
     match as_list(item):
-        # doccano adds a label.
+        # doccano puts a label after the start and the end.
         case [start, end] | [start, end, str()] if _are_numbers(start, end):
             return _between(start, end, context)
     return item, offset
@@ -175,7 +175,7 @@ def _between(start: Any, end: Any, context: str) -> GivenAnswer:
 
 
 def _written_ranges(cell: str, context: str, *, in_words: bool) -> list[GivenAnswer]:
-    """NewsQA's "196:228|196:202,217:228|None": what each of several people marked."""
+    """Reads ranges such as NewsQA's "196:228|196:202,217:228|None", with a part for each person."""
     given = []
     for part in re.split("[|,]", cell):
         if is_missing(part) or marks_missing(part) or part.strip() == "-1:-1":

@@ -19,8 +19,8 @@ _NUMPY_NOISE = re.compile(
     r"|,\s*dtype=[\w'<]+|(\d) +(?=\d)"
 )
 _NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float)\d*\((.*)\)|np\.(True|False)_")
-# What R, pandas, databases and spreadsheets write into a cell that has no value.
-# The first four can also be labels, such as "None" for no negation or "NA" for North America.
+# R, pandas, databases and spreadsheets write these marks into a cell that has no value. The first
+# four can also be labels, such as "None" for no negation or "NA" for North America.
 WORDLIKE_MARKS = frozenset(["None", "NA", "N/A", "n/a"])
 _MISSING_MARKS = WORDLIKE_MARKS | {"#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -64,7 +64,7 @@ def as_text(value: Any, what: str) -> str:
 
 
 def as_offset(value: Any) -> int | None:
-    """None for a blank, and for the -1 that many files write for 'no offset'."""
+    """Returns an offset, or None for a blank and for the -1 that many files write for none."""
     if is_missing(value) or marks_missing(value):
         return None
     # Spreadsheets also write 12 as 12.0, 12,00 or 1.2E+01.

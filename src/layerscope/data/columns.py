@@ -8,7 +8,7 @@ from typing import Any
 from layerscope.config.reading import Reading
 from layerscope.errors import LayerscopeError, RecordError
 
-# The names of each role's column. If a file has several of them, the first wins.
+# Each role's column may have these names. If a file has several of them, the first wins.
 _NAMES = {
     "id": ("question_id", "qid", "qas_id", "id"),
     "question": ("question", "question_text", "query", "questions"),
@@ -66,8 +66,12 @@ def _candidates(role: str, reading: Reading) -> list[str]:
 
 
 def is_header(cells: Iterable[Any], reading: Reading) -> bool:
-    names = set(map(plain_name, cells))
-    return all(names.intersection(_candidates(role, reading)) for role in reading.required)
+    return not _missing_roles(cells, reading)
+
+
+def _missing_roles(names: Iterable[Any], reading: Reading) -> list[str]:
+    present = set(map(plain_name, names))
+    return [role for role in reading.required if present.isdisjoint(_candidates(role, reading))]
 
 
 def is_recognised(name: str) -> bool:
@@ -120,10 +124,7 @@ def find_columns(names: tuple[Any, ...], reading: Reading) -> dict[str, Any]:
 
 
 def unrecognised_columns(names: Sequence[Any], reading: Reading) -> str:
-    present = set(map(plain_name, names))
-    missing = [
-        role for role in reading.required if not present.intersection(_candidates(role, reading))
-    ]
+    missing = _missing_roles(names, reading)
     flags = " and ".join(f"--{role}-column" for role in missing)
     among = f" among {_listed(names)}" if names else ""
     remedy = "call it `id`" if missing == ["id"] else f"name it with {flags}"

@@ -39,14 +39,14 @@ class Dataset:
     examples: list[Example] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     duorc_cases: Counter[str] = field(default_factory=Counter)
-    # How many sound questions were left out, by reason.
+    # This counts the sound questions that were left out, by reason.
     left_out: Counter[str] = field(default_factory=Counter)
-    # How many questions the source has, kept or not.
+    # The source has so many questions, whether they were kept or not.
     total: int = 0
     has_unanswerable: bool = False
-    # What may be wrong with the data though it was read, in whole sentences for the report.
+    # These sentences say what may be wrong with the data. They stand on the report too.
     doubts: tuple[str, ...] = ()
-    # The user's --language, and some of the text by which "auto" and "other" are settled.
+    # This is the user's --language. For "auto" and "other", the excerpts decide the language.
     named_language: str = "auto"
     excerpts: list[str] = field(default_factory=list)
 
@@ -203,7 +203,7 @@ class _Collector:
 
 
 def _doubts(dataset: Dataset, rows: Collection[ReadRow], reading: Reading) -> Iterator[str]:
-    """What whoever reads the results should know of how the data was read."""
+    """Yields a sentence for each choice in reading the data that could affect the results."""
 
     def some(count: int) -> str:
         return f"{count:,} of the data's {dataset.total:,} questions"

@@ -93,7 +93,7 @@ def _joins_rows(cells: list[str], delimiter: str, width: int, spaced: bool) -> b
 
 
 def _find_header(text: str, path: Path, reading: Reading) -> tuple[str, int, list[str]]:
-    """The first line that names a question and a passage column, under any delimiter."""
+    """Finds the header under any delimiter, and returns that delimiter, its start and its cells."""
     first_names: list[str] = []
     for line in itertools.islice(_LINE.finditer(text), limits.ROWS_ABOVE_HEADER + 1):
         for delimiter in _DELIMITERS:

@@ -24,7 +24,7 @@ _ZIP_MAGIC, _OLD_OFFICE_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 def file_records(
     path: Path, reading: Reading, doubts: list[str] | None = None
 ) -> Iterator[PlacedRecord]:
-    """A doubt about the file's encoding is added to `doubts`, or without that list is logged."""
+    """Yields a file's records. A doubt about its encoding is added to `doubts`, or else logged."""
     if path.is_dir():
         return (
             (f"{part.name}, {place}", record)
@@ -37,7 +37,7 @@ def file_records(
     if data.startswith(_ZIP_MAGIC):
         return workbook_records(data, path, reading)
     if data.startswith(_OLD_OFFICE_MAGIC):
-        raise LayerscopeError(f"{path}: an .xls or a locked workbook. Save it as a plain .xlsx.")
+        raise LayerscopeError(f"{path} is an .xls or a locked workbook. Save it as a plain .xlsx.")
     text = decode(data, path, reading.encoding, doubts=doubts)
     # A large file's bytes would otherwise stay in memory while its text is parsed.
     del data

@@ -8,7 +8,7 @@ from layerscope.data.cells import as_list
 from layerscope.data.columns import has_id_column, is_header
 from layerscope.errors import LayerscopeError, RecordError, first_line
 
-# A record and its place in the source, such as "line 3". A record that could not be parsed is
+# A record comes with its place in the source, such as "line 3". One that could not be parsed is
 # given as a RecordError, so that the rest can still be read.
 PlacedRecord = tuple[str, Any]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from layerscope.errors import LayerscopeError, first_line
 
-# Repository and configuration.
+# Each name stands for a repository and one of its configurations.
 DATASETS = {
     "squad": ("rajpurkar/squad", "plain_text"),
     "squad_v2": ("rajpurkar/squad_v2", "squad_v2"),

@@ -25,7 +25,7 @@ def labels_name(source: Any) -> str:
 
 
 def read_labels(source: Any, encoding: str | None = None) -> dict[str, dict[str, Any]]:
-    """From a file in any format that data may have, from records, or from {id: {column: value}}."""
+    """Reads labels from any kind of data file, from records or from {id: {column: value}}."""
     reading, name = _LabelReading(encoding=encoding), labels_name(source)
     is_file = isinstance(source, (str, os.PathLike))
     records = file_records(Path(source), reading) if is_file else python_records(source, reading)

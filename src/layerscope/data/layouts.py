@@ -19,7 +19,7 @@ from layerscope.errors import RecordError
 class LeftOut:
     """A question that is no fault of the file's, but has no place in a study."""
 
-    # It completes the sentence "They were left out, since ...".
+    # The reason completes the sentence "They were left out, since ...".
     reason: str
 
 
@@ -32,11 +32,11 @@ Row = Record | RecordError | LeftOut
 class Layout:
     name: str
     rows: Callable[[Record], list[Row] | None]
-    # For each setting that names a column, the fields that `rows` has already taken for it.
+    # This maps each setting that names a column to the fields that `rows` already takes for it.
     takes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def reading_of_rows(self, reading: Reading) -> Reading:
-        """A flag that names the very field which the layout takes is as good as no flag."""
+        """Drops each column flag that names the very field which the layout already takes."""
         for setting, names in self.takes.items():
             if plain_name(getattr(reading, setting) or "") in map(plain_name, names):
                 cleared: dict[str, Any] = {setting: None}

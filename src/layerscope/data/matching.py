@@ -25,7 +25,7 @@ def is_whole_words(span: Span, passage: str) -> bool:
 
 
 def cuts_word(span: Span, passage: str) -> bool:
-    """Korean writes its particles onto a word, so an answer may end before one."""
+    """Whether the span cuts a word. It may end before a particle, which Korean joins to a word."""
     if _HANGUL.match(passage, span.end):
         span = Span(span.start, span.start)
     return not is_whole_words(span, passage)

@@ -3,7 +3,7 @@
 import re
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 
-# Text around the digits: quoted, escaped, a currency, a sign, or padding and colours.
+# The text around the digits is quoted, escaped, a currency, a sign, or padding and colours.
 _DECORATION = re.compile(
     r'"(?P<quoted>[^"]*)"|\\(?P<escaped>.)|\[\$(?P<currency>[^\]-]*)[^\]]*\]'
     r"|(?P<sign>[$€£¥%()+ -])|[_*].|\[[A-Za-z]+\]"
@@ -12,7 +12,7 @@ _DIGITS = re.compile(r"(?P<grouped>#,)?#*(?P<whole>0+)(?:\.(?P<decimals>0+))?(?P
 
 
 def shown_number(value: float, number_format: str) -> str | None:
-    """Such as "100%", "$5.00" or "007". None for other formats, such as fractions."""
+    """Returns a text such as "100%", "$5.00" or "007", or None for formats such as fractions."""
     # A format may have up to three sections: for positive numbers, negative ones and zero.
     sections = number_format.split(";")
     index = 1 if value < 0 else 2 if value == 0 else 0

@@ -23,11 +23,11 @@ class Example:
     id: str
     question: str
     context: str
-    # The accepted answers: None if the data gives none, empty if there is no answer.
+    # The accepted answers are None if the data gives none, and empty if there is no answer.
     gold: tuple[str, ...] | None = None
     gold_spans: tuple[Span, ...] = ()
-    # DuoRC's answers as written, found in the passage or not.
+    # These are DuoRC's answers as written, whether they occur in the passage or not.
     original_answers: tuple[str, ...] | None = None
     title: str = ""
-    # The data's other columns. They change no measurement, so a run keeps them apart.
+    # These are the data's other columns. They change no measurement, so a run keeps them apart.
     meta: dict[str, Any] = field(default_factory=dict, compare=False)

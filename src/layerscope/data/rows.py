@@ -46,11 +46,11 @@ class ReadRow:
     example: Example
     repairs: list[str] = field(default_factory=list)
     duorc_case: DuorcCase | None = None
-    # How the row says that it has no answer, if no flag says so.
+    # If the row has no answer, and no flag says so, this is how the row shows it.
     absence: Absence | None = None
-    # An answer without an offset occurs several times, and the first place was taken.
+    # It is true if an answer without an offset occurs several times, and its first place was taken.
     guessed_place: bool = False
-    # Haystack's id of the row's one answer.
+    # Haystack gives the row's one answer this id.
     answer_id: str = ""
 
 
@@ -178,7 +178,7 @@ def _places(answer: str, context: str, reading: Reading) -> list[Span]:
 
 
 def _why_not_found(answer: str, context: str) -> tuple[Span | None, str]:
-    """The place that a repair would take, and the fault."""
+    """Returns the place that a repair would take, if any, and the fault's description."""
     named = f"the answer {answer[:60]!r}"
     if (near := find_forgiving(answer, context)) and not cuts_word(near, context):
         return near, f"{named} is not in the passage as written (--match forgiving finds it)"

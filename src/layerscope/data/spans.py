@@ -23,7 +23,7 @@ def typed_span(typed: str | None) -> SpanName | None:
 
 
 def named_span(name: Any, text: str, what: str, within: str = "passage") -> Span:
-    """`what` is the flag or keyword that gave the name, for the messages."""
+    """Returns the span that a user named. `what` is the flag or keyword, for the messages."""
     if isinstance(name, str):
         return _by_text(name.removeprefix(LITERAL).strip(), text, what, within)
     if isinstance(name, (Answer, Candidate)):

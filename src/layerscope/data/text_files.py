@@ -21,9 +21,10 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 2**22
 # charset-normalizer rates how garbled a text looks, from 0 to 1.
 _MOST_GARBLED = 0.05
-# It rates these languages no worse in Windows-1252 than in their own code pages ("Gdañsk").
+# The library rates these languages no worse in Windows-1252 than in their own code pages, though
+# they come out garbled ("Gdañsk").
 _NOT_WESTERN = frozenset("az bs cs hr hu lt lv pl ro sk sl sr tr vi".split())
-# It looks at five samples of a file, and so can miss UTF-8 that was misread ("OrlÃ©ans").
+# The library looks at five samples of a file, and so can miss UTF-8 that was misread ("OrlÃ©ans").
 _MISREAD_UTF_8 = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80|\xef\xbb\xbf")
 _ACCENTED_WORD = re.compile(r"\w{0,12}[^\0-\x7f]\w{0,12}")
 
@@ -56,7 +57,7 @@ def read_bytes(path: Path) -> bytes:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise LayerscopeError(f"{path}: the gzip data is damaged ({first_line(error)}).") from None
     except OSError as error:
-        raise LayerscopeError(f"{path}: cannot be read ({error.strerror}).") from None
+        raise LayerscopeError(f"{path} cannot be read ({error.strerror}).") from None
 
 
 def decode(
@@ -82,13 +83,13 @@ def decode(
                 f"--encoding {encoding!r} is not a known text encoding."
             ) from None
         except UnicodeError as error:
-            raise LayerscopeError(f"{path}: not valid {encoding} ({error}).") from None
+            raise LayerscopeError(f"{path} is not valid {encoding} ({error}).") from None
     # Given a choice of code pages, the library takes many Western files for Central European.
     western = from_bytes(data, cp_isolation=["cp1252"], threshold=_MOST_GARBLED).best()
     text = str(western)
     if western is None or _MISREAD_UTF_8.search(data) or language_of([text[:5000]]) in _NOT_WESTERN:
         raise LayerscopeError(
-            f"{path}: not Unicode, and it does not look like Windows-1252. {remedy}"
+            f"{path} is not Unicode, and it does not look like Windows-1252. {remedy}"
         )
     if word := _ACCENTED_WORD.search(text):
         doubt = (

@@ -48,11 +48,11 @@ def workbook_records(data: bytes, path: Path, reading: Reading) -> Iterator[Plac
         raise
     # The zip, XML and workbook readers each raise errors of their own.
     except Exception as error:
-        raise LayerscopeError(f"{path}: a damaged workbook ({first_line(error)}).") from None
+        raise LayerscopeError(f"{path} is a damaged workbook ({first_line(error)}).") from None
 
 
 def _open(data: bytes, path: Path) -> Any:
-    """The rows are streamed, since one stray cell far down would make a whole sheet huge."""
+    """Opens a workbook to stream its rows, since one stray cell far down makes a sheet huge."""
     from openpyxl.reader.excel import ExcelReader
 
     parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
@@ -60,7 +60,7 @@ def _open(data: bytes, path: Path) -> Any:
         raise too_large(path)
     if not any(part.filename == "xl/workbook.xml" for part in parts):
         raise LayerscopeError(
-            f"{path}: a zip archive, and no .xlsx workbook. Unpack it, or save it as .xlsx."
+            f"{path} is a zip archive, but no .xlsx workbook. Unpack it, or save it as .xlsx."
         )
     workbook = ExcelReader(io.BytesIO(data), read_only=True, data_only=True)
     with warnings.catch_warnings():
@@ -74,7 +74,7 @@ def _open(data: bytes, path: Path) -> Any:
 
 
 def _merged_cells(workbook: Any, title: str) -> dict[int, list[tuple[int, int]]]:
-    """By first row, each merged range's first column and last row. A streamed sheet omits them."""
+    """Returns each merged range's first column and last row, by first row. Streaming omits them."""
     from openpyxl.utils import range_boundaries
 
     part = next(link.target for each, link in workbook.parser.find_sheets() if each.name == title)

@@ -21,14 +21,14 @@ class KnockOut:
     passage: Sequence[Span] = ()
     question: Sequence[Span] = ()
     layer: int = 0
-    # Block and head, both counted from 1.
+    # Each head is a pair of its block and its number, both counted from 1.
     heads: Sequence[tuple[int, int]] = ()
 
-    def tokens(self, window: Input) -> Array:
-        """Which of the window's tokens hold any of those characters."""
-        chosen = np.zeros(len(window.token_ids), bool)
-        for spans, part in ((self.passage, window.passage), (self.question, window.question)):
-            starts, ends = window.offsets[part].T
+    def tokens(self, input: Input) -> Array:
+        """Returns a mask of the input's tokens that hold any of the chosen characters."""
+        chosen = np.zeros(len(input.token_ids), bool)
+        for spans, part in ((self.passage, input.passage), (self.question, input.question)):
+            starts, ends = input.offsets[part].T
             for span in spans:
                 chosen[part] |= (starts < span.end) & (ends > span.start) & (ends > starts)
         return chosen
@@ -52,7 +52,7 @@ def states_after(backbone: Backbone, input: Input, knock_out: KnockOut) -> Tenso
 
 @running(gradients=False)
 def head_falls(reader: Reader, target: Target) -> Array:
-    """[block, head]: the fall in the target's log-odds when that head alone is muted."""
+    """Returns [block, head]: the fall in the target's log-odds when that head alone is muted."""
     backbone, input = reader.backbone, target.input
     heads = backbone.count_heads()
     layers = backbone.layers([input], backbone.embed([input]))

@@ -53,7 +53,7 @@ def attribute_states(
     baselines: Tensor | None,
     layers: Sequence[int],
 ) -> Attribution:
-    """Of some layers, from given states [layer, token, unit], whichever model made them."""
+    """Attributes some layers from given states [layer, token, unit], whichever model made them."""
     rows = [Row(layer, target) for layer in range(len(hidden))]
     paths = Paths(rows, hidden, baselines).only(list(layers))
     differentiator.measure_ends(paths)
@@ -68,7 +68,7 @@ def attribute_lowest(
     layers: int,
     own: WholePass | None = None,
 ) -> list[tuple[Attribution, Array]]:
-    """As `attribute`, for so many layers from the bottom, and for targets that share batches.
+    """Attributes the lowest `layers` layers, for targets whose inputs can share a batch.
 
     If the model's `own` pass over the targets' inputs is given, it is not made again.
     """
@@ -98,7 +98,7 @@ def attribute_lowest(
 def _attributions(
     paths: Paths, differentiator: Differentiator, recipe: Recipe
 ) -> list[Attribution]:
-    """One for each target."""
+    """Runs the recipe's method along the paths, and returns an attribution for each target."""
     products, nodes = _METHODS[recipe.method](paths, differentiator, recipe)
     signed, norms = torch.stack([products.sum(dim=-1), products.norm(dim=-1)]).cpu().numpy()
     first, last = np.array(torch.stack([paths.at_baseline.values, paths.at_hidden.values]).tolist())

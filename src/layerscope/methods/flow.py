@@ -18,8 +18,8 @@ from layerscope.methods.paths import Differentiator, Paths, Scores
 from layerscope.methods.quadrature import NARROWEST
 from layerscope.readers.devices import uploaded
 
-# Walks keep the nodes that fit in half the memory of a batch, and never fewer than this many each.
-# It drops those that it is least likely to need, and measures one again if it does need it.
+# A walk keeps the nodes that fit in half the memory of a batch, and never fewer than this many. It
+# drops those that it is least likely to need, and measures one again if it does need it.
 LEAST_KEPT_NODES = 13
 _FIRST_CUTS = (1 / 2, 1 / 4, 3 / 4)
 
@@ -40,44 +40,44 @@ class Walk:
         self.index, self._recipe, self._most_kept = index, recipe, most_kept
         self.kept: dict[float, Node] = {}
         self.forgets = (recipe.nodes if recipe.rule == "riemann" else recipe.max_nodes) > most_kept
-        # The objective at each node, once for each layer.
+        # This holds the objective at each node, repeated for each layer.
         self.values: dict[float, Array] = {}
-        # For each interval, every layer's gain less the objective's rise over that interval.
-        self.misses: dict[Interval, Array] = {}
+        # An interval's error is each layer's gain less the objective's rise over that interval.
+        self.errors: dict[Interval, Array] = {}
 
     def next_cut(self) -> tuple[float, float, float] | None:
         """The next interval to cut, as (left end, new node, right end). None ends the walk."""
-        recipe, count = self._recipe, len(self.misses) + 1
+        recipe, count = self._recipe, len(self.errors) + 1
         if recipe.rule == "riemann":
-            left, _ = max(self.misses)
+            left, _ = max(self.errors)
             return (left, (count - 1) / (recipe.nodes - 1), 1.0) if count < recipe.nodes else None
         if count >= recipe.max_nodes:
             return None
         if count - 2 < len(_FIRST_CUTS):
-            left, right = next(e for e in self.misses if e[0] < _FIRST_CUTS[count - 2] < e[1])
+            left, right = next(e for e in self.errors if e[0] < _FIRST_CUTS[count - 2] < e[1])
         elif count >= recipe.min_nodes and self._is_within_tolerance():
             return None
         else:
-            left, right = max(self.misses, key=self._worth_halving)
+            left, right = max(self.errors, key=self._worth_halving)
         return left, (left + right) / 2, right
 
     def observe(self, interval: Interval, gain: Array) -> None:
-        self.misses[interval] = gain - (self.values[interval[1]] - self.values[interval[0]])
+        self.errors[interval] = gain - (self.values[interval[1]] - self.values[interval[0]])
 
     def forget_some(self) -> None:
         while len(self.kept) > self._most_kept:
             worth = dict.fromkeys(self.values, 0.0)
-            for interval in self.misses:
+            for interval in self.errors:
                 for end in interval:
                     worth[end] = max(worth[end], self._worth_halving(interval))
             del self.kept[min(self.kept, key=worth.__getitem__)]
 
     def _worth_halving(self, interval: Interval) -> float:
-        return float(abs(self.misses[interval]).sum()) * (interval[1] - interval[0] > NARROWEST)
+        return float(abs(self.errors[interval]).sum()) * (interval[1] - interval[0] > NARROWEST)
 
     def _is_within_tolerance(self) -> bool:
         scale = np.maximum(abs(self.values[1.0] - self.values[0.0]), self._recipe.gap_floor)
-        return not (abs(sum(self.misses.values())) > self._recipe.tolerance * scale).any()
+        return not (abs(sum(self.errors.values())) > self._recipe.tolerance * scale).any()
 
 
 def attribute(paths: Paths, differentiator: Differentiator, recipe: Recipe) -> Scores:
@@ -118,7 +118,7 @@ def _cut(walks: Sequence[Walk], cuts: Sequence[tuple[float, float, float]]) -> T
     _observe(walks, [cut[:2] for cut in cuts], first)
     _observe(walks, [cut[1:] for cut in cuts], second)
     for walk, cut in zip(walks, cuts, strict=True):
-        del walk.misses[cut[0], cut[2]]
+        del walk.errors[cut[0], cut[2]]
         walk.forget_some()
     return first.add_(second).sub_(_gain(left, right))
 

@@ -45,14 +45,14 @@ class Integrals:
         self._most_kept = [MOST_NODES_FOR_SHARES if short else KEPT_GRADIENTS for short in shorts]
         # Shelf k is a tensor that holds every path's k-th kept gradient, times its difference.
         self._shelves: list[Tensor] = []
-        # For each path, the nodes whose gradients are on the shelves, in the shelves' order.
+        # Each path lists the nodes whose gradients are on the shelves, in the shelves' order.
         self._kept: list[list[float]] = [[] for _ in tokens]
         self._sums = torch.zeros_like(differences)
-        # For the paths whose rule has settled: the weights of the nodes that are yet to be taken.
+        # Once a path's rule has settled, this holds the weights of the nodes still to be taken.
         self._remaining_weights: dict[int, dict[float, float]] = {}
 
     def wanted(self, index: int) -> list[float]:
-        """A path's nodes to evaluate next; none when its integral is complete."""
+        """Returns a path's nodes to evaluate next, or none once its integral is complete."""
         if index not in self._remaining_weights:
             if proposed := self.rules[index].propose():
                 return proposed
@@ -71,12 +71,12 @@ class Integrals:
         )
 
     def take(self, points: Sequence[Point], gradients: Tensor) -> Tensor:
-        """Use the gradients at some nodes, and return the slope of F at each."""
+        """Uses the gradients at some nodes, and returns the objective's slope at each."""
         indices = uploaded([index for index, _ in points], self._device)
         products = self._differences[indices].mul_(gradients)
         if at_zero := [row for row, (_, alpha) in enumerate(points) if alpha == 0]:
-            # Without biases, a layer norm is singular at zero states. No node can stand for such
-            # a spike, so it is left out, and what F rises across it shows in the gap.
+            # Without biases, a layer norm is singular at zero states. No node can stand for such a
+            # spike, so it is left out, and the objective's rise across it shows in the gap.
             usable = products.abs().sum(dim=(1, 2)) < 1 / NARROWEST
             usable |= uploaded(~np.isin(range(len(points)), at_zero), self._device)
             products = torch.where(usable[:, None, None], products, 0)
@@ -97,7 +97,7 @@ class Integrals:
         return products.sum(dim=(1, 2))
 
     def inform_rules(self, indices: Sequence[int]) -> None:
-        """Tell the rules that ask for it how the tokens' importances come about."""
+        """Tells each rule that asks what its nodes add to each token's importance."""
         whole = [i for i in indices if len(self._kept[i]) == len(self.rules[i].values)]
         asking = [i for i in whole if self.rules[i].wants_tokens()]
         if not asking:
@@ -107,7 +107,7 @@ class Integrals:
             self.rules[index].weigh_tokens(parts[np.argsort(kept)])
 
     def products(self) -> Tensor:
-        """[path, token, unit]: each integral, times its path's difference."""
+        """Returns each integral times its path's difference, as [path, token, unit]."""
         weights = self._shelf_weights({i: rule.weights() for i, rule in enumerate(self.rules)})
         total = self._sums.clone()
         for shelf, weight in zip(self._shelves, weights, strict=True):
@@ -115,7 +115,7 @@ class Integrals:
         return total
 
     def _parts(self, indices: list[int]) -> Array:
-        """[path, shelf, token]: what a node adds to a token's norm, for a weight of 1."""
+        """Returns what each node adds to each token's norm at weight 1, as [path, shelf, token]."""
         weights = self._shelf_weights({index: self.rules[index].weights() for index in indices})
         chosen = uploaded(indices, self._device)
         shelves = self._shelves[: max(len(self._kept[index]) for index in indices)]

@@ -14,8 +14,8 @@ from layerscope.config.recipe import Recipe
 from layerscope.methods.integral import Integrals
 from layerscope.methods.paths import Differentiator, Paths, Point, Scores
 
-# Where the objective rises little, bfloat16's noise in it exceeds the tolerance, and no nodes close
-# the gap. A layer that wants this many more than the recipe's least is taken to be chasing noise.
+# Where the objective rises little, bfloat16's noise exceeds the tolerance, and no number of nodes
+# closes the gap. A layer that wants 32 nodes more than the recipe's least starts again in float32.
 _MOST_ROUNDED_NODES = 32
 
 
@@ -29,18 +29,15 @@ def attribute(paths: Paths, differentiator: Differentiator, recipe: Recipe) -> S
         products[unsettled] = redone.products
         for index, count in zip(unsettled, redone.nodes, strict=True):
             nodes[index] = count
-        for own, new in (
-            (paths.at_baseline, again.at_baseline),
-            (paths.at_hidden, again.at_hidden),
-        ):
-            own.values[unsettled] = new.values
+        paths.at_baseline.values[unsettled] = again.at_baseline.values
+        paths.at_hidden.values[unsettled] = again.at_hidden.values
     return Scores(products, nodes)
 
 
 def _integrate(
     paths: Paths, differentiator: Differentiator, recipe: Recipe
 ) -> tuple[Scores, list[int]]:
-    """Also returns the paths that did not settle in a rounded precision."""
+    """Returns the scores, and the paths that did not settle in a rounded precision."""
     rounded = differentiator.backbone.kernel.precision != "fp32"
     most_nodes = recipe.min_nodes + _MOST_ROUNDED_NODES if rounded else math.inf
     tokens = [len(row.target.input.token_ids) for row in paths.rows]

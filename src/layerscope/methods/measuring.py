@@ -22,14 +22,14 @@ class Extras(Protocol):
     def of_answer(self, example: Example, input: Input, english: bool) -> dict[str, Any]: ...
 
     def of_states(self, measured: Measurement, states: Array) -> dict[str, Any]:
-        """`states` are [layer, token, unit]. The run does not keep them."""
+        """Returns notes on `states` [layer, token, unit], which the run does not keep."""
 
 
 @dataclass(frozen=True)
 class Measurer:
     reader: Reader
     recipe: Recipe
-    # The text's ISO 639 code.
+    # The language is given by its ISO 639 code.
     language: str
     seed: int = 0
     extras: Extras | None = None
@@ -75,7 +75,7 @@ class Measurer:
         return results
 
     def unattributed(self, question: Question) -> Measurement:
-        """All but the scores, which are zeros from no nodes. It takes one forward pass."""
+        """Returns a measurement whose scores are all zero. It takes only one forward pass."""
         [response] = self.reader.respond([question.example], lens=True)
         choice = response.choose(question, self.recipe, self.language)
         shape = self.reader.backbone.depth + 1, len(choice.target.input.token_ids)
@@ -120,5 +120,5 @@ class Measurer:
 
 
 def _negated(found: Attribution) -> Attribution:
-    """What raises the rival's logits argues against the span."""
+    """Turns the rival's attribution round, since what raises its logits argues against the span."""
     return replace(found, signed=-found.signed, gap=-found.gap, rise=-found.rise)

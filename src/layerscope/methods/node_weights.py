@@ -15,7 +15,7 @@ from scipy.special import expit, logit, roots_sh_legendre
 from layerscope.data.records import Array
 
 _POWERS = np.arange(4)[:, None]
-# Gauss-Legendre points within an interval, from 0 to 1, and their weights.
+# These are the Gauss-Legendre points within an interval from 0 to 1, and their weights.
 _WITHIN, _SHARES = roots_sh_legendre(24)
 # Float32 cannot tell a probability beyond these from 0 or 1.
 _LEAST_PROBABILITY, _MOST_PROBABILITY = 1e-30, 1 - 1e-7
@@ -43,7 +43,7 @@ def fitted_weights(
 
 
 def _cubic_between(nodes: Array, values: Array, slopes: Array) -> Array:
-    """[interval, point]: the curve that has these values and slopes at the nodes."""
+    """Returns, as [interval, point], the curve that has these values and slopes at the nodes."""
     points = nodes[:-1, None] + np.diff(nodes)[:, None] * _WITHIN
     curve = CubicHermiteSpline(nodes, values, slopes)(points)
     left, right = values[:-1, None], values[1:, None]
@@ -59,7 +59,7 @@ def _weights(nodes: tuple[float, ...], factor: Array) -> Array:
 
 @lru_cache(maxsize=64)
 def _polynomials(nodes: tuple[float, ...]) -> Array:
-    """[2, power, interval, node]: both curves through a 1 at one node and 0 at the others."""
+    """Returns [2, power, interval, node]: both curves through 1 at one node and 0 at the others."""
     unit = np.eye(len(nodes))
     spline = CubicSpline(nodes, unit, bc_type="natural").c[::-1]
     lines = np.zeros_like(spline)

@@ -14,7 +14,7 @@ from layerscope.readers.batching import Batcher
 from layerscope.readers.devices import uploaded
 from layerscope.readers.protocol import Reader
 
-# A path's index, and how far along it a point lies: 0 at the baseline, and 1 at the hidden states.
+# A point is a path's index and a place on it: 0 at the baseline, and 1 at the hidden states.
 Point = tuple[int, float]
 
 
@@ -30,7 +30,7 @@ class Paths:
     """Straight lines from a baseline to hidden states: layer by layer, one for each target."""
 
     rows: list[Row]
-    # [path, token, unit]. Baselines of None are zeros. No gradient ever reaches the padding.
+    # Both are [path, token, unit]. Baselines of None are zeros. No gradient reaches the padding.
     hidden: Tensor
     baselines: Tensor | None
     at_baseline: End = field(init=False)
@@ -48,7 +48,7 @@ class Paths:
         return steps if self.baselines is None else steps.add_(self.baselines[indices])
 
     def only(self, indices: list[int]) -> "Paths":
-        """Some of the paths. Their ends are not measured."""
+        """Returns the paths with these indices, without the measurements of their ends."""
         baselines = None if self.baselines is None else self.baselines[indices]
         return Paths([self.rows[index] for index in indices], self.hidden[indices], baselines)
 
@@ -70,7 +70,7 @@ class Differentiator:
     """Takes the objective's gradient at points on paths, in batches that fit in memory."""
 
     reader: Reader
-    # The name of the score that is differentiated.
+    # The reader's score of this name is differentiated.
     objective: str
 
     @property
@@ -84,21 +84,21 @@ class Differentiator:
     def at(
         self, paths: Paths, points: Sequence[Point]
     ) -> Iterator[tuple[Sequence[Point], Tensor, Tensor]]:
-        """Each batch, with its values and gradients. Points must come in the order of the paths."""
+        """Yields each batch with its values and gradients. Points come in the paths' order."""
 
         def work(batch: Sequence[Point]) -> tuple[Tensor, Tensor]:
             rows = [paths.rows[index] for index, _ in batch]
             return self.backbone.gradients(rows, paths.states_at(batch), self._score(rows))
 
         for batch, result in self.batcher.map(
-            work, points, lambda point: self.size(paths, paths.rows[point[0]])
+            work, points, lambda point: self._size(paths, paths.rows[point[0]])
         ):
             yield batch, *result
 
     def across(self, paths: Paths, alpha: float) -> End:
-        """At the same point of every path."""
+        """Returns the objective and its gradient at the same point of every path."""
         batches = self.at(paths, [(index, alpha) for index in range(len(paths))])
-        return End(*joined([result for _, *result in batches], dim=0))
+        return End(*_joined([result for _, *result in batches], dim=0))
 
     def measure_ends(self, paths: Paths) -> None:
         paths.at_baseline, paths.at_hidden = self.at_baseline(paths), self.across(paths, 1.0)
@@ -110,11 +110,11 @@ class Differentiator:
         def work(rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
             return self.backbone.gradients_at_zero(rows, paths.hidden.shape[1], self._score(rows))
 
-        batches = self.batcher.map(work, paths.rows, lambda row: self.size(paths, row))
-        return End(*joined([result for _, result in batches], dim=0))
+        batches = self.batcher.map(work, paths.rows, lambda row: self._size(paths, row))
+        return End(*_joined([result for _, result in batches], dim=0))
 
     def through_layers(self, targets: Sequence[Target], embedded: Tensor) -> WholePass:
-        """One pass from layer 0, forward and back, which reads every layer on its way."""
+        """Makes one pass from layer 0, forward and back, and reads every layer on its way."""
         backbone, inputs = self.backbone, [target.input for target in targets]
 
         def work(batch: Sequence[int]) -> WholePass:
@@ -128,12 +128,12 @@ class Differentiator:
 
         size = embedded.shape[1], backbone.activation_bytes(backbone.depth)
         batches = self.batcher.map(work, range(len(inputs)), lambda _: size)
-        return WholePass(*joined([result for _, result in batches], dim=1))
+        return WholePass(*_joined([result for _, result in batches], dim=1))
 
     def in_float32(self) -> "Differentiator":
         return replace(self, reader=self.reader.with_backbone(self.backbone.in_float32))
 
-    def size(self, paths: Paths, row: Row) -> tuple[int, int]:
+    def _size(self, paths: Paths, row: Row) -> tuple[int, int]:
         """A row's tokens, and the bytes that each holds."""
         blocks = self.backbone.depth - row.layer
         return paths.hidden.shape[1], self.backbone.activation_bytes(blocks)
@@ -142,7 +142,7 @@ class Differentiator:
         return partial(self.reader.score, self.objective, [row.target for row in rows])
 
 
-def joined(batches: Sequence[Sequence[Tensor]], dim: int) -> Sequence[Tensor]:
+def _joined(batches: Sequence[Sequence[Tensor]], dim: int) -> Sequence[Tensor]:
     if len(batches) == 1:
         return batches[0]
     return [torch.cat(parts, dim) for parts in zip(*batches, strict=True)]
@@ -151,11 +151,12 @@ def joined(batches: Sequence[Sequence[Tensor]], dim: int) -> Sequence[Tensor]:
 class Scores(NamedTuple):
     """A method's result."""
 
-    # [path, token, unit]. A token's signed score is its row's sum, and its importance the norm.
+    # The products are [path, token, unit]. A token's signed score is their sum over the units, and
+    # its importance is their norm.
     products: Tensor
-    # For each path, at how many points a gradient was used.
+    # Each path used a gradient at so many points.
     nodes: list[int]
 
 
-# Both ends of the paths are measured already. `settings.METHODS` lists the methods.
+# A method is given paths whose ends are already measured. `attribution.py` lists the methods.
 Method = Callable[[Paths, Differentiator, Recipe], Scores]

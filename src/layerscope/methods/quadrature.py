@@ -31,14 +31,14 @@ SHORT_WINDOW = 64
 # Among few tokens, F has a bump near zero that rises and falls between the usual first nodes.
 _NODE_FOR_SHORT_WINDOWS = 1 / 16
 # The shares have settled once more nodes could move at most 5% of the importance between tokens.
-_MOST_DOUBT = 0.05
+_MOST_SHARE_ERROR = 0.05
 MOST_NODES_FOR_SHARES = 64
 # A probability counts as flat where its distance from 0 or 1 is under 0.2% of the rise.
 _FLAT_WITHIN = 0.002
 
 
 def first_nodes(recipe: Recipe, *, short: bool) -> list[float]:
-    """Where the adaptive rule starts, besides the ends, whatever the path is like."""
+    """Returns the nodes that the adaptive rule always takes, besides the path's two ends."""
     return [*_FIRST_NODES, *[_NODE_FOR_SHORT_WINDOWS] * short][: max(0, recipe.max_nodes - 2)]
 
 
@@ -65,7 +65,7 @@ class Rule:
         return max(abs(self.rise), self.recipe.gap_floor)
 
     def propose(self) -> list[float]:
-        """The nodes needed before the weights can be known."""
+        """Returns the nodes that must be evaluated before the weights can be known."""
         return []
 
     def wants_tokens(self) -> bool:
@@ -96,10 +96,10 @@ class AdaptiveRule(Rule):
     def __init__(self, recipe: Recipe, *, short: bool = False, rounded: bool = False) -> None:
         super().__init__(recipe)
         self._short, self._grain = short, _ROUNDED_GRAIN * rounded
-        # By node, in order: the integrand of the second token's lead over the third.
+        # For each node in order, this is the integrand of the second token's lead over the third.
         self.leads = np.zeros(0)
-        # By interval: how much importance could move to other tokens if it were halved.
-        self.doubts = np.zeros(0)
+        # For each interval, this much importance could move between tokens if it were halved.
+        self.share_errors = np.zeros(0)
         self._by_interval: Array | None = None
 
     def observe(self, alpha: float, value: float, slope: float) -> None:
@@ -133,7 +133,7 @@ class AdaptiveRule(Rule):
         whole = max(norms.sum(), 1e-30)
         changes = np.diff(parts, axis=0) * np.diff([*weights])[:, None] / whole
         # A change that scales all tokens alike moves no share, so it is subtracted.
-        self.doubts = (
+        self.share_errors = (
             abs(changes - changes.sum(axis=1, keepdims=True) * norms / whole).sum(axis=1) / 2
         )
 
@@ -174,16 +174,16 @@ class AdaptiveRule(Rule):
         return int(np.diff(nodes).argmax()) if len(nodes) < self.recipe.min_nodes else None
 
     def _worst_for_lead(self, nodes: tuple[float, ...]) -> int | None:
-        """Where trapezoid and spline disagree most, if that could swap the second and third."""
+        """Finds where trapezoid and spline differ most, if that could swap ranks 2 and 3."""
         if not len(self.leads) == len(nodes) < MOST_NODES_FOR_LEAD:
             return None
         trapezoid, spline = self._interval_weights() @ self.leads
-        doubts = np.abs(trapezoid - spline) * self._halvable(nodes)
+        errors = np.abs(trapezoid - spline) * self._halvable(nodes)
         lead = abs(trapezoid.sum() + spline.sum()) / 2
-        return int(doubts.argmax()) if _LEAD_SAFETY * np.linalg.norm(doubts) > lead else None
+        return int(errors.argmax()) if _LEAD_SAFETY * np.linalg.norm(errors) > lead else None
 
     def _worst_for_shares(self, nodes: tuple[float, ...]) -> int | None:
-        if not (self._short and len(self.doubts) + 1 == len(nodes)):
+        if not (self._short and len(self.share_errors) + 1 == len(nodes)):
             return None
-        doubts = self.doubts * self._halvable(nodes)
-        return int(doubts.argmax()) if np.linalg.norm(doubts) > _MOST_DOUBT else None
+        errors = self.share_errors * self._halvable(nodes)
+        return int(errors.argmax()) if np.linalg.norm(errors) > _MOST_SHARE_ERROR else None

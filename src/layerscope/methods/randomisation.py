@@ -18,7 +18,7 @@ class ReinitialisedDifferentiator(Differentiator):
     """Gradients through a re-initialised backbone, at the states that the intact one makes."""
 
     intact: Backbone
-    # The layers that are asked for although a new block lies below them.
+    # These layers are attributed although a re-initialised block lies below them.
     above_new_blocks: range
 
     def through_layers(self, targets: Sequence[Target], embedded: Tensor) -> WholePass:
@@ -35,7 +35,7 @@ class ReinitialisedDifferentiator(Differentiator):
 
 
 def reinitialised(reader: Reader, counts: Sequence[int], seed: int) -> Iterator[Reader]:
-    """With a new head and so many new top blocks, for each of the rising `counts`."""
+    """Yields a reader with a new head and so many new top blocks, for each of the rising counts."""
     redraw = partial(redrawn, generator=torch.Generator().manual_seed(seed))
     reader, backbone, done = reader.with_new_head(redraw), reader.backbone, 0
     for count in counts:
@@ -65,6 +65,6 @@ def redrawn(module: nn.Module, generator: torch.Generator) -> nn.Module:
                 inputs = matrices[0].shape[1:].numel()
                 weight.uniform_(-1, 1, generator=generator).div_(inputs**0.5)
             else:
-                # Without a matrix it is a norm, which starts with a scale of 1 and no shift.
+                # A part without a matrix is a norm, which starts with a scale of 1 and no shift.
                 weight.fill_(1 if name == "weight" else 0)
     return module

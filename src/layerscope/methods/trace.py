@@ -62,7 +62,7 @@ class Tracer:
     def _shares(
         self, inputs: tuple[Input, Input], answers: Sequence[Answer]
     ) -> tuple[float, Array | None, str | None]:
-        """The swing, and either the shares [group, layer] or why the pair is dropped."""
+        """Returns the swing, and either the shares [group, layer] or why the pair is dropped."""
         reader = self._reader
         layers = reader.backbone.layers(inputs, reader.backbone.embed(inputs))
         pair, same_answers = reader.pair(inputs, layers[-1], answers)
@@ -81,7 +81,7 @@ class Tracer:
 
 @running(gradients=False)
 def patched_leads(reader: Reader, pair: Pair, states: Tensor, own: Sequence[float]) -> Array:
-    """[layer, group, source]: the target's value when the other run gets the source's group.
+    """Returns [layer, group, source]: the target's score when the other run gets that group.
 
     `states` are [layer, run, token, unit], and `own` holds the two runs' values without a patch.
     """

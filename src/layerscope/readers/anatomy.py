@@ -1,4 +1,4 @@
-"""Finding the parts of any transformers span reader by their shape, not by their names."""
+"""Finding the parts of any transformers model by their shape, not by their names."""
 
 import copy
 import inspect
@@ -18,7 +18,7 @@ Module = TypeVar("Module", bound=nn.Module)
 # Two sets of logits match if they differ by at most 0.1% of the largest. Summation order alone
 # causes about 0.001%.
 _TOLERANCE = 1e-3
-# The settings that hold a value for each block.
+# These settings of a configuration hold a value for each block.
 _LISTS_BY_BLOCK = ("layer_types", "attention_window", "no_rope_layers", "mlp_layer_types")
 _TORCHS_ATTRIBUTES = frozenset(vars(nn.Module()))
 
@@ -28,17 +28,17 @@ class Unfit(Exception):
 
 
 def block_list(model: Any) -> nn.ModuleList:
-    """The list of blocks is the one with the most weights among those as long as the model."""
+    """Returns the model's blocks: the list with one for each layer that has the most weights."""
     lists = [each for each in model.base_model.modules() if isinstance(each, nn.ModuleList)]
     if not lists:
         raise Unfit("it has no list of blocks")
-    # ALBERT's is shorter, since it runs its blocks several times.
+    # ALBERT's list is shorter than its depth, since it runs each block several times.
     lists = [each for each in lists if len(each) == model.config.num_hidden_layers] or lists
     return max(lists, key=lambda each: sum(weight.numel() for weight in each.parameters()))
 
 
 def head_parts(model: Any) -> dict[str, nn.Module]:
-    """The span head is all that has weights beside the base model."""
+    """Returns the span head's parts, which are all that has weights beside the base model."""
     return {
         name: child
         for name, child in model.named_children()
@@ -71,19 +71,21 @@ def longest_input(model: Any) -> int:
     return next((int(limit) for limit in limits if limit and limit > 0), sys.maxsize)
 
 
-def model_inputs(model: Any, windows: Sequence[Input], device: torch.device) -> dict[str, Tensor]:
-    """The keywords of the model's own `forward`, for windows of one length."""
-    ids = torch.tensor(np.stack([each.token_ids for each in windows]), device=device).long()
+def _forward_keywords(
+    model: Any, inputs: Sequence[Input], device: torch.device
+) -> dict[str, Tensor]:
+    """Returns the keywords of the model's own `forward`, for inputs of one length."""
+    ids = torch.tensor(np.stack([each.token_ids for each in inputs]), device=device).long()
     seen = torch.ones_like(ids)
-    for row, window in enumerate(windows):
-        if window.unseen:
-            seen[row, window.unseen] = 0
-    inputs = {"input_ids": ids, "attention_mask": seen}
-    types = np.stack([each.type_ids for each in windows])
-    # Given none, BigBird derives its own.
+    for row, each in enumerate(inputs):
+        if each.unseen:
+            seen[row, each.unseen] = 0
+    keywords = {"input_ids": ids, "attention_mask": seen}
+    types = np.stack([each.type_ids for each in inputs])
+    # Segment ids that are all zero are not passed, since BigBird then derives its own.
     if types.any() and takes_segment_ids(model):
-        inputs["token_type_ids"] = torch.tensor(types, device=device).long()
-    return inputs
+        keywords["token_type_ids"] = torch.tensor(types, device=device).long()
+    return keywords
 
 
 def takes_segment_ids(model: Any) -> bool:
@@ -91,7 +93,7 @@ def takes_segment_ids(model: Any) -> bool:
 
 
 def has_segments(model: Any) -> bool | None:
-    """Whether it can tell the passage from the question by segment ids; None if it does not say."""
+    """Whether the model tells the passage from the question by segment ids, or None if unknown."""
     if not takes_segment_ids(model):
         return False
     kinds = getattr(model.config, "type_vocab_size", None)
@@ -100,7 +102,7 @@ def has_segments(model: Any) -> bool | None:
 
 def run_model(model: Any, inputs: Sequence[Input], device: torch.device) -> Any:
     """What the model's own `forward` returns."""
-    return model(**model_inputs(model, inputs, device), return_dict=True)
+    return model(**_forward_keywords(model, inputs, device), return_dict=True)
 
 
 def same_logits(ours: Any, theirs: Any) -> bool:
@@ -108,7 +110,7 @@ def same_logits(ours: Any, theirs: Any) -> bool:
 
 
 def frozen_copy(module: Module, device: torch.device) -> Module:
-    """A copy in float32 that takes no weight gradients. It shares the weights where it can.
+    """Returns a float32 copy that takes no weight gradients, sharing the weights where it can.
 
     It also shares the hooks, and whatever the caller has stored on a part, which may be uncopyable.
     """

@@ -17,9 +17,11 @@ from layerscope.readers.devices import uploaded
 from layerscope.readers.kernels import Kernel, choose_kernel
 from layerscope.readers.records import Input
 
-# Gives a copy of a module with new random weights.
+FLOAT_BYTES = 4
+
+# A `Redraw` returns a copy of a module with new random weights.
 Redraw = Callable[[nn.Module], nn.Module]
-# From the top layer's states [row, token, unit] to one number for each row.
+# A `Score` turns the top layer's states [row, token, unit] into one number for each row.
 Score = Callable[[Tensor], Tensor]
 
 
@@ -31,7 +33,7 @@ class Target(Protocol):
 
     @property
     def singled_out(self) -> tuple[int, ...]:
-        """The tokens that its score treats apart, its own first and last token first."""
+        """The tokens that the score treats apart, starting with the target's first and last."""
 
 
 class Row(NamedTuple):
@@ -63,7 +65,7 @@ class Backbone(ABC):
     kernel: Kernel
     depth: int
     width: int
-    # Whether inputs of different lengths may share a call.
+    # It is true if inputs of different lengths may share a call.
     pads: bool
 
     @property
@@ -87,7 +89,7 @@ class Backbone(ABC):
 
     @abstractmethod
     def count_heads(self) -> int:
-        """The attention heads in a block. It refuses if their outputs cannot be found."""
+        """Returns the number of heads in a block, or refuses if their outputs cannot be found."""
 
     @abstractmethod
     def with_heads_muted(self, muted: Tensor) -> Self:
@@ -105,7 +107,7 @@ class Backbone(ABC):
 
     @abstractmethod
     def activation_bytes(self, blocks: int) -> int:
-        """What one token holds while its gradient through so many blocks is taken."""
+        """Returns the bytes that one token holds while its gradient passes so many blocks."""
 
     @cached_property
     def in_float32(self) -> Self:
@@ -124,11 +126,11 @@ class Backbone(ABC):
 
     @running(gradients=False)
     def hidden_states(self, input: Input) -> Array:
-        """[layer, token, unit]"""
+        """Returns the states of every layer as [layer, token, unit]."""
         return torch.cat(self.layers([input], self.embed([input]))).cpu().numpy()
 
     def sharing_batches(self, inputs: Sequence[Input]) -> list[list[int]]:
-        """The inputs' indices, in groups that can run together."""
+        """Returns the inputs' indices, in groups that can share a batch."""
         groups: dict[int, list[int]] = {}
         for index, each in enumerate(inputs):
             groups.setdefault(0 if self.pads else len(each.token_ids), []).append(index)
@@ -143,13 +145,13 @@ class Backbone(ABC):
     def gradients_at_zero(
         self, rows: Sequence[Row], tokens: int, score: Score
     ) -> tuple[Tensor, Tensor]:
-        """As `gradients`, where all states are zero. A backbone may know a shorter way."""
+        """Returns `gradients` at states that are all zero. A backbone may know a shorter way."""
         zeros = torch.zeros(len(rows), tokens, self.width, device=self.device)
         return self.gradients(rows, zeros, score)
 
 
 def padding_bias(inputs: Sequence[Input], tokens: int, device: torch.device) -> Tensor | None:
-    """[row, token]: minus infinity at padding and at unseen positions, or None without any."""
+    """Returns [row, token], minus infinity at padded and unseen tokens, or None without any."""
     hidden = np.arange(tokens) >= [[len(each.token_ids)] for each in inputs]
     for row, each in enumerate(inputs):
         if each.unseen:
@@ -158,9 +160,9 @@ def padding_bias(inputs: Sequence[Input], tokens: int, device: torch.device) -> 
 
 
 def averaged_heads(outputs: Tensor, muted: Tensor, tokens: int) -> Tensor:
-    """`outputs` holds the heads side by side, [row, token, unit]. `muted` is [row, head].
+    """Gives the heads in `muted` [row, head] their mean output. `outputs` is [row, token, unit].
 
-    Only the first `tokens` are the window's own.
+    Only the first `tokens` are the input's own. The model may have padded it with more.
     """
     by_head = outputs.unflatten(-1, (muted.shape[1], -1))
     means = by_head[:, :tokens].mean(dim=1, keepdim=True)

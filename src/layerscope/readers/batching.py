@@ -1,5 +1,6 @@
 """Cutting work into batches that fit in memory."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,7 +20,8 @@ _ACCELERATOR_TOKENS = 2**17
 _SHARE_OF_FREE_MEMORY = 0.5
 
 
-# Before each batch it hears how many items are done, and of how many. It may raise to stop.
+# Before each batch, a watcher is told how many items are done, and how many there are. It may raise
+# an error to stop the work.
 Watcher = Callable[[int, int], None]
 _watcher: ContextVar[Watcher] = ContextVar("watcher", default=lambda done, total: None)
 
@@ -62,7 +64,7 @@ class Batcher:
             fitting = max(1, min(self.max_tokens, self.budget // token_bytes) // tokens)
             left = len(items) - start
             # The batches are made even, since a small last one would run at a low rate.
-            batch = items[start : start + -(-left // -(-left // fitting))]
+            batch = items[start : start + math.ceil(left / math.ceil(left / fitting))]
             try:
                 result = work(batch)
             except RuntimeError as error:
@@ -77,8 +79,7 @@ class Batcher:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    # Only CUDA has an error class for it.
+    # Only CUDA has an error class for running out of memory.
     wordings = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or any(
-        w in str(error) for w in wordings
-    )
+    says_so = any(wording in str(error) for wording in wordings)
+    return says_so or isinstance(error, (torch.OutOfMemoryError, MemoryError))

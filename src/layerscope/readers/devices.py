@@ -1,6 +1,7 @@
 """Where a model runs."""
 
 import logging
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -16,11 +17,10 @@ log = logging.getLogger(__name__)
 def find_device(name: str) -> torch.device:
     if name == "auto":
         return _best_device()
-    try:
+    device = None
+    with suppress(RuntimeError):
         device = torch.device(name)
-    except RuntimeError as error:
-        raise LayerscopeError(f"--device {name}: use cpu, cuda, cuda:N or mps.") from error
-    if device.type not in ("cpu", "cuda", "mps"):
+    if device is None or device.type not in ("cpu", "cuda", "mps"):
         raise LayerscopeError(f"--device {name}: use cpu, cuda, cuda:N or mps.")
     if failure := _failure_on(device):
         raise LayerscopeError(f"--device {name} is not available ({failure}). Try --device cpu.")
@@ -50,7 +50,7 @@ def _failure_on(device: torch.device) -> str | None:
 
 
 def worker_devices(name: str, workers: int | None) -> list[str]:
-    """A device for each local worker: GPUs take turns unless one was named."""
+    """Returns a device for each local worker. The GPUs take turns unless one was named."""
     device = find_device(name)
     if device.type == "cuda" and device.index is None:
         gpus = torch.cuda.device_count()
@@ -59,7 +59,7 @@ def worker_devices(name: str, workers: int | None) -> list[str]:
 
 
 def uploaded(values: Any, device: torch.device) -> Tensor:
-    """Numbers as a tensor on the device. A GPU's queue of work is not waited for."""
+    """Returns numbers as a tensor on the device, without waiting for a GPU's queue of work."""
     array = np.asarray(values)
     array = array.astype({"f": np.float32, "i": np.int64}.get(array.dtype.kind, array.dtype))
     return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")

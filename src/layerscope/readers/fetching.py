@@ -23,7 +23,7 @@ from layerscope.errors import LayerscopeError, first_line
 
 log = logging.getLogger(__name__)
 
-# How long to wait for the hub's first answer, with a cached copy to fall back on and without one.
+# The hub gets less time for its first answer if there is a cached copy to fall back on.
 _SECONDS_IF_CACHED, _SECONDS_OTHERWISE = 3, 30
 # A model's weights are in the first of these files that it has. An index lists further files.
 _WEIGHT_FILES = (
@@ -43,11 +43,8 @@ def quiet_transformers() -> Iterator[None]:
 
     Only what this call changes is put back, so calls from several threads leave nothing behind.
     """
-    logger, own, hub = (
-        logging.getLogger("transformers"),
-        transformers.logging,
-        huggingface_hub.utils,
-    )
+    logger = logging.getLogger("transformers")
+    own, hub = transformers.logging, huggingface_hub.utils
     with ExitStack() as restore:
         if logger.level < logging.ERROR:
             restore.callback(logger.setLevel, logger.level)
@@ -84,7 +81,8 @@ class Pinned(NamedTuple):
     """Where a model's files are taken from."""
 
     revision: str | None = None
-    # Whether the configuration and the tokenizer, and whether the weights, come from the cache.
+    # These say whether only the cache is asked: for the configuration and the tokenizer, and for
+    # the weights.
     settings_from_cache: bool = False
     weights_from_cache: bool = False
 
@@ -160,7 +158,7 @@ def _is_outage(error: Any) -> bool:
 
 
 def _cause(error: BaseException, name: str) -> str:
-    """transformers words most of the hub's answers as a wrong name, so the answer is looked up."""
+    """Finds the hub's own answer, since transformers reports most failures as a wrong name."""
     cause: BaseException | None = error
     while cause is not None:
         status = getattr(getattr(cause, "response", None), "status_code", 0)

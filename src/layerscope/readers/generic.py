@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from layerscope.config.answering import WINDOW
 from layerscope.errors import LayerscopeError, RecordError, first_line
 from layerscope.readers.anatomy import frozen_copy, restore_attention, run_model
-from layerscope.readers.attention_heads import heads_left, reader_of_heads
-from layerscope.readers.backbone import Backbone, Redraw, averaged_heads
+from layerscope.readers.attention_heads import heads_left, output_projection
+from layerscope.readers.backbone import FLOAT_BYTES, Backbone, Redraw, averaged_heads
 from layerscope.readers.batching import is_out_of_memory
 from layerscope.readers.changes import foreign_code
 from layerscope.readers.interception import (
@@ -31,8 +31,6 @@ from layerscope.readers.interception import (
 from layerscope.readers.kernels import Kernel
 from layerscope.readers.records import Input
 
-_FLOAT_BYTES = 4
-
 
 class GenericBackbone(Backbone):
     # In some models padding leaks into the other tokens, so none is ever added.
@@ -41,7 +39,8 @@ class GenericBackbone(Backbone):
     def __init__(self, model: Any, kernel: Kernel, probe: Input) -> None:
         self.kernel = kernel
         self.depth, self.width = model.config.num_hidden_layers, model.config.hidden_size
-        # A hook is often written for one input, as in `output[0, 5] = 0`, so it never gets more.
+        # A caller's hook is often written for one input, as in `output[0, 5] = 0`, so a model with
+        # hooks runs one row at a time.
         self._row_by_row = bool(foreign_code(model, besides=["peft"]))
         self.model = frozen_copy(model, kernel.device)
         self.model.config.use_cache = False
@@ -71,14 +70,13 @@ class GenericBackbone(Backbone):
         passes: list[_Pass] = []
         first = 0
         for layer, states in entering.items():
-            passes += self._run(
-                inputs[first : first + len(states)], range(layer, self.depth), states
-            )
+            own = inputs[first : first + len(states)]
+            passes += self._run(own, range(layer, self.depth), states)
             first += len(states)
         return torch.cat([each.layers[-1] for each in passes])
 
     def outputs(self, inputs: Sequence[Input], top: Tensor) -> list[Any]:
-        """What the model returns if `top` is its top layer, for one or more runs of the rows."""
+        """Returns the model's own output for each pass, given `top` as its top layer's states."""
         passes = self._run(inputs, range(self.depth, self.depth), top, to_the_end=True)
         return [each.output for each in passes]
 
@@ -91,7 +89,7 @@ class GenericBackbone(Backbone):
                     f"Block {number} has only {left} of its {heads} attention heads, so some were "
                     "pruned, and the rest cannot be numbered. Words can be knocked out."
                 )
-        if None in self._readers_of_heads:
+        if None in self._output_projections:
             raise LayerscopeError(
                 f"In this {config.model_type} model no linear layer reads the attention "
                 "heads' outputs side by side, so single heads cannot be knocked out. Words can."
@@ -127,7 +125,7 @@ class GenericBackbone(Backbone):
         # This errs high, since a model's own attention may keep its weights for every pair.
         attention = getattr(self.model.config, "num_attention_heads", 1) * WINDOW
         each = 8 * self.width + 2 * self._inner + attention
-        return _FLOAT_BYTES * (blocks + 1) * each
+        return FLOAT_BYTES * (blocks + 1) * each
 
     def _run(
         self,
@@ -136,7 +134,7 @@ class GenericBackbone(Backbone):
         given: Tensor | None,
         to_the_end: bool = False,
     ) -> list["_Pass"]:
-        """One pass for all the rows, or one for each."""
+        """Runs these blocks from the given states, in one pass for all rows or in one for each."""
         step, passes = 1 if self._row_by_row else len(inputs), []
         for rows in (slice(first, first + step) for first in range(0, len(inputs), step)):
             entering = given if given is None or step == len(inputs) else given[rows]
@@ -145,7 +143,7 @@ class GenericBackbone(Backbone):
             if self._muted is not None:
                 one.muted = {
                     index: (name, self._muted[rows, index])
-                    for index, name in enumerate(self._readers_of_heads)
+                    for index, name in enumerate(self._output_projections)
                     if name and self._muted[rows, index].any()
                 }
             self._visit(one, inputs[rows])
@@ -165,8 +163,8 @@ class GenericBackbone(Backbone):
 
     @cached_property
     @torch.enable_grad()
-    def _readers_of_heads(self) -> list[str | None]:
-        """For each block, the name of its part that reads the heads."""
+    def _output_projections(self) -> list[str | None]:
+        """For each block, the name of the part that reads the heads' outputs, or None."""
         heads, inputs = getattr(self.model.config, "num_attention_heads", 0), [self._probe]
         exact = self._with_kernel(Kernel(self.device, "fp32"))
         states = exact.embed(inputs).detach().requires_grad_()
@@ -179,10 +177,10 @@ class GenericBackbone(Backbone):
             tuple((name, weight.shape) for name, weight in block.named_parameters())
             for block in self._wiring.blocks
         ]
-        found = {
-            build: reader_of_heads(self._wiring.blocks[index], heads, partial(run, index))
-            for build, index in {build: builds.index(build) for build in builds}.items()
-        }
+        found: dict[Any, str | None] = {}
+        for index, (build, block) in enumerate(zip(builds, self._wiring.blocks, strict=True)):
+            if build not in found:
+                found[build] = output_projection(block, heads, partial(run, index))
         return [found[build] for build in builds]
 
 
@@ -197,15 +195,15 @@ class _Pass:
     wiring: Wiring
     kernel: Kernel
     tokens: int
-    # The blocks that run, counted from 0. The given states enter at the first of them.
+    # These blocks run, counted from 0. The given states enter at the first of them.
     running: range
     given: Tensor | None
-    # Whether the model goes on above its top layer, and so gives its `output`.
+    # If this is true, the model goes on above its top layer, and so gives its `output`.
     to_the_end: bool
     output: Any = None
     layers: list[Tensor] = field(default_factory=list)
     next_block: int = 0
-    # By block: the name of its part that reads the heads, and which are muted, as [row, head].
+    # This maps a block to its output projection's name and its muted heads, as [row, head].
     muted: dict[int, tuple[str, Tensor]] = field(default_factory=dict)
 
     def embedded(self, states: Tensor) -> Tensor:
@@ -232,12 +230,9 @@ class _Pass:
         if index not in self.muted:
             return nullcontext()
         name, muted = self.muted[index]
-        return (
-            self.wiring.blocks[index]
-            .get_submodule(name)
-            .register_forward_pre_hook(
-                lambda _, inputs: (averaged_heads(inputs[0], muted, self.tokens), *inputs[1:])
-            )
+        projection = self.wiring.blocks[index].get_submodule(name)
+        return projection.register_forward_pre_hook(
+            lambda _, inputs: (averaged_heads(inputs[0], muted, self.tokens), *inputs[1:])
         )
 
     def _at_layer(self, layer: int, theirs: Tensor) -> Tensor:

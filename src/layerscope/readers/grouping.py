@@ -24,7 +24,7 @@ def tracked_batches(stage: str, reader: SpanReader, dataset: Dataset) -> Iterato
 def by_length(
     items: Sequence[Item], example_of: Callable[[Item], Example], characters: int
 ) -> Iterator[list[Item]]:
-    """Groups of about so many characters, each with passages of like length."""
+    """Yields groups of about so many characters, each with passages of like length."""
     batch: list[Item] = []
     size = 0
     for item in sorted(items, key=lambda item: -len(example_of(item).context)):

@@ -16,13 +16,13 @@ from layerscope.readers.anatomy import Unfit, block_list, restore_attention, run
 from layerscope.readers.kernels import FrozenLinear, Kernel
 from layerscope.readers.records import Input
 
-# The axes that hold rows, tokens and units. XLNet puts tokens first, and SqueezeBERT last.
+# Rows, tokens and units lie on these axes. XLNet puts tokens first, and SqueezeBERT last.
 _AXES = ((0, 1, 2), (1, 0, 2), (0, 2, 1))
 _OWN_FORWARD = "forward_before_interception"
 
 
 class Visitor(Protocol):
-    """Decides what happens in one pass."""
+    """A visitor decides what happens at the embeddings and at each block, during one pass."""
 
     kernel: Kernel
 
@@ -52,25 +52,25 @@ def visiting(visitor: Visitor) -> Iterator[None]:
 class Wiring:
     """How a model passes its hidden states from block to block."""
 
-    # In the order in which they run. A block that is shared stands here several times.
+    # The blocks stand in the order in which they run, so a shared block stands here several times.
     blocks: list[nn.Module]
     axes: tuple[int, int, int]
-    # The form of what a block returns: None for the states alone, else a tuple or a dictionary
-    # whose first value is the states.
+    # This is the form of what a block returns. None means the states alone. Otherwise it is a tuple
+    # or a dictionary whose first value is the states.
     output: tuple[None, ...] | dict[str, None] | None
-    # Whether layer 0 is met where it is made, and not only where it enters the first block.
+    # If this is true, layer 0 is met where it is made, before it enters the first block.
     meets_embeddings: bool
     # SqueezeBERT calls each block's `forward` directly, so that no hook on a block runs.
     runs_hooks: bool
 
     def read(self, theirs: Tensor, tokens: int) -> Tensor:
-        """[row, token, unit], without any padding that the model has added."""
+        """Returns the model's states as [row, token, unit], without the padding that it added."""
         return theirs.permute(self.axes)[:, :tokens]
 
     def write(self, ours: Tensor, theirs: Tensor) -> Tensor:
         padding = theirs.permute(self.axes)[:, ours.shape[1] :]
         whole = torch.cat([ours, padding], dim=1) if padding.numel() else ours
-        # It is a copy, since a hook may change it in place.
+        # The model gets a copy, since a hook may change the states in place.
         return whole.permute(self.axes).clone(memory_format=torch.contiguous_format)
 
     def as_output(self, states: Tensor) -> Any:
@@ -85,25 +85,25 @@ class Wiring:
 
 
 def own_forward(block: nn.Module) -> Callable[..., Any]:
-    """What an intercepted block, or a copy of one, would have done."""
+    """Returns the `forward` that a block, or a copy of one, had before it was intercepted."""
     return vars(block).get(_OWN_FORWARD) or partial(type(block).forward, block)
 
 
-def intercept(model: Any, window: Input, device: torch.device) -> Wiring:
+def intercept(model: Any, probe: Input, device: torch.device) -> Wiring:
     """Make the blocks of our copy of a model report to the visitor, and see how they are wired.
 
-    The window must not have as many tokens as the model has units.
+    `probe` must not have as many tokens as the model has units, or its axes would look alike.
     """
     for block in dict.fromkeys(block_list(model)):
         vars(block)[_OWN_FORWARD] = vars(block).get("forward")
         # A hook would not do, since it cannot keep a block from running.
         block.forward = _entrance(block)
     survey = _Survey(Kernel(device, "fp32"))
-    restore_attention(model, len(window.token_ids))
+    restore_attention(model, len(probe.token_ids))
     with ExitStack() as hooks, visiting(survey), torch.no_grad():
         for module in model.base_model.modules():
             hooks.enter_context(module.register_forward_hook(survey.note_output))
-        run_model(model, [window, window], device)
+        run_model(model, [probe, probe], device)
     if len(survey.blocks) != model.config.num_hidden_layers:
         raise Unfit("its layers are not one list of blocks that run in turn")
     if len({states.shape for states in survey.inputs}) > 1:
@@ -116,7 +116,7 @@ def intercept(model: Any, window: Input, device: torch.device) -> Wiring:
     if sources:
         sources[-1].register_forward_hook(lambda _, __, made: _visitor.get().embedded(made))
     survey.blocks[-1].register_forward_hook(lambda _, __, made: _visitor.get().after_block(made))
-    axes = _axes(first, len(window.token_ids), model.config.hidden_size)
+    axes = _axes(first, len(probe.token_ids), model.config.hidden_size)
     return Wiring(
         survey.blocks, axes, survey.output, bool(sources), survey.calls[survey.blocks[-1]] > 0
     )
@@ -129,7 +129,7 @@ def use_visitors_kernel(block: nn.Module) -> None:
             part.__class__ = _LinearOnVisitorsKernel
 
 
-# These are kept outside the modules, so that a copy with new weights does not inherit them.
+# Frozen layers are kept outside their modules, so a copy with new weights does not inherit them.
 _frozen_layers: WeakKeyDictionary[nn.Module, dict[Kernel, FrozenLinear]] = WeakKeyDictionary()
 
 
@@ -161,7 +161,7 @@ def _axes(states: Tensor, tokens: int, width: int) -> tuple[int, int, int]:
 
 
 class _Survey:
-    """Lets one pass run unchanged, and takes notes."""
+    """A visitor that lets one pass run unchanged, and notes how the blocks are called."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel

@@ -24,14 +24,15 @@ Product = Callable[[Tensor], Tensor]
 class Kernel:
     device: torch.device
     precision: str
-    # Whether oneDNN multiplies, with weights that it has laid out in advance.
+    # If this is true, oneDNN multiplies, with weights that it has laid out in advance.
     packed: bool = False
-    # A CPU without bfloat16 rounds to it but multiplies in float32, which is many times as fast.
+    # A CPU without bfloat16 emulates it: it rounds to bfloat16 but multiplies in float32, which is
+    # many times as fast.
     emulated: bool = False
 
     @property
     def state_dtype(self) -> torch.dtype:
-        """A CPU keeps states in float32, since their rounding noise would ask for more steps."""
+        """A CPU keeps states in float32, since with rounded ones an integral needs more steps."""
         return torch.float32 if self.device.type == "cpu" else DTYPES[self.precision]
 
     def product(self, weight: Tensor, bias: Tensor | None) -> Product:
@@ -71,7 +72,7 @@ class FrozenLinear:
     def __init__(self, weights: Sequence[Tensor], bias: Tensor | None, kernel: Kernel) -> None:
         """Several `weights` act as one layer, with their outputs side by side."""
         if not kernel.packed:
-            # Both directions then share this copy.
+            # The forward and the backward product then share this copy.
             weights = [_stacked(weights).to(kernel.device, DTYPES[kernel.precision])]
         self.width = sum(map(len, weights))
         self._kernel, self._weights = kernel, weights

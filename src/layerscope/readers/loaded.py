@@ -43,8 +43,9 @@ class LoadedModel:
         self._windower = Windower(
             checkpoint.tokenizer, self._usual, longest_input(checkpoint.model)
         )
+        # Only the latest kernel's parts are kept, since each may hold a copy of the weights.
         self._parts: dict[Kernel, Parts] = {}
-        self._said_baseline = False
+        self._warned_of_baseline = False
         self._probed = probe(checkpoint, self._windower)
 
     @property
@@ -53,7 +54,7 @@ class LoadedModel:
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
-        """They cover hooks too, so that a run never mixes a hooked model with the plain one."""
+        """The fingerprints cover hooks too, so no run mixes a hooked model with a plain one."""
         found = self.checkpoint.fingerprints()
         if not self._hooked:
             return found
@@ -61,18 +62,18 @@ class LoadedModel:
         return found._replace(version_2=hashlib.sha256(with_hooks).hexdigest())
 
     def current(self) -> "LoadedModel":
-        """A model that the caller holds may have changed in any way, so it is probed afresh."""
+        """Returns the model as it is now. One that the caller holds is probed afresh."""
         if not self._held_by_caller:
             return self
         fresh = LoadedModel(self._as_loaded, held_by_caller=True)
-        fresh._said_baseline = self._said_baseline
+        fresh._warned_of_baseline = self._warned_of_baseline
         return fresh
 
     def windower(self, answering: Answering) -> Windower:
         return self._windower.with_settings(self.settled(answering))
 
     def settled(self, answering: Answering) -> Answering:
-        """The settings, with the defaults that depend on the model filled in."""
+        """Returns the settings with the defaults that depend on the model filled in."""
         sized = self._windower.with_settings(answering)
         answering = replace(answering, window=sized.length, overlap=sized.overlap)
         return with_model_defaults(self.checkpoint, answering)
@@ -84,11 +85,11 @@ class LoadedModel:
             with running(gradients=False), quiet_transformers():
                 self._parts = {kernel: self._probed.parts_on(kernel)}
         backbone, head = self._parts[kernel]
-        batcher, windower = Batcher(device, execution.batch_memory), self.windower(answering)
-        return SpanReader(backbone, head, windower, batcher, self.settled(answering))
+        batcher, answering = Batcher(device, execution.batch_memory), self.settled(answering)
+        return SpanReader(backbone, head, self.windower(answering), batcher, answering)
 
     def baselines(self, recipe: Recipe) -> list[str]:
-        """The baselines from which the recipe can integrate this model, the usual one first."""
+        """Returns the baselines from which the recipe can integrate, the usual one first."""
         ids = self._windower.filler_ids
         tokens = [name for name in ("mask", "pad") if ids[name] is not None]
         if not (recipe.is_flow or self._probed.singular_at_zero):
@@ -96,7 +97,7 @@ class LoadedModel:
         return tokens or ["zero" if ids["unknown"] is None else "unknown"]
 
     def recipe(self, name: str, options: Mapping[str, Any], *, quietly: bool = False) -> Recipe:
-        """A named recipe. An adaptive one starts from a baseline that converges for this model."""
+        """Returns a named recipe. An adaptive one gets a baseline that converges for this model."""
         recipe = named_recipe(name, options)
         warn_of_idle_settings(recipe, options)
         if options.get("baseline") is not None:
@@ -112,8 +113,8 @@ class LoadedModel:
             return recipe
         if recipe.rule == "adaptive":
             recipe = Recipe.pick(vars(recipe) | {"baseline": self.baselines(recipe)[0]})
-        if recipe.integrates and not (quietly or self._said_baseline):
-            self._said_baseline = True
+        if recipe.integrates and not (quietly or self._warned_of_baseline):
+            self._warned_of_baseline = True
             log.warning(
                 "The output of %s jumps as its hidden states leave zero, so an integral from the "
                 "zero baseline cannot converge. %s --baseline chooses another.",
@@ -127,7 +128,7 @@ class LoadedModel:
     def recipe_name(self, name: str, chosen: Recipe) -> str:
         if chosen.method != named_recipe(name, {}).method:
             return f"{name}, by {METHODS[chosen.method].label}"
-        # A contrast is a question put to a recipe, not a change of it.
+        # Asking for a contrast does not count as modifying the recipe.
         asked = {"target": "contrast"} if chosen.target == "contrast" else {}
         return name if chosen == self.recipe(name, asked, quietly=True) else f"{name}, modified"
 
@@ -172,7 +173,7 @@ class PackedModel:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             for name, content in self.files.items():
                 Path(folder, name).write_bytes(content)
-            # The sender has checked the head.
+            # The process that packed the model has already checked that its head is trained.
             checkpoint = replace(load_checkpoint(folder, new_head=True), name=self.name)
         record_input_format(checkpoint, self.usual)
         loaded = LoadedModel(checkpoint)
@@ -184,7 +185,7 @@ class PackedModel:
 def load_model(
     model: Any, tokenizer: Any = None, revision: str | None = None, *, new_head: bool = False
 ) -> LoadedModel:
-    """From a name, a folder or a transformers model. A `LoadedModel` is handed back as it is."""
+    """Loads a name, a folder or a transformers model. A `LoadedModel` is handed back as it is."""
     if isinstance(model, LoadedModel):
         return model
     checkpoint = load_checkpoint(model, tokenizer, revision, new_head=new_head)

@@ -31,7 +31,7 @@ from layerscope.readers.wrappers import (
 
 log = logging.getLogger(__name__)
 
-# The packages that define quantised layers and quantised tensors.
+# These packages define quantised layers and quantised tensors.
 _QUANTISERS = ("torch.ao.nn.quantized", "torch.ao.nn.intrinsic.quantized", "torchao")
 _HEAD_LOOKS_NEW = (
     "The bias of the model's span head is exactly zero, as it is before any training. If the head "
@@ -44,12 +44,12 @@ class Checkpoint:
     name: str
     model: Any
     tokenizer: Any
-    # These two are as the user gave them, if they did.
+    # The tokenizer and the revision are as the user named them, or else are None.
     tokenizer_name: str | None = None
     revision: str | None = None
-    # Whole sentences on why the model's answers may be off. They stand on its reports too.
+    # These sentences say why the model's answers may be off. They stand on its reports too.
     doubts: tuple[str, ...] = ()
-    # The caller's model came inside these, and one of them may keep segment ids from it.
+    # The caller's model came inside these wrappers, and one of them may keep segment ids from it.
     wrappers: tuple[Any, ...] = ()
     gets_segment_ids: bool = True
 
@@ -63,7 +63,7 @@ class Checkpoint:
 def load_checkpoint(
     model: Any, tokenizer: Any = None, revision: str | None = None, *, new_head: bool = False
 ) -> Checkpoint:
-    """`new_head` accepts an encoder whose span head has yet to be trained."""
+    """Loads and checks a model. `new_head` accepts one whose span head is yet to be trained."""
     named = isinstance(model, (str, os.PathLike))
     if revision is not None and (not named or Path(model).is_dir()):
         raise LayerscopeError("--revision is for a model that is named on the hub.")

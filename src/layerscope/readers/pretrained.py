@@ -41,7 +41,7 @@ _IN_A_BLOCK = re.compile(r"\.\d+\.")
 def load_pretrained(
     name: str, revision: str | None, new_head: bool
 ) -> tuple[Any, Pinned, list[str]]:
-    """The model, where its files came from, and the doubts about it."""
+    """Returns the model, where its files came from, and the doubts about it."""
     _check_folder(name)
     with fetching("model", name):
         where = pinned(name, revision)
@@ -110,7 +110,7 @@ def _check_folder(name: str) -> None:
                 "FARMReader(FOLDER).inferencer.model.convert_to_transformers()[0]"
                 ".save_pretrained(NEW_FOLDER), and copy the tokenizer's files there."
             )
-        raise LayerscopeError(f"{name}: not a model's folder, since it has no config.json.")
+        raise LayerscopeError(f"{name} is not a model's folder, since it has no config.json.")
 
 
 def _check_weights(name: str, model: Any, report: dict[str, Any], new_head: bool) -> list[str]:

@@ -39,7 +39,7 @@ class Parts(NamedTuple):
     head: SpanHead
 
     def passage_logits(self, window: Input, layer: int, states: Tensor) -> Tensor:
-        """Only the passage's are compared, since some models give the question huge ones."""
+        """Returns only the passage's logits, since some models give the question huge ones."""
         windows = [window] * len(states)
         return self.head(windows, self.backbone.resume(windows, {layer: states}))[:, window.passage]
 
@@ -47,14 +47,14 @@ class Parts(NamedTuple):
 @dataclass(frozen=True)
 class Probed:
     parts_on: Callable[[Kernel], Parts]
-    # The model's own logits on the probe's passage.
+    # These are the model's own logits on the probe's passage.
     logits: Array
-    # Whether the output jumps as the states leave zero, so that no integral from there converges.
+    # It is true if the output jumps as the states leave zero, so no integral from there converges.
     singular_at_zero: bool = False
 
 
 def probe(checkpoint: Checkpoint, windower: Windower) -> Probed:
-    """The fast backbone if it matches the model, else the generic one, else a refusal."""
+    """Chooses the fast backbone if it matches the model, else the generic one, or refuses."""
     model, step = checkpoint.model, "running it on a question and a passage alone"
     try:
         with quiet_transformers(), running(gradients=False):
@@ -92,7 +92,7 @@ def _generic_parts(model: Any, window: Input, kernel: Kernel) -> Parts:
 
 
 def _window(windower: Windower, width: int) -> Input:
-    """A short window. With as many tokens as units, its axes could not be told apart."""
+    """Returns a short window whose length is not the model's width, so that the axes differ."""
     window = windower.windows(_EXAMPLE)[0]
     if len(window.token_ids) == width:
         return windower.windows(replace(_EXAMPLE, question="Who?"))[0]
@@ -132,7 +132,7 @@ def _test(parts: Parts, window: Input, own: Tensor) -> bool:
 
 
 def _test_question_is_read(parts: Parts, window: Input) -> None:
-    """MRA's attention, for one, is silently zero without its CUDA kernel.
+    """Refuses a model that ignores the question, as MRA does without its CUDA kernel.
 
     Random states are used, since a sound model may have no use for the probe's own question.
     """
@@ -146,7 +146,7 @@ def _test_question_is_read(parts: Parts, window: Input) -> None:
 
 
 def _gradient_is_true(parts: Parts, window: Input, embedded: Tensor) -> bool:
-    """Some models approximate their backward pass, or cut it."""
+    """Compares the gradient with a finite difference, since some models approximate or cut it."""
 
     def value(states: Tensor) -> Tensor:
         return parts.passage_logits(window, 0, states)[:, 0].sum(dim=-1)

@@ -28,7 +28,7 @@ class Question:
     rank: int
     example: Example
     supplementary: bool = False
-    # The window and the span to explain, if not the answer's.
+    # This window and this span are explained in place of the answer's, if they are given.
     window: int | None = None
     span: Span | None = None
     versus: Rival | None = None
@@ -39,10 +39,10 @@ class Choice:
     """What is explained of a question."""
 
     target: Target
-    # The characters that count as the answer.
+    # These characters count as the answer.
     focus: Span
     contrast: Contrast | None = None
-    # The rival in its own window, if no window holds both spans.
+    # If no window holds both spans of a contrast, this is the rival in its own window.
     rival_part: "Choice | None" = None
 
 
@@ -55,9 +55,9 @@ class Pair:
     """Two inputs whose tokens line up, so that states can be patched from one into the other."""
 
     inputs: tuple[Input, Input]
-    # Its contrast is the lead of the first input's answer over the second's.
+    # The target's contrast is the lead of the first input's answer over the second's.
     target: Target
-    # For each group that the trace patches: [input, token], true at the group's tokens.
+    # Each group that the trace patches has a mask [input, token], which is true at its tokens.
     groups: Mapping[str, Array]
 
 
@@ -73,7 +73,7 @@ class Response(Protocol):
 
     @property
     def miss(self) -> Miss | None:
-        """How the answer lies to the gold one, should it be wrong."""
+        """Where the answer lies in relation to the gold one. It matters only if it is wrong."""
 
     @property
     def alternatives(self) -> Alternatives:
@@ -93,7 +93,7 @@ class Reader(Protocol):
     def batcher(self) -> Batcher: ...
 
     def respond(self, examples: Sequence[Example], *, lens: bool = False) -> Sequence[Response]:
-        """With `lens`, the head also reads every layer below the top."""
+        """Answers each example. With `lens`, the head also reads every layer below the top."""
 
     def tokens(self, input: Input) -> tuple[str, ...]: ...
 
@@ -104,7 +104,7 @@ class Reader(Protocol):
         """A random wrong target in the same input, which serves as a control."""
 
     def score(self, objective: str, targets: Sequence[Target], states: Tensor) -> Tensor:
-        """[row]: each target's score, when the head reads `states` [row, token, unit].
+        """Returns each target's score, as [row], when the head reads `states` [row, token, unit].
 
         Given the states of a lower layer than the top, this is the logit lens.
         """
@@ -112,15 +112,15 @@ class Reader(Protocol):
     def line_up(
         self, example: Example, other: Example, answers: Sequence[Answer]
     ) -> tuple[Input, Input]:
-        """Inputs for two questions on one passage. Raises `RecordError` if they make no pair."""
+        """Returns inputs for two questions on one passage, or raises `RecordError`."""
 
     def pair(
         self, inputs: tuple[Input, Input], states: Tensor, answers: Sequence[Answer]
     ) -> tuple[Pair, bool]:
-        """From the inputs' top states: the pair, and whether both still give these answers."""
+        """Returns the pair, and whether the inputs' top `states` still give these answers."""
 
     def obstacle_to_tracing(self) -> str | None:
-        """Why no pair can be traced in this model, if that is so."""
+        """Returns why no pair can be traced in this model, or None if pairs can be."""
 
     def with_backbone(self, backbone: Backbone) -> Self: ...
 

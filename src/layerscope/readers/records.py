@@ -6,7 +6,7 @@ from typing import Literal
 
 from layerscope.data.records import Array, Span
 
-# How the best span lies to the gold answer, should it be wrong. Release 0.1.0 did not store it.
+# A miss says where a wrong span lies in relation to the gold answer. Release 0.1.0 stored none.
 Miss = Literal["too long", "boundary", "same sentence", "same window", "other window"]
 
 
@@ -16,11 +16,12 @@ class Input:
 
     token_ids: Array
     type_ids: Array
-    # [token, 2]: characters of the question or the passage, empty for special and blank tokens.
+    # The offsets are [token, 2]. Each is a range of the question's or the passage's characters, and
+    # is empty for a special or blank token.
     offsets: Array
-    # The tokens of each named part. Every input has a "question" and a "passage", in either order.
+    # Each named part has its tokens here. Every input has a "question" and a "passage".
     segments: Mapping[str, range]
-    # Its place among the inputs of its example, and their number.
+    # These give the input's place among its example's inputs, and their number.
     index: int = 0
     count: int = 1
 
@@ -123,5 +124,5 @@ class Contrast:
 
     span: Candidate
     rival: Candidate
-    # The rival's first and last token in the measured window, or None if it lies in another.
+    # These are the rival's first and last token, or None if it lies outside the measured window.
     rival_tokens: tuple[int, int] | None

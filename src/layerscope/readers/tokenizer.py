@@ -22,7 +22,7 @@ _CASE_IS_LOST = (
 
 
 def load_tokenizer(source: str, where: Pinned | None = None) -> tuple[Any, list[str]]:
-    """The tokenizer, and the doubts about what had to be guessed of it."""
+    """Returns the tokenizer, and a doubt for each of its settings that had to be guessed."""
     with fetching("tokenizer", source):
         keywords = (where or pinned(source, None)).keywords()
         tokenizer = AutoTokenizer.from_pretrained(source, **keywords)

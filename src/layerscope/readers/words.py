@@ -26,5 +26,5 @@ def word_texts(example: Example, words: Words) -> list[str]:
 
 
 def count_numerical(example: Example, words: Words) -> int:
-    """Numerical words in the window's part of the passage."""
+    """Counts the numerical words in the window's part of the passage."""
     return sum(numerical(word_texts(example, words), words.tags)[words.in_question :])

@@ -84,7 +84,7 @@ def sample_logits(model: Any, tokenizer: Any, segments: bool) -> Tensor:
 
 
 def adapter_state(model: Any) -> list[tuple[list[str], list[str], str]]:
-    """For each of peft's layers: the adapters at work, those that are merged, and their scales."""
+    """Returns the active adapters, the merged ones and their scales, for each of peft's layers."""
     return [
         (
             [] if layer.disable_adapters else list(layer.active_adapters),

@@ -12,6 +12,7 @@ from layerscope.data.records import Array, Example, Span
 from layerscope.readers.records import Alternatives, Answer, Contrast, Input
 from layerscope.readers.span.answer import SpanAnswer
 from layerscope.runs.records import (
+    ATTRIBUTED_KINDS,
     Attribution,
     Checked,
     HiddenStates,
@@ -53,7 +54,7 @@ class Entry(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        """Whether it only records a failure, which the next run tries again."""
+        """Whether the entry only records a failure, which the next run tries again."""
         return bool(self.record.get("retry"))
 
 
@@ -228,7 +229,7 @@ _ENCODERS: dict[type, Callable[[Any], Entry]] = {
     ReportSettings: _encode_report_settings,
 }
 _DECODERS: dict[str, Callable[[Record, Arrays], Any]] = {
-    **dict.fromkeys(("main", "control", "twin-1", "twin-2", "twin-3"), _decode_measurement),
+    **dict.fromkeys(ATTRIBUTED_KINDS, _decode_measurement),
     "answers": _decode_prediction,
     "states": _decode_states,
     "pair": _decode_pair,

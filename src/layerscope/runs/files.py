@@ -38,7 +38,7 @@ def write_file(path: Path, content: bytes | str, *, durable: bool = True) -> Non
 
 @contextmanager
 def writing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
-    """The file appears when all is written. `durable` also waits for the disk."""
+    """Opens a file that appears only once it is whole. `durable` also waits for the disk."""
     partial = path.parent / f".{path.name}{PARTIAL_SUFFIX}"
     try:
         if path.exists() and not path.is_file() and not path.is_dir():
@@ -72,7 +72,7 @@ def file_digest(source: Any) -> str | None:
 
 
 def jsonable(value: Any, digits: int | None = None) -> Any:
-    """Plain lists and numbers, with null for what is not finite."""
+    """Returns the value as plain lists and numbers, with None for what is not finite."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     elif is_dataclass(value):
@@ -129,7 +129,7 @@ def refuse_foreign_folder(folder: Path, marker: str, keys: Collection[str], flag
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system frees the lock when its process dies, however it dies."""
+    """Keeps a folder to this process. The system frees the lock however the process dies."""
     lock = FileLock(folder / LOCK_NAME, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)

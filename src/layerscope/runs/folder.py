@@ -20,6 +20,7 @@ from layerscope.runs.files import write_json
 from layerscope.runs.manifest import FORMAT_VERSION, MANIFEST_NAMES, Manifest, read_manifest
 from layerscope.runs.pruning import KINDS, PRUNING_FOLDER, PruningResult, read_pruning
 from layerscope.runs.records import (
+    TWIN_KINDS,
     Checked,
     HiddenStates,
     Measurement,
@@ -32,9 +33,7 @@ from layerscope.runs.records import (
 
 OnDamage = Callable[[DamagedFileError], None]
 
-# The untrained twin is drawn three times, and each draw is a kind of its own.
-TWIN_KINDS = ("twin-1", "twin-2", "twin-3")
-# The folder of each kind. Any other kind is the name of a check, and lies in checks/.
+# Each kind of file lies in this folder. Any other kind is a check's name, and lies in checks/.
 _FOLDERS = {
     **dict.fromkeys(("main", "control", "states", *TWIN_KINDS), "shards"),
     "answers": "predictions",
@@ -49,13 +48,13 @@ log = logging.getLogger(__name__)
 
 
 def pass_over(error: DamagedFileError) -> None:
-    """For reading after `take_inventory`, which has found the same file and tells of it."""
+    """Ignores a damaged file. Use it after `take_inventory`, which reports the same file."""
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        # By kind and rank: the file in which an entry was last seen.
+        # This maps an entry's kind and rank to the file in which it was last seen.
         self._places: dict[tuple[str, int], Path] = {}
 
     @cached_property
@@ -106,14 +105,14 @@ class RunFolder:
         self._write_entries(kind, [encode(result) for result in results])
 
     def shards(self, on_damage: OnDamage, kind: str = "main") -> Iterator[Measurement | Skipped]:
-        """The attributions of the recipe's target, or of a "control" or a draw of the twin."""
+        """Yields the attributions of one kind: "main", "control" or a draw of the twin."""
         return self._results(kind, on_damage)
 
     def measurements(self, on_damage: OnDamage, kind: str = "main") -> Iterator[Measurement]:
         return self._measured(kind, on_damage)
 
     def measurements_at(self, ranks: Collection[int], on_damage: OnDamage) -> list[Measurement]:
-        """Those of the main shards with these ranks, from as few files as can be."""
+        """Returns the main measurements with these ranks, reading as few files as possible."""
         places = [self._places.get(("main", rank)) for rank in ranks]
         paths = self._paths("main") if None in places else sorted({*filter(None, places)})
         entries = self._merged(paths, "main", on_damage)
@@ -138,7 +137,7 @@ class RunFolder:
         return next(self._results("data", on_damage), None)
 
     def report_settings(self) -> ReportSettings:
-        """Those of the last report. Without their file, what summary.json says of them is used."""
+        """Returns the last report's settings, from their own file or else from summary.json."""
         settings: ReportSettings | None = next(self._results("report", pass_over), None)
         return settings or decode("report", upgrade.last_report_settings(self.path))
 
@@ -155,12 +154,12 @@ class RunFolder:
                 on_damage(ForeignFileError(f"{folder} is a pruning of another model", folder))
 
     def kinds(self) -> list[str]:
-        """Every kind that a run can hold, with the checks that this one does."""
+        """Returns the kinds of file that any run can hold, and the checks that this one holds."""
         checks = self.path.glob(f"checks/{_ANY_RANK}.*.safetensors")
         return [*_FOLDERS, *sorted({path.name.split(".")[1] for path in checks} - {*_FOLDERS})]
 
     def entries(self, kind: str, on_damage: OnDamage) -> Iterator[Entry]:
-        """One for each rank that has any, in order of rank."""
+        """Yields one entry for each stored rank of this kind, in order of rank."""
         return self._merged(self._paths(kind), kind, on_damage)
 
     def _results(self, kind: str, on_damage: OnDamage) -> Iterator[Any]:
@@ -198,7 +197,7 @@ class RunFolder:
         write_container(self._folder(kind) / name, record, arrays)
 
     def _read(self, path: Path, kind: str, on_damage: OnDamage) -> list[Entry]:
-        """A file's entries, or none if it is damaged or does not belong where it lies."""
+        """Returns a file's entries, or none if it is damaged or does not belong where it lies."""
         try:
             record, arrays = read_container(path)
             if not self.manifest.owns(record.get("run")):

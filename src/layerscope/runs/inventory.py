@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from layerscope.errors import DamagedFileError
 from layerscope.runs.container import ForeignFileError
 from layerscope.runs.files import PARTIAL_SUFFIX, write_error
-from layerscope.runs.folder import MEASURED_FOLDERS, TWIN_KINDS, RunFolder
+from layerscope.runs.folder import MEASURED_FOLDERS, RunFolder
 from layerscope.runs.manifest import MANIFEST_NAMES, Manifest, read_manifest_file
 from layerscope.runs.pruning import PRUNING_FOLDER
+from layerscope.runs.records import TWIN_KINDS
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +31,11 @@ def _ranks_by_kind() -> defaultdict[str, set[int]]:
 
 @dataclass(frozen=True)
 class Inventory:
-    # By kind: the ranks that were measured or skipped for good, and those that failed.
+    # For each kind, `done` has the ranks that were measured or skipped for good, and `failed` has
+    # those that the next run tries again.
     done: defaultdict[str, set[int]] = field(default_factory=_ranks_by_kind)
     failed: defaultdict[str, set[int]] = field(default_factory=_ranks_by_kind)
-    # The files that are damaged or belong elsewhere.
+    # These files are damaged or belong elsewhere.
     unusable: list[DamagedFileError] = field(default_factory=list)
 
     def tried(self, kind: str) -> set[int]:
@@ -45,10 +47,10 @@ class Inventory:
         return self.tried("main") | self.tried("answers") | self.tried("pair")
 
     def missing(self, manifest: Manifest) -> dict[str, int]:
-        """By kind: how many of the planned results the run lacks, where it lacks any."""
-        planned = {"main": manifest.planned, **manifest.expected}
+        """Counts the planned results that the run lacks, for each kind of which it lacks any."""
+        planned = manifest.planned_by_kind
         held = {kind: len(self.done[kind]) for kind in planned}
-        # The report tells of these failures by themselves, as skipped or unpaired questions.
+        # The report lists failed attributions and pairs as skipped, so they are not missing.
         held |= {kind: len(self.tried(kind)) for kind in ("main", "pair")}
         held["answers"] = len(self.done["answers"] - self.tried("main"))
         held["twin"] = sum(len(self.done[kind]) for kind in TWIN_KINDS)
@@ -59,7 +61,7 @@ class Inventory:
             log.warning("%s, so it is left out.", error)
 
     def set_aside_unusable(self, folder: RunFolder) -> None:
-        """Rename them, so that their places are free and they are still not destroyed."""
+        """Renames the unusable files, which frees their names without destroying them."""
         for error in self.unusable:
             # Only `prune` can redo a pruning, so it stays where that command finds it.
             if error.path.relative_to(folder.path).parts[0] == PRUNING_FOLDER:
@@ -92,13 +94,13 @@ def take_inventory(folder: RunFolder) -> Inventory:
 
 
 def name_and_command(kind: str) -> tuple[str, str]:
-    """What a kind's results are called, and the command that makes them."""
+    """Returns what a kind's results are called, and the command that makes them."""
     return _NAMES.get("twin" if kind in TWIN_KINDS else kind, (f"{kind} checks", "check"))
 
 
 def describe_missing(missing: dict[str, int], manifest: Manifest) -> list[str]:
-    """A sentence for each kind of result that the run lacks, with the remedy."""
-    planned, sentences = {"main": manifest.planned, **manifest.expected}, []
+    """Returns a sentence for each kind of result that the run lacks, with the remedy."""
+    planned, sentences = manifest.planned_by_kind, []
     for kind, count in missing.items():
         if kind == "data":
             sentences.append(

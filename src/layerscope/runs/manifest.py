@@ -19,7 +19,7 @@ from layerscope.runs.files import holds_keys, read_json
 from layerscope.runs.records import TracePlan
 from layerscope.runs.upgrade import upgrade_manifest
 
-# Readers ignore keys that they do not know, so a new key that defines results needs a new format.
+# Reading a manifest ignores unknown keys, so a new key that defines results needs a new format.
 FORMAT_VERSION = 3
 MANIFEST_NAME = "manifest.json"
 # The other files mean nothing without the manifest, so a copy lies beside it.
@@ -35,7 +35,7 @@ class ModelInfo:
     blocks: int
     # Format 1 has only the first fingerprint.
     fingerprint_2: str | None = None
-    # These two are stored as the user gave them, if they did.
+    # The tokenizer and the revision are stored as the user named them, or else are None.
     tokenizer: str | None = None
     revision: str | None = None
 
@@ -51,9 +51,9 @@ class DataInfo:
     questions: int
     english: bool
     has_unanswerable: bool
-    # The language's ISO 639 code.
+    # The language is given by its ISO 639 code.
     language: str = "en"
-    # The SHA-256 of the data file, by which it is known under any name. Its path is not stored.
+    # The data file's SHA-256 identifies it under any name. Its path is not stored.
     file_digest: str | None = None
 
 
@@ -66,30 +66,34 @@ class Manifest:
     answering: Answering
     precision: str
     sampling: Sampling
-    # How many questions are to be attributed in all.
+    # So many questions are to be attributed in all.
     planned: int
     versions: dict[str, str]
-    # The tagger whose tags the shards hold.
+    # The tags in the shards come from this tagger.
     tagger: str = "pattern"
     format_version: int = FORMAT_VERSION
-    # Where the latest questions were measured. It may change while a run grows.
+    # The latest questions were measured on this device. It may change while a run grows.
     device: str | None = None
-    # What each answer is set against, in a study of contrasts.
+    # In a study of contrasts, each answer is set against this rival.
     versus: Versus | None = None
     # Under --where or --pair-by the user's columns shape the seeded order, so this is its hash.
     order_fingerprint: str | None = None
     # Every file of the run carries this id.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    # How many results of each other kind the run should hold, so that a loss is noticed.
+    # The run should hold so many results of each other kind. The counts reveal a lost file.
     expected: dict[str, int] = field(default_factory=dict)
     trace_plan: TracePlan | None = None
-    # Sentences on what is doubtful about the model and the data.
+    # These sentences say what is doubtful about the model and the data.
     doubts: tuple[str, ...] = ()
-    # For a run of an older release: sentences on what today's would measure otherwise.
+    # If an older release made the run, these sentences say what today's would measure otherwise.
     corrected: tuple[str, ...] = ()
 
+    @property
+    def planned_by_kind(self) -> dict[str, int]:
+        return {"main": self.planned, **self.expected}
+
     def defining(self) -> dict[str, Any]:
-        """The settings that define results."""
+        """Returns the settings that define results, which must match for a run to be carried on."""
         return {
             "model fingerprint": self.model.fingerprint_2,
             "data fingerprint": self.data.fingerprint,
@@ -119,7 +123,7 @@ def is_run(folder: Path) -> bool:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """From manifest.json, or from its copy if that one is lost, damaged or another run's."""
+    """Reads manifest.json, or its copy if that file is lost, damaged or another run's."""
     manifests, errors = [], []
     for path in filter(Path.is_file, (folder / name for name in MANIFEST_NAMES)):
         try:

@@ -16,7 +16,7 @@ from layerscope.runs.files import read_json
 
 PRUNING_FOLDER = "pruning"
 SETTINGS_NAME = "settings.json"
-# The draft's kind comes first, since roles were defined for it.
+# Retraining comes first, since the papers define the layers' roles by it.
 KINDS = ("retrain", "head", "skip")
 # This variant is the whole model. Any other is the number of blocks kept, or the block skipped.
 WHOLE = -1
@@ -26,18 +26,18 @@ WHOLE = -1
 class PruningResult:
     settings: dict[str, Any]
     passages: list[str]
-    # By variant and then by seed: F1 from 0 to 100 for each question.
+    # This holds each question's F1, from 0 to 100, by variant and then by seed.
     f1: dict[int, dict[int, Array]]
 
 
-class Scores(NamedTuple):
-    """What one file holds."""
+class VariantScores(NamedTuple):
+    """The scores of one seed's variants, which are stored as one file."""
 
     seed: int
     passages: list[str]
-    # By variant: F1 from 0 to 100 for each question.
+    # This holds each question's F1, from 0 to 100, by variant.
     f1: dict[int, Array]
-    # The refitted span heads, as [layer, 2, unit], if the kind of pruning has them.
+    # A pruning of the kind "head" also stores its refitted span heads, as [layer, 2, unit].
     heads: Array | None = None
 
 
@@ -47,7 +47,7 @@ def scores_path(folder: Path, seed: int, blocks: int | None = None) -> Path:
     return folder / f"{depth}.seed-{seed}.safetensors"
 
 
-def write_scores(path: Path, scores: Scores) -> None:
+def write_scores(path: Path, scores: VariantScores) -> None:
     record = {
         "kind": "pruning",
         "pruning": _identity(_read_settings(path.parent)),
@@ -56,12 +56,12 @@ def write_scores(path: Path, scores: Scores) -> None:
         "variants": list(scores.f1),
     }
     arrays = {"f1": np.array(list(scores.f1.values()), np.float64)}
-    write_container(
-        path, record, arrays | ({} if scores.heads is None else {"heads": scores.heads})
-    )
+    if scores.heads is not None:
+        arrays["heads"] = scores.heads
+    write_container(path, record, arrays)
 
 
-def read_scores(path: Path) -> Scores:
+def read_scores(path: Path) -> VariantScores:
     """Raises `DamagedFileError` also for a whole file that does not belong where it lies."""
     settings, (record, arrays) = _read_settings(path.parent), read_container(path)
     if not isinstance(record, dict) or "variants" not in record:
@@ -76,15 +76,15 @@ def read_scores(path: Path) -> Scores:
     if not belongs or path != scores_path(path.parent, record["seed"], blocks):
         raise DamagedFileError(f"{path} belongs to another pruning, seed or depth", path)
     f1 = dict(zip(record["variants"], arrays["f1"], strict=True))
-    return Scores(record["seed"], record["passages"], f1, arrays.get("heads"))
+    return VariantScores(record["seed"], record["passages"], f1, arrays.get("heads"))
 
 
 def read_pruning(
-    folder: Path, on_damage: Callable[[DamagedFileError], None] | None = None
+    folder: Path, on_damage: Callable[[DamagedFileError], None]
 ) -> PruningResult | None:
-    """None until the whole model and some other variant have been scored.
+    """Returns a pruning, or None until the whole model and another variant have been scored.
 
-    With `on_damage`, a damaged or foreign file is handed to it and left out.
+    A damaged or foreign file is handed to `on_damage` and left out.
     """
     passages: list[str] = []
     f1: dict[int, dict[int, Array]] = {}
@@ -92,8 +92,6 @@ def read_pruning(
         try:
             scores = read_scores(path)
         except DamagedFileError as error:
-            if on_damage is None:
-                raise
             on_damage(error)
             continue
         passages = scores.passages
@@ -117,5 +115,5 @@ def _read_settings(folder: Path) -> dict[str, Any]:
 
 
 def _identity(settings: dict[str, Any]) -> str:
-    """The settings hold the fingerprints of the model and the questions, and never change."""
+    """Hashes a pruning's settings, which hold its model's and its questions' fingerprints."""
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]

@@ -6,16 +6,14 @@ from typing import Any, NamedTuple
 from layerscope.config.analysis import Analysis
 from layerscope.data.records import Array, Example, Span
 from layerscope.data.sampling import passage_key
-from layerscope.readers.records import (
-    Alternatives,
-    Answer,
-    Contrast,
-    Input,
-    Miss,
-)
+from layerscope.readers.records import Alternatives, Answer, Contrast, Input, Miss
 
 TRACE_GROUPS = ("question", "answers", "passage", "special")
 TOKEN_CATEGORIES = ("answer", "special", "query", "sentence", "background")
+# The untrained twin is drawn three times, and each draw is a kind of stored file of its own.
+TWIN_KINDS = ("twin-1", "twin-2", "twin-3")
+# The files of these kinds hold attributions.
+ATTRIBUTED_KINDS = ("main", "control", *TWIN_KINDS)
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Prediction:
     original_answers: tuple[str, ...] | None
     answer: Answer
     miss: Miss | None = None
-    # What the analyses noted of the answer while it was measured, by name.
+    # Analyses note values here, by name, while the answer is measured.
     extras: dict[str, Any] = field(default_factory=dict)
 
 
@@ -47,7 +45,7 @@ class Words:
 
     spans: Array
     in_question: int
-    # Penn tags; empty for text that is not English.
+    # The words have Penn tags only if the text is English.
     tags: tuple[str, ...]
 
 
@@ -59,7 +57,7 @@ class Attribution:
     norms: Array
     gap: Array
     nodes: Array
-    # F at the hidden states minus F at the baseline.
+    # The rise is the objective at the hidden states minus the objective at the baseline.
     rise: Array
 
 
@@ -73,7 +71,8 @@ class Measurement:
     window: Input
     tokens: tuple[str, ...]
     words: Words
-    # The start and end tokens in F, and the characters that count as the answer.
+    # `positions` has the first and last token that the objective reads, and `focus` has the
+    # characters that count as the answer.
     positions: tuple[int, int]
     focus: Span
     attribution: Attribution
@@ -85,7 +84,7 @@ class Measurement:
     miss: Miss | None = None
     # The question was added for one analysis, so it stays out of the general averages.
     supplementary: bool = False
-    # What the analyses noted while the hidden states were at hand: numbers and arrays, by name.
+    # Analyses note numbers and arrays here, by name, while the hidden states are at hand.
     extras: dict[str, Any] = field(default_factory=dict)
 
 
@@ -103,7 +102,7 @@ class Skipped:
     rank: int
     id: str
     reason: str
-    # A failure may pass, so the next run tries again.
+    # It is true after a failure, which may not recur, so the next run tries the question again.
     retry: bool = False
 
 
@@ -117,9 +116,9 @@ class Traced:
     other_id: str
     other_question: str
     other_answer: Answer
-    # How far the lead of one answer over the other moves between the two questions, in logits.
+    # The swing is the change, in logits, of one answer's lead over the other between the questions.
     swing: float
-    # [TRACE_GROUPS, layer], or None and the reason if the pair was dropped.
+    # The shares are [TRACE_GROUPS, layer]. A dropped pair has none, and `dropped` says why.
     shares: Array | None
     dropped: str | None = None
     miss: Miss | None = None
@@ -131,7 +130,7 @@ class TracePlan:
 
     wanted: int
     finished: bool
-    # Why this model or data can have no trace.
+    # If this model or data can have no trace, the obstacle says why.
     obstacle: str | None = None
 
 
@@ -140,10 +139,10 @@ class RunColumns:
     """What the data says of a run's questions besides their text, by id."""
 
     values: dict[str, dict[str, Any]] = field(default_factory=dict)
-    # Under --pair-by: each question's key, and the cluster that keys and passages link it into.
+    # Under --pair-by, each question has a key, and shared keys and passages link it into a cluster.
     keys: dict[str, str] = field(default_factory=dict)
     clusters: dict[str, str] = field(default_factory=dict)
-    # A hash of every id in the data, so that a label for an unsampled question is no mistake.
+    # Every id in the data is hashed, so that a label for an unsampled question is accepted.
     id_hashes: Array | None = None
 
 
@@ -153,7 +152,7 @@ class ReportInputs:
 
     labels: dict[str, dict[str, Any]] = field(default_factory=dict)
     note: str = ""
-    # The SHA-256 of each file, under "labels" or "note", by which it is known under any name.
+    # Each file's SHA-256, under "labels" or "note", identifies it under any name.
     digests: dict[str, str] = field(default_factory=dict)
 
 

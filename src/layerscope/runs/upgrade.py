@@ -19,8 +19,9 @@ from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.runs.container import ForeignFileError, read_container
 from layerscope.runs.entries import Arrays, Entry, Record
 from layerscope.runs.files import read_json
+from layerscope.runs.records import ATTRIBUTED_KINDS
 
-# Format 3 keeps the first in the manifest, and the second with the report's other settings.
+# Format 3 keeps the trace's plan in the manifest, and the report's inputs with its other settings.
 OLD_TRACE_PLAN = "traces/0000000.plan.safetensors"
 OLD_REPORT_INPUTS = "columns/0000000.report.safetensors"
 
@@ -40,18 +41,17 @@ _MARKS = {
     "rank": "baseline",
     "skipped": "skipped",
 }
-_SHARDS = ("main", "control", "twin-1", "twin-2", "twin-3")
 _OLD_FLOW_NODES, _OLD_TOLERANCE, _FLOW_TOLERANCE, _SHORT_WINDOW = 13, 0.05, 0.1, 64
 _SHARDS_FOR_LANGUAGE = 50
 
 
 def upgrade(path: Path, record: Record, arrays: Arrays, layers: int) -> list[Entry]:
-    """The entries of an older run's file, which must hold what its name says."""
+    """Returns the entries of an older run's file, which must hold what its name says."""
     kind = path.name.split(".")[1]
     held = next((what for mark, what in _MARKS.items() if mark in record or mark in arrays), None)
-    if held == "skipped" and kind in (*_SHARDS, "pair"):
+    if held == "skipped" and kind in (*ATTRIBUTED_KINDS, "pair"):
         return [Entry(record["skipped"], {})]
-    if held != ("shard" if kind in _SHARDS else kind):
+    if held != ("shard" if kind in ATTRIBUTED_KINDS else kind):
         raise ForeignFileError(f"{path} holds another kind of result than its name says", path)
     if held == "shard":
         if len(arrays["gap"]) != layers:
@@ -81,7 +81,7 @@ def _measurement(old: Record) -> Record:
 
 
 def upgrade_manifest(folder: Path, old: Record) -> Record:
-    """An older manifest with the keys of format 3. Its `format_version` stays what is on disk."""
+    """Gives an older manifest the keys of format 3. Its `format_version` stays as on the disk."""
     recipe, data = dict(old["recipe"]), dict(old["data"])
     if _is_fixed_flow(recipe) and recipe["tolerance"] == _OLD_TOLERANCE:
         # Flow stored this default without using it. Its layers are now flagged as today's are.
@@ -118,7 +118,7 @@ def last_report_settings(folder: Path) -> Entry:
 
 
 def _id(old: Record) -> str:
-    """It is derived and not drawn, so that an upgrade that was stopped goes on under the same."""
+    """Derives the run's id from its settings, so that a stopped upgrade keeps the same id."""
     defining = [
         old["model"]["fingerprint"],
         old["data"]["fingerprint"],
@@ -143,7 +143,7 @@ def _summary(folder: Path) -> Record:
 
 
 def _language(folder: Path) -> str:
-    """Format 1 says only that the data is not English, so the stored text is asked."""
+    """Identifies the language from the stored text, since format 1 says only "not English"."""
     records = itertools.islice(_records(folder, "shards/*.main.safetensors"), _SHARDS_FOR_LANGUAGE)
     examples = [each["example"] for each in records if "example" in each]
     return language_of([excerpt(each["question"], each["context"]) for each in examples], "other")
@@ -173,7 +173,7 @@ def _is_fixed_flow(recipe: Record) -> bool:
 
 
 def _corrected_since(old: Record) -> list[str]:
-    """A sentence for each way in which today's release would measure the run otherwise."""
+    """Returns a sentence for each way in which today's release would measure the run otherwise."""
     recipe, sentences = old["recipe"], []
     adaptive = recipe["rule"] == "adaptive"
     if old["format_version"] == 1:
@@ -206,7 +206,7 @@ def _corrected_since(old: Record) -> list[str]:
 
 
 def _faults_of_first_release(old: Record) -> list[str]:
-    """All of them but those that the manifest rules out."""
+    """Returns the known faults of release 0.1.0, except those that the manifest rules out."""
     recipe, architecture = old["recipe"], old["model"]["architecture"]
     may_apply = {
         "On passages of under about 15 words, layers could be far from converged without being "

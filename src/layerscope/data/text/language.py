@@ -23,7 +23,7 @@ def excerpt(question: str, passage: str) -> str:
 
 
 def language_of(excerpts: Iterable[str], named: str = "auto") -> str:
-    """Its ISO 639 code. `named` is the value of --language."""
+    """Returns the ISO 639 code of the excerpts' language. `named` is the value of --language."""
     if named not in ("auto", "other"):
         return "en" if named == "english" else named
     chances = dict(_identifier().rank("\n".join(excerpts)))

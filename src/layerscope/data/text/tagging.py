@@ -4,7 +4,6 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import Any
 
 from layerscope.data.text.english import is_digits, is_number
 from layerscope.data.text.words import is_punctuation, slices, word_spans
@@ -39,7 +38,7 @@ def tag_text(text: str) -> tuple[str, ...]:
 
 
 def numerical(words: Sequence[str], tags: Sequence[str]) -> list[bool]:
-    """Without tags the text is not English, and only digits count."""
+    """Says which words are numbers. Without tags the text is not English, and only digits count."""
     if not tags:
         return [is_digits(word) for word in words]
     return [tag == "CD" or is_number(word) for word, tag in zip(words, tags, strict=True)]
@@ -53,7 +52,7 @@ def _pattern() -> Tagger:
         # textblob leaves its lexicon's file open.
         warnings.simplefilter("ignore", ResourceWarning)
         len(lexicon)
-    # Its contextual rules stay off, as in textblob itself: they spoil more tags than they mend.
+    # The tagger's contextual rules stay off, as in textblob: they spoil more tags than they mend.
     return lambda words: [_corrected(word, tag) for word, tag in parser.find_tags(words)]
 
 
@@ -64,22 +63,18 @@ def _corrected(word: str, tag: str) -> str:
     return "SYM" if is_punctuation(word) and tag[0].isalpha() and tag != "POS" else tag
 
 
-def _nltk() -> Tagger:
-    perceptron = _perceptron()
-    return lambda words: [tag for _, tag in perceptron.tag(words)]
-
-
 @cache
-def _perceptron() -> Any:
+def _nltk() -> Tagger:
     from nltk.tag import PerceptronTagger
 
     try:
-        return PerceptronTagger()
+        perceptron = PerceptronTagger()
     except LookupError:
         raise LayerscopeError(
             "NLTK's tagger is not installed. Get it with: "
             "python -m nltk.downloader averaged_perceptron_tagger_eng"
         ) from None
+    return lambda words: [tag for _, tag in perceptron.tag(words)]
 
 
 _TAGGERS: dict[str, Callable[[], Tagger]] = {"pattern": _pattern, "nltk": _nltk}

@@ -9,7 +9,7 @@ import regex
 from layerscope.data.records import Array
 from layerscope.readers.records import Input
 
-# Scripts written without spaces. Their words cannot be told, so each character stands for one.
+# These scripts are written without spaces, so each of their characters counts as one word.
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 WORD_CHARACTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--{UNSPACED}]"
 _WORD = regex.compile(
@@ -27,7 +27,7 @@ _PUNCTUATION = regex.compile(r"[\p{P}\p{Sm}\p{Sc}\p{Sk}]+")
 
 @lru_cache(maxsize=32)
 def word_spans(text: str) -> Array:
-    """[word, 2]: where each word starts and ends."""
+    """Returns where each word starts and ends, as [word, 2]."""
     return np.array([word.span() for word in _WORD.finditer(text)], np.int32).reshape(-1, 2)
 
 
@@ -56,7 +56,7 @@ def covered_words(spans: Array, offsets: Array) -> Array:
 
 
 def token_shares(window: Input, spans: Array, in_question: int) -> Array:
-    """[token, word]: the part of each token's importance that goes to each word.
+    """Returns the part of each token's importance that goes to each word, as [token, word].
 
     A token that straddles words, such as `").`, is shared by the characters each one covers.
     """

@@ -22,13 +22,13 @@ class BlockParts(NamedTuple):
 
 @dataclass(frozen=True)
 class Architecture:
-    """Attribute paths: `parts` within a block in the order of BlockParts, the rest in the base."""
+    """Paths of attributes: `parts` are in a block, ordered as `BlockParts`; others in the base."""
 
     blocks: str
     parts: tuple[str, ...]
-    # From the embeddings' width to the blocks', where the model has one.
+    # Some models project from the embeddings' width to the blocks' with this layer.
     projection: str | None = None
-    # The blocks are groups, each applied several times in a row.
+    # If this is true, the blocks are groups, each of which is applied several times in a row.
     shared_blocks: bool = False
 
 

@@ -35,7 +35,7 @@ class Block:
     def __init__(self, parts: BlockParts, heads: int, kernel: Kernel) -> None:
         self.parts, self.heads = parts, heads
         self.dtype = kernel.state_dtype
-        # [row, head]: the heads that give only their mean output.
+        # This is [row, head], and is true for the heads that give only their mean output.
         self.muted: Tensor | None = None
         self.project = frozen_linear(kernel, parts.query, parts.key, parts.value)
         self.attention_out = frozen_linear(kernel, parts.attention_out)

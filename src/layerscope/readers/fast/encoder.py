@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from layerscope.data.records import Array
 from layerscope.readers.backbone import (
+    FLOAT_BYTES,
     Backbone,
     Redraw,
     Row,
@@ -24,8 +25,6 @@ from layerscope.readers.fast.block import Block, blocks_of, frozen_linear, froze
 from layerscope.readers.fast.zeros import merged_zeros
 from layerscope.readers.kernels import Kernel
 from layerscope.readers.records import Input
-
-_FLOAT_BYTES = 4
 
 
 def _frozen(weight: Tensor, device: torch.device) -> Tensor:
@@ -42,7 +41,7 @@ class Encoder(Backbone):
         embeddings = model.base_model.embeddings
         self._words = _frozen(embeddings.word_embeddings.weight, device)
         self._positions = _frozen(embeddings.position_embeddings.weight, device)
-        # RoBERTa has one, and numbers its positions from after it.
+        # RoBERTa's table of positions has a padding id, and numbers the positions from after it.
         self._padding_id: int | None = embeddings.position_embeddings.padding_idx
         types = getattr(embeddings, "token_type_embeddings", None)
         self._types = None if types is None else _frozen(types.weight, device)
@@ -112,10 +111,10 @@ class Encoder(Backbone):
 
     def activation_bytes(self, blocks: int) -> int:
         inner = self.blocks[0].expand.width
-        return _FLOAT_BYTES * (blocks * (6 * self.width + inner) + 4 * self.width + 2 * inner)
+        return FLOAT_BYTES * (blocks * (6 * self.width + inner) + 4 * self.width + 2 * inner)
 
     def _run(self, entering: Mapping[int, Tensor], bias: Tensor | None) -> Tensor:
-        """The top layer. A row joins the batch when that reaches the row's layer."""
+        """Returns the top layer's states. Each row joins the batch at the layer where it enters."""
         batch = entering[min(entering)]
         for layer in range(min(entering), self.depth):
             batch = self.blocks[layer](batch, None if bias is None else bias[: len(batch)])

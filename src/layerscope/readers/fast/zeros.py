@@ -19,9 +19,9 @@ from layerscope.readers.devices import uploaded
 class Merged(NamedTuple):
     # [row, merged token, unit]
     states: Tensor
-    # [row, merged token]: how many of the window's tokens each one stands for.
+    # [row, merged token]: how many of the input's tokens each one stands for.
     counts: Tensor
-    # [row, token]: which merged token stands for each of the window's.
+    # [row, token]: which merged token stands for each of the input's.
     places: Tensor
 
     def spread(self, values: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ class Merged(NamedTuple):
 def merged_zeros(
     targets: Sequence[Target], tokens: int, width: int, device: torch.device
 ) -> Merged:
-    """A window of zeros as a few tokens: those that the target singles out, and all the others."""
+    """Merges an input of zeros into the tokens that its target singles out, and one other."""
     size = 1 + max(len(target.singled_out) for target in targets)
     places, counts = np.full((len(targets), tokens), size - 1), np.zeros((len(targets), size))
     for row, target in enumerate(targets):

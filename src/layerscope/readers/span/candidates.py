@@ -30,7 +30,7 @@ class ScoredWindows:
     context: str
     windows: Sequence[Input]
     logits: Sequence[Array]
-    # The longest answer, in tokens.
+    # An answer has at most so many tokens.
     longest: int
 
     def score(self, placed: Placed) -> float:
@@ -90,7 +90,8 @@ class ScoredWindows:
         starts, ends = self.windows[index].offsets[tokens].T
         lengths = tokens - tokens[:, None]
         scores = logits[tokens, 0, None] + logits[tokens, 1]
-        # Decoding pairs only the best starts and ends, and what it passed over is no candidate.
+        # Decoding pairs only the best starts and ends, so it can miss a span that scores above its
+        # answer. Such a span is no candidate.
         valid = (lengths >= 0) & (lengths < self.longest) & (scores <= self.score(answer))
         for span in taken:
             valid &= (starts[:, None] >= span.end) | (ends <= span.start)

@@ -53,7 +53,7 @@ def wrong_span(choice: Choice, example: Example, seed: int) -> Choice:
 def _places(
     question: Question, scored: ScoredWindows, answer: SpanAnswer, recipe: Recipe
 ) -> tuple[list[Placed], Span]:
-    """The span in each window that may explain it, the preferred first; and its characters."""
+    """Returns the span's place in each allowed window, the preferred first, and its characters."""
     shown = question.window
     if shown is not None and not 0 <= shown < len(scored.windows):
         raise LayerscopeError(
@@ -75,9 +75,8 @@ def _places(
         return sorted(places, key=lambda p: (p.window != answer.window, p.window)), gold
     if (best := scored.best if shown is None else scored.bests.get(shown)) is None:
         raise NothingToExplain("the window holds only blanks")
-    return [each for each in _everywhere(scored, best) if each.window in allowed], span_of(
-        scored.candidate(best)
-    )
+    places = [each for each in _everywhere(scored, best) if each.window in allowed]
+    return places, span_of(scored.candidate(best))
 
 
 def _everywhere(scored: ScoredWindows, placed: Placed) -> list[Placed]:

@@ -17,7 +17,7 @@ BEST_POSITIONS = 20
 def decode(
     context: str, windows: Sequence[Input], logits: Sequence[Array], answering: Answering
 ) -> SpanAnswer:
-    """`logits` holds a [token, 2] array for each window."""
+    """Returns the best span of all windows. `logits` holds a [token, 2] array for each window."""
     if not all(np.isfinite(each).all() for each in logits):
         raise RecordError("the model's logits are not finite")
     spans = [

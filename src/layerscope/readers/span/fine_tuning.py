@@ -4,7 +4,7 @@ import math
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 from layerscope.config.training import Training
 from layerscope.data.sampling import stable_hash
 from layerscope.errors import LayerscopeError
+from layerscope.progress import track
 from layerscope.readers.anatomy import takes_segment_ids
 from layerscope.readers.fast.architectures import is_plain_encoder
 from layerscope.readers.fetching import quiet_transformers
@@ -32,9 +33,6 @@ _LEAST_RESUME_POINTS = 10
 # A file of this name is written last, so a resume point without it was cut short.
 _WHOLE = "whole"
 AFTER_DIVERGING = "Train again with a lower --learning-rate, into a new --out."
-
-# A tracker takes the steps in all and the steps done, and gives a function to call after each step.
-Tracker = Callable[[int, int], AbstractContextManager[Callable[[int], None]]]
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,6 @@ def fine_tune(
     kernel: Kernel,
     seed: int,
     folders: Folders,
-    tracker: Tracker,
 ) -> list[dict[str, float]]:
     """Train the model in place, from the last resume point if there is one. Returns the losses."""
     if kernel.device.index is not None:
@@ -132,10 +129,10 @@ def fine_tune(
             arguments,
             partial(collate, checkpoint=checkpoint),
             windows,
-            callbacks=[_Keeper(checkpoint, folders, snapshot_steps, tracker, stack)],
+            callbacks=[_Supervisor(checkpoint, folders, snapshot_steps, stack)],
         )
         trainer.remove_callback(PrinterCallback)
-        order = _Order(
+        order = _LengthSampler(
             windows, training.batch_size, seed, lambda: trainer.state.global_step // steps_an_epoch
         )
         trainer._get_train_sampler = lambda *_: order
@@ -153,7 +150,7 @@ def fine_tune(
     if _in_process_group() and not callers_group:
         torch.distributed.destroy_process_group()
     trainer.accelerator.unwrap_model(checkpoint.model, keep_fp32_wrapper=False)
-    # Under mixed precision that leaves a `forward` which is bound to the model twice.
+    # Under mixed precision, unwrapping leaves a `forward` that is bound to the model twice.
     vars(checkpoint.model).pop("forward", None)
     return [
         {"step": e["step"], "loss": e["loss"]} for e in trainer.state.log_history if "loss" in e
@@ -178,8 +175,8 @@ def collate(batch: Sequence[Labelled], checkpoint: Checkpoint) -> dict[str, torc
     return inputs | {"token_type_ids": types} if typed else inputs
 
 
-class _Order(torch.utils.data.Sampler[int]):
-    """Batches of like length. Unlike Trainer's own grouping, it repeats when a run resumes."""
+class _LengthSampler(torch.utils.data.Sampler[int]):
+    """Orders windows into batches of like length. Unlike Trainer's, the order survives resuming."""
 
     def __init__(
         self, windows: Sequence[Labelled], batch_size: int, seed: int, epoch: Callable[[], int]
@@ -195,22 +192,18 @@ class _Order(torch.utils.data.Sampler[int]):
         return iter(get_length_grouped_indices(self.lengths, self.batch_size, generator=generator))
 
 
-class _Keeper(TrainerCallback):
+class _Supervisor(TrainerCallback):
     """Shows progress, marks whole resume points, keeps snapshots and stops a diverged run."""
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        folders: Folders,
-        steps: set[int],
-        tracker: Tracker,
-        stack: ExitStack,
+        self, checkpoint: Checkpoint, folders: Folders, steps: set[int], stack: ExitStack
     ) -> None:
         self.checkpoint, self.folders, self.snapshot_steps = checkpoint, folders, steps
-        self.tracker, self.stack = tracker, stack
+        self.stack = stack
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.advance = self.stack.enter_context(self.tracker(state.max_steps, state.global_step))
+        progress = track("Training", state.max_steps, state.global_step)
+        self.advance = self.stack.enter_context(progress)
         self._snapshot(state.global_step)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -73,7 +73,7 @@ class ModelsOwnHead:
 
 
 def logits_of(output: Any) -> Tensor:
-    """From what a transformers model returns."""
+    """Returns the logits [row, token, 2] in the output of a transformers model."""
     if "start_logits" not in output:
         raise Unfit("it gives no start and end logits")
     return torch.stack([output.start_logits, output.end_logits], dim=-1)

@@ -16,7 +16,7 @@ class Labelled(NamedTuple):
 
 
 def labelled_windows(examples: Iterable[Example], windower: Windower) -> list[Labelled]:
-    """The first gold answer; the classifier token where a window does not hold all of it."""
+    """Labels each window with the first gold answer, if it holds it, or else with "no answer"."""
     labelled = []
     for example in examples:
         for window in windower.windows(example):
@@ -30,7 +30,7 @@ def require_gold(source: str, examples: Iterable[Example]) -> None:
     for example in examples:
         if example.gold is None:
             raise LayerscopeError(
-                f"{source}, id {example.id!r}: no gold answer, and this command needs them. "
-                "--answer-column names their column, and --blank-answers unanswerable makes a "
+                f"{source}, id {example.id!r}: there is no gold answer, and this command needs "
+                "one. --answer-column names its column, and --blank-answers unanswerable makes a "
                 "blank one unanswerable."
             )

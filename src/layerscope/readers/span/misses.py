@@ -45,7 +45,7 @@ def error_of(
 
 
 def miss_of(example: Example, answer: SpanAnswer, window: Input, too_long: bool) -> Miss | None:
-    """`window` is the answer's."""
+    """Returns where the answer, which came from `window`, lies in relation to the gold one."""
     given, gold = answer.span, example.gold_spans
     if not gold:
         return None
@@ -61,12 +61,12 @@ def miss_of(example: Example, answer: SpanAnswer, window: Input, too_long: bool)
 
 
 def stored_miss(shard: Measurement, longest: int) -> Miss | None:
-    """Release 0.1.0 stored none, so there it is worked out from the shard's one window."""
+    """Returns the stored miss. Release 0.1.0 stored none, so there it is worked out again."""
     example, window, answer = shard.example, shard.window, shard.answer
     if shard.miss or not example.gold_spans or not isinstance(answer, SpanAnswer):
         return shard.miss
     starts, ends = window.offsets[window.passage].T
-    # Outside that window, the words are the least that the tokens could be.
+    # A gold answer may lie outside the stored window. It has at least as many tokens as words.
     length = min(
         max(((ends > start) & (starts < end)).sum(), len(word_spans(example.context[start:end])))
         for start, end in example.gold_spans

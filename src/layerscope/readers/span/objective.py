@@ -17,7 +17,7 @@ class SpanTarget:
     input: Input
     start: int
     end: int
-    # The first and last token of the span that a contrast sets against it.
+    # A contrast sets the span with this first and last token against the target.
     rival: tuple[int, int] | None = None
 
     @property
@@ -25,8 +25,8 @@ class SpanTarget:
         return (self.start, self.end, *(self.rival or ()))
 
 
-# From logits [row, token, 2], which are minus infinity at padding, to [row]. An objective may
-# single out its target's tokens, and must treat all the others alike.
+# An objective turns logits [row, token, 2], which are minus infinity at padding, into one number a
+# row. It may single out its target's tokens, and must treat all the others alike.
 Objective = Callable[[Tensor, Sequence[SpanTarget]], Tensor]
 
 
@@ -35,7 +35,7 @@ def _positions(targets: Sequence[SpanTarget], device: torch.device) -> Tensor:
 
 
 def _of_target(values: Tensor, targets: Sequence[SpanTarget]) -> Tensor:
-    """[row, 2]: the start's value at the target's first token, and the end's at its last."""
+    """Returns [row, 2]: the start's value at the first token, and the end's at the last."""
     return values.gather(1, _positions(targets, values.device))[:, 0]
 
 
@@ -62,7 +62,7 @@ def contrast(logits: Tensor, targets: Sequence[SpanTarget]) -> Tensor:
 
 
 def log_odds(logits: Tensor, targets: Sequence[SpanTarget]) -> Tensor:
-    """For the start and for the end: its logit less the log-sum-exp of all others, added."""
+    """The start's log-odds plus the end's. Each is a logit less the log-sum-exp of all others."""
     others = logits.scatter(1, _positions(targets, logits.device), -torch.inf).logsumexp(dim=1)
     return (_of_target(logits, targets) - others).sum(dim=1)
 

@@ -26,7 +26,7 @@ LEAK = (
 def leaks(backbone: Backbone, head: SpanHead, windower: Windower) -> bool:
     """Whether putting one question into another's run, at layer 0, fails to give its own logits."""
     example = Example("probe", "Who?", "Ada came at 9.")
-    # The two differ at both ends too, where a token's embedding may take in its neighbours.
+    # The two questions differ at both ends too, where an embedding may take in its neighbours.
     pair = windower.aligned_pair(example, "Say who came", Span(0, 3))
     assert pair is not None
     short, (own, host) = pair[0], backbone.embed(pair).clone()

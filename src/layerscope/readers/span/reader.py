@@ -21,7 +21,7 @@ from layerscope.readers.span.objective import OBJECTIVES, SpanTarget
 from layerscope.readers.span.response import SpanResponse
 from layerscope.readers.span.windows import Windower
 
-# From a batch of windows to logits, in place of the model's own way.
+# A `Forward` turns a batch of windows into logits, in place of the model's own way.
 Forward = Callable[[Sequence[Input]], Tensor]
 
 _MOST_QUESTIONS = 64
@@ -83,7 +83,7 @@ class SpanReader:
 
     def obstacle_to_tracing(self) -> str | None:
         usual = self.windower.with_settings(replace(self.answering, window=None, overlap=None))
-        # Unseen positions may tip bfloat16's rounding, which is no leak.
+        # Unseen positions may tip bfloat16's rounding without any leak, so float32 is used.
         return pairs.LEAK if pairs.leaks(self.backbone.in_float32, self.head, usual) else None
 
     def with_backbone(self, backbone: Backbone) -> Self:
@@ -94,7 +94,7 @@ class SpanReader:
 
     @running(gradients=False)
     def logits(self, windows: Sequence[Input], forward: Forward | None = None) -> list[Array]:
-        """[token, 2] for each window. Windows of like length share a batch."""
+        """Returns the logits [token, 2] of each window. Windows of like length share a batch."""
 
         def work(batch: Sequence[Input]) -> Array:
             found = forward(batch) if forward else self.head(batch, self.backbone.top_states(batch))
@@ -120,7 +120,7 @@ class SpanReader:
         return [(own, [next(flat) for _ in own]) for own in windows]
 
     def questions_at_once(self) -> int:
-        """How many questions to attribute together. One fills a CPU, and needs no padding."""
+        """Returns how many questions to attribute together. On a CPU, one is enough work."""
         if self.backbone.device.type != "cuda":
             return 1
         states = 4 * (self.backbone.depth + 1) * self.windower.length * self.backbone.width

@@ -22,9 +22,9 @@ class SpanResponse:
     example: Example
     answer: SpanAnswer
     miss: Miss | None
-    # The model's own logits, which are the top layer's.
+    # These windows hold the model's own logits, which are the top layer's.
     scored: ScoredWindows
-    # For each window: [token, layer, 2]. Without the lens there is only the top layer.
+    # Each window's logits are [token, layer, 2]. Without the lens there is only the top layer.
     logits: list[Array]
 
     @classmethod
@@ -40,9 +40,8 @@ class SpanResponse:
         answer = decode(example.context, windows, own, answering)
         too_long = windower.answer_tokens(example) > longest
         miss = miss_of(example, answer, windows[answer.window], too_long)
-        return cls(
-            example, answer, miss, ScoredWindows(example.context, windows, own, longest), logits
-        )
+        scored = ScoredWindows(example.context, windows, own, longest)
+        return cls(example, answer, miss, scored, logits)
 
     @property
     def input(self) -> Input:

@@ -17,10 +17,10 @@ _SEGMENT_IDS, _PASSAGE_FIRST = "layerscope_segment_ids", "layerscope_passage_fir
 
 
 def with_model_defaults(checkpoint: Checkpoint, answering: Answering) -> Answering:
-    """The settings, with the layout of the input and the longest answer filled in."""
+    """Returns the settings with the input's layout and the longest answer filled in."""
     segment_ids, passage_first = answering.segment_ids, answering.passage_first
     if segment_ids and has_segments(checkpoint.model) is False:
-        raise LayerscopeError(f"{checkpoint.name} has only one segment, so no --segment-ids.")
+        raise LayerscopeError(f"{checkpoint.name} has only one segment. Leave out --segment-ids.")
     return replace(
         answering,
         segment_ids=_segment_ids(checkpoint) if segment_ids is None else segment_ids,
@@ -44,7 +44,7 @@ def _segment_ids(checkpoint: Checkpoint) -> bool:
         return bool(getattr(model.config, _SEGMENT_IDS))
     has, named = has_segments(model), "token_type_ids" in checkpoint.tokenizer.model_input_names
     if _made_by_first_release(checkpoint):
-        # Release 0.1.0 went by the tokenizer alone, which for ALBERT does not name them.
+        # Release 0.1.0 passed segment ids only if the tokenizer named them. ALBERT's does not.
         return named and has is not False
     # XLNet has segments, though neither its configuration nor its tokenizer says so.
     return (named or _is_xlnet(model.config)) if has is None else has

@@ -3,7 +3,6 @@
 import shutil
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from layerscope.config.execution import Execution
 from layerscope.config.training import Training
 from layerscope.data.dataset import Dataset
 from layerscope.errors import LayerscopeError, first_line
-from layerscope.progress import announce_device, track
+from layerscope.progress import announce_device
 from layerscope.readers.anatomy import keep_blocks
 from layerscope.readers.devices import find_device
 from layerscope.readers.kernels import choose_kernel
@@ -49,7 +48,7 @@ def starting_point(
 
 @dataclass(frozen=True)
 class TrainingJob:
-    # It holds only the questions to train on.
+    # The data set holds only the questions to train on.
     dataset: Dataset
     training: Training
     answering: Answering
@@ -107,15 +106,7 @@ def train_into(out: Path, loaded: LoadedModel, job: TrainingJob) -> None:
             write_json(path, record)
         folders = Folders(resume=out / "resume", snapshots=out / "snapshots")
         try:
-            losses = fine_tune(
-                checkpoint,
-                windows,
-                job.training,
-                kernel,
-                job.seed,
-                folders,
-                partial(track, "Training"),
-            )
+            losses = fine_tune(checkpoint, windows, job.training, kernel, job.seed, folders)
             _refuse_diverged(checkpoint)
             if first:
                 save_checkpoint(checkpoint, out)

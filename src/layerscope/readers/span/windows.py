@@ -22,6 +22,8 @@ from layerscope.readers.records import Input
 
 # So many characters on each side of an answer decide how a tokenizer cuts it.
 _AROUND_AN_ANSWER = 50
+# Copying may take a tokenizer apart for a moment, and no other thread must copy it in that state.
+_copying = threading.Lock()
 
 
 class Windower:
@@ -29,14 +31,14 @@ class Windower:
         """`tokenizer` is a transformers tokenizer; `limit` is the model's longest input."""
         self._limit = limit
         self._take_settings(answering)
-        self.unknown_id: int | None = tokenizer.unk_token_id
+        self._unknown_id: int | None = tokenizer.unk_token_id
         mask, pad = tokenizer.mask_token_id, tokenizer.pad_token_id
-        self.filler_ids = {"mask": mask, "pad": pad, "unknown": self.unknown_id}
+        self.filler_ids = {"mask": mask, "pad": pad, "unknown": self._unknown_id}
         self._classifier_id = tokenizer.cls_token_id
         control_ids = {tokenizer.cls_token_id, tokenizer.sep_token_id, mask, pad}
-        ends = {tokenizer.bos_token_id, tokenizer.eos_token_id, self.unknown_id}
+        ends = {tokenizer.bos_token_id, tokenizer.eos_token_id, self._unknown_id}
         self._control_ids = [id for id in control_ids if id is not None]
-        # It is copied so that the caller's tokenizer keeps its settings.
+        # The tokenizer is copied, so that the caller's keeps its settings.
         self._tokenizer = _copied(tokenizer.backend_tokenizer, control_ids | ends)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
@@ -56,9 +58,8 @@ class Windower:
         self._passage_first = bool(answering.passage_first)
         self._controls_are_text = answering.control_tokens == "text"
         self.length = answering.window or min(WINDOW, limit)
-        self.overlap = answering.overlap
-        if self.overlap is None:
-            self.overlap = min(OVERLAP, self.length // 3)
+        usual_overlap = min(OVERLAP, self.length // 3)
+        self.overlap = usual_overlap if answering.overlap is None else answering.overlap
         if self.length > limit:
             raise LayerscopeError(f"--window {self.length} exceeds the model's {limit} tokens.")
         if self.overlap >= self.length:
@@ -75,7 +76,6 @@ class Windower:
         room = self.length - len(question) - (len(self._template) - 2)
         if len(passage) <= room:
             return [self._assemble(question, passage, 0, 1)]
-        assert self.overlap is not None
         if room <= self.overlap:
             raise RecordError(
                 f"the question's {len(question)} tokens leave no room in a window of {self.length} "
@@ -90,7 +90,7 @@ class Windower:
     def aligned_pair(
         self, example: Example, other_question: str, holding: Span
     ) -> tuple[Input, Input] | None:
-        """Both questions on one slice of the passage, if a window can hold those characters.
+        """Puts both questions on one slice of the passage, if a window can contain `holding`.
 
         The shorter question is lengthened by unseen positions, so that every token of the passage
         has the same position in both.
@@ -107,7 +107,7 @@ class Windower:
         start = max(0, min(inside[0] - spare // 2, len(passage) - room))
 
         def lengthened(question: Array) -> Input:
-            # It is an ordinary token, since some models give a pad no position of its own.
+            # The filler is an ordinary token, since some models give a pad no position of its own.
             filler = np.tile([question[-1, 0], 0, 0], (longest - len(question), 1))
             whole = np.concatenate([question, filler.astype(np.int32)])
             window = self._assemble(whole, passage[start : start + room], 0, 1)
@@ -132,16 +132,16 @@ class Windower:
         return tuple(self._tokenizer.id_to_token(id) or "" for id in window.token_ids.tolist())
 
     def _encode_afresh(self, text: str, controls_are_text: bool) -> Array:
-        """[token, 3]: id, first character and end."""
+        """Returns [token, 3]: each token's id, first character and end."""
         # Threads with other settings share the tokenizer, and with it this switch.
         with self._one_at_a_time:
             self._tokenizer.encode_special_tokens = controls_are_text
             encoding = self._tokenizer.encode(text, add_special_tokens=False)
         spans = [_tidy(text, start, end) for start, end in encoding.offsets]
         ids = np.array(encoding.ids, np.int32)
-        if controls_are_text and self.unknown_id is not None:
+        if controls_are_text and self._unknown_id is not None:
             # SentencePiece vocabularies hold "</s>" as an ordinary piece too.
-            ids[np.isin(ids, self._control_ids)] = self.unknown_id
+            ids[np.isin(ids, self._control_ids)] = self._unknown_id
         return np.column_stack([ids, np.array(spans, np.int32).reshape(-1, 2)])
 
     def _assemble(self, question: Array, passage: Array, index: int, count: int) -> Input:
@@ -159,9 +159,10 @@ class Windower:
         ]
         in_question, in_passage = reversed(places) if self._passage_first else places
         rows = np.concatenate(parts)
-        # XLNet puts its classifier token last. Without one, the first token stands for no answer.
-        classifier = len(rows) - 1 if rows[0, 0] != self._classifier_id == rows[-1, 0] else 0
         ids, offsets = rows[:, 0], rows[:, 1:]
+        # XLNet puts its classifier token last. Without one, the first token stands for no answer.
+        is_last = ids[0] != self._classifier_id and ids[-1] == self._classifier_id
+        classifier = len(ids) - 1 if is_last else 0
         segments = {
             "question": in_question,
             "passage": in_passage,
@@ -171,13 +172,19 @@ class Windower:
 
 
 def _copied(tokenizer: Tokenizer, control_ids: set[int | None]) -> Tokenizer:
-    """A copy in which only the control tokens are special, so that a user's own stay whole."""
-    # RoFormer splits words by Python code, which cannot be copied, so that part is shared.
-    splitter, tokenizer.pre_tokenizer = tokenizer.pre_tokenizer, None
-    try:
-        described = tokenizer.to_str()
-    finally:
-        tokenizer.pre_tokenizer = splitter
+    """Returns a copy in which only control tokens are special, so a user's own stay whole."""
+    with _copying:
+        splitter = tokenizer.pre_tokenizer
+        try:
+            described = tokenizer.to_str()
+        # RoFormer splits words by Python code, which cannot be copied, so that part is shared.
+        # The library refuses it with a bare Exception.
+        except Exception:
+            tokenizer.pre_tokenizer = None
+            try:
+                described = tokenizer.to_str()
+            finally:
+                tokenizer.pre_tokenizer = splitter
     added = tokenizer.get_added_tokens_decoder()
     if any(token.special and id not in control_ids for id, token in added.items()):
         parts = json.loads(described)
@@ -190,7 +197,7 @@ def _copied(tokenizer: Tokenizer, control_ids: set[int | None]) -> Tokenizer:
 
 
 def _pair_template(tokenizer: Tokenizer) -> list[tuple[int | None, int, int]]:
-    """The parts of a pair: which text (None for a special token), token id and type id."""
+    """Returns each part of a pair as (its text or None if special, token id, type id)."""
     probe = tokenizer.encode("a", "a")
     parts: list[tuple[int | None, int, int]] = []
     for part in zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True):

@@ -17,7 +17,7 @@ from layerscope.runs.workers.tasks import Failure, Task
 
 log = logging.getLogger(__name__)
 
-# What the progress bar and the estimate call the work on each kind, in the order of the work.
+# The progress bar and the estimate give each kind's work these names. It is done in this order.
 STAGES = {
     "main": "attributing",
     "control": "explaining wrong spans",
@@ -30,7 +30,7 @@ _BATCHES_SORTED_TOGETHER = 8
 
 
 def batches(kind: str, questions: list[Any], at_once: int, failed: Collection[int]) -> list[Task]:
-    """Each question has a `rank` and an `example`. One whose rank is in `failed` goes alone."""
+    """Cuts questions into tasks. A question whose rank is in `failed` gets a task of its own."""
     fresh = [each for each in questions if each.rank not in failed]
     groups: Iterable[list[Any]]
     if kind == "answers":
@@ -67,7 +67,7 @@ def measure_and_store(
 def collect(
     folder: RunFolder, workers: Workers, todo: Plan, inventory: Inventory, unfit: Mapping[str, str]
 ) -> None:
-    """`unfit` gives, by id, why a question cannot be cut into windows."""
+    """Measures and stores a plan. `unfit` says, by id, why a question fits in no window."""
     at_once = workers.capacity.questions_at_once
     for kind, stage in STAGES.items():
         questions = [q for q in todo[kind] if q.example.id not in unfit]
@@ -75,11 +75,9 @@ def collect(
         folder.write(kind, (Skipped(q.rank, q.example.id, unfit[q.example.id]) for q in left_out))
         if kind == "states" or (kind == "control" and not folder.manifest.versus):
             questions = _in_attributed_window(folder, kind, questions)
-        tasks, done = (
-            batches(kind, questions, at_once, inventory.failed[kind]),
-            inventory.done[kind],
-        )
-        with track(stage.capitalize(), len(done) + len(questions), len(done)) as advance:
+        tasks = batches(kind, questions, at_once, inventory.failed[kind])
+        done = len(inventory.done[kind])
+        with track(stage.capitalize(), done + len(questions), done) as advance:
             for results in measure_and_store(folder, workers, tasks):
                 advance(len(results))
 
@@ -87,7 +85,7 @@ def collect(
 def _in_attributed_window(
     folder: RunFolder, kind: str, questions: list[Question]
 ) -> list[Question]:
-    """Each question with the window that was attributed. One that has none is skipped here too."""
+    """Gives each question the window that was attributed, and skips those that were skipped."""
     by_rank, placed, skipped = {question.rank: question for question in questions}, [], []
     for shard in folder.shards(pass_over) if questions else ():
         if shard.rank not in by_rank:

@@ -31,17 +31,17 @@ log = logging.getLogger(__name__)
 
 
 def own_folder(out: Path) -> RunFolder:
-    """A new folder, or a run that can be added to. Others are refused before any model loads."""
+    """Returns a new folder or a run that can be added to, and refuses any other folder."""
     if is_run(out):
         RunFolder(out).refuse_additions_if_outdated()
     else:
         refuse_foreign_folder(out, MANIFEST_NAME, ["format_version"], "--out")
-    # It reads its manifest later, under the lock.
+    # A fresh `RunFolder` is returned, so that its manifest is read later, under the lock.
     return RunFolder(out)
 
 
 def identify(loaded: LoadedModel, dataset: Dataset, source: Any) -> dict[str, Any]:
-    """The manifest's fields that say what the model and the data are."""
+    """Returns the manifest's fields that say what the model and the data are."""
     checkpoint, (first, second) = loaded.checkpoint, loaded.fingerprints
     model = ModelInfo(
         name=loaded.name,
@@ -77,7 +77,7 @@ def with_recipe_of(manifest: Manifest, other: Manifest) -> Manifest:
 def join_earlier_run(
     folder: RunFolder, wanted: Manifest, given: Mapping[str, Any]
 ) -> tuple[Manifest, Inventory]:
-    """The manifest to go on with, and what the folder holds. Nothing is written.
+    """Returns the manifest to go on with, and what the folder holds. Nothing is written.
 
     `given` has the settings that the user named.
     """
@@ -107,7 +107,7 @@ def join_earlier_run(
 def _with_earlier_choices(
     wanted: Manifest, earlier: Manifest, given: Mapping[str, Any]
 ) -> Manifest:
-    """What the user left to us stays as it was chosen, whatever we would choose today."""
+    """Keeps the earlier run's value of each setting that the user left to be chosen."""
     data, answering = wanted.data, wanted.answering
     if given.get("language", "auto") == "auto":
         data = replace(data, english=earlier.data.english, language=earlier.data.language)
@@ -137,7 +137,7 @@ def study_workers(
 def begin(
     folder: RunFolder, manifest: Manifest, inventory: Inventory, workers: Workers | None
 ) -> None:
-    """The first change to the folder. The manifest gets the workers' device and precision."""
+    """Makes the first change to the folder, and records the workers' device and precision."""
     if is_run(folder.path):
         inventory.set_aside_unusable(folder)
         folder.upgrade()

@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 # Fewer controls could not reach the 20 passages that a verdict needs.
 _LEAST_DEFAULT_CONTROLS = 20
 
-# The questions for each kind of result: "main", "control", "answers" and "states".
+# A plan lists the questions for each kind of result: "main", "control", "answers" and "states".
 Plan = dict[str, list[Question]]
 
 
 def grown(wanted: Sampling, earlier: Sampling, folder: RunFolder, selection: Selection) -> Sampling:
-    """The sample that was asked for, but never less than the folder already holds."""
+    """Returns the sample that was asked for, but never less than the folder already holds."""
     general = (each.rank for each in folder.measurements(pass_over) if not each.supplementary)
     asked, held = selection.whole_keys(wanted.n), max(general, default=-1) + 1
     n = min(len(selection.order), selection.whole_keys(max(asked, held)))
@@ -46,7 +46,7 @@ def rival_in(manifest: Manifest) -> Rival | None:
 
 
 def make_plan(selection: Selection, manifest: Manifest, attributed: Collection[int]) -> Plan:
-    """`attributed` has the ranks that the run already holds."""
+    """Chooses the questions of each kind. `attributed` has the ranks that the run already holds."""
     sampling, english, versus = manifest.sampling, manifest.data.english, rival_in(manifest)
     questions = [
         Question(rank, example, rank >= sampling.n, versus=versus)
@@ -86,7 +86,7 @@ def outstanding(plan: Plan, inventory: Inventory) -> Plan:
 
 
 def with_counts(manifest: Manifest, plan: Plan, inventory: Inventory) -> Manifest:
-    """The manifest, saying how many results of each kind the finished run holds."""
+    """Returns the manifest with the number of results of each kind that the finished run holds."""
     ranks = {kind: {q.rank for q in plan[kind]} | inventory.done[kind] for kind in plan}
     main = ranks.pop("main")
     ranks["answers"] -= main

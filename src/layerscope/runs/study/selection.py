@@ -19,7 +19,7 @@ from layerscope.data.user_columns import find_column, named_few, typed_cell, val
 from layerscope.errors import LayerscopeError
 from layerscope.runs.records import RunColumns
 
-_OURS: dict[str, Callable[[Example], Any]] = {
+_BUILT_IN_COLUMNS: dict[str, Callable[[Example], Any]] = {
     "id": lambda example: example.id,
     "question": lambda example: example.question,
     "context": lambda example: example.context,
@@ -27,7 +27,7 @@ _OURS: dict[str, Callable[[Example], Any]] = {
     "question_type": lambda example: question_type(example.question),
 }
 _KNOWN_ONLY_LATER = ("correct", "error", "f1")
-_OF_PAIRS = ("variant", "added")
+_COLUMNS_OF_PAIRS = ("variant", "added")
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Selection:
     dataset: Dataset
     sampling: Sampling
     order: list[Example] = field(init=False)
-    # By id: each question's key, and the original of its key if that has one.
+    # These map a question's id to its key, and to that key's unchanged question if it has one.
     keys: dict[str, str] = field(default_factory=dict)
     originals: dict[str, Example] = field(default_factory=dict)
 
@@ -60,14 +60,14 @@ class Selection:
         )
 
     def whole_keys(self, n: int) -> int:
-        """`n` rounded up, so that no key is cut."""
+        """Rounds `n` up, so that the questions which share a key are all in or all out."""
         keys = [self.keys.get(each.id) for each in self.order]
         while n < len(keys) and keys[n] is not None and keys[n] == keys[n - 1]:
             n += 1
         return n
 
     def columns(self, ranks: Collection[int]) -> RunColumns:
-        """What a run keeps of the data's columns, for the questions with these ranks."""
+        """Returns what a run keeps of the data's columns, for the questions with these ranks."""
         examples = [each for rank, each in enumerate(self.order) if rank in ranks]
         hashes = np.array([stable_hash(each.id) for each in self.dataset.examples], np.uint64)
         keys = {each.id: self.keys[each.id] for each in examples if each.id in self.keys}
@@ -75,7 +75,7 @@ class Selection:
         return RunColumns(values, keys, _clusters(examples, keys) if keys else {}, np.sort(hashes))
 
     def _values(self, example: Example) -> dict[str, Any]:
-        clashing = _OF_PAIRS if self.originals else ()
+        clashing = _COLUMNS_OF_PAIRS if self.originals else ()
         values = {f"user_{k}" if k in clashing else k: v for k, v in example.meta.items()}
         if original := self.originals.get(example.id):
             added = [list(span) for span in added_spans(original.context, example.context)]
@@ -92,7 +92,7 @@ class Selection:
         return stable_hash(self.sampling.seed, key), self._variant(example) != "original"
 
     def _column(self, name: str, flag: str) -> Callable[[Example], str | None]:
-        ours = _OURS | ({"variant": self._variant} if self.originals else {})
+        ours = _BUILT_IN_COLUMNS | ({"variant": self._variant} if self.originals else {})
         theirs = {
             f"user_{each}" if each in ours else each: each
             for example in self.dataset.examples
@@ -131,10 +131,8 @@ class Selection:
     def _pair(self, asked: str) -> None:
         whole_name = any(asked in each.meta for each in self.dataset.examples)
         name, _, text = (asked, "", "") if whole_name else asked.partition(":")
-        column, pattern = (
-            self._column(name, "--pair-by"),
-            patterns.compiled(text or "(?s).+", "--pair-by"),
-        )
+        column = self._column(name, "--pair-by")
+        pattern = patterns.compiled(text or "(?s).+", "--pair-by")
         members: dict[str, list[Example]] = {}
         for example in self.dataset.examples:
             with patterns.in_time(pattern):
@@ -153,7 +151,7 @@ class Selection:
 
 
 def _clusters(examples: Sequence[Example], keys: dict[str, str]) -> dict[str, str]:
-    """Questions that a key or a passage links get one name: that of their first passage."""
+    """Groups the questions that a key or a passage links, and names each group by a passage."""
     first: dict[tuple[str, str], int] = {}
     links = [
         (index, first.setdefault(link, index))
@@ -163,9 +161,8 @@ def _clusters(examples: Sequence[Example], keys: dict[str, str]) -> dict[str, st
     ]
     graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), shape=(len(examples),) * 2)
     names: dict[int, str] = {}
+    _, clusters = connected_components(graph, directed=False)
     return {
         each.id: names.setdefault(cluster, passage_key(each.context))
-        for each, cluster in zip(
-            examples, connected_components(graph, directed=False)[1], strict=True
-        )
+        for each, cluster in zip(examples, clusters, strict=True)
     }

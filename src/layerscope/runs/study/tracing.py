@@ -14,6 +14,7 @@ from layerscope.runs.workers.executor import Workers
 from layerscope.runs.workers.tasks import Task
 
 _LEAST_DEFAULT_PAIRS = 20
+# Of the next 64 questions on its passage, a question tries at most 8 as its partner.
 _MOST_WEIGHED, _MOST_PARTNERS = 64, 8
 # A model that gives one answer whatever is asked makes no pair, and must not try the whole data.
 _MOST_TRIES_FOR_A_PAIR = 10
@@ -30,7 +31,7 @@ def default_pairs(questions: int) -> int:
 
 
 def partnered(selection: Selection, passages: Collection[str] | None) -> list[Partnered]:
-    """The questions that may lead a pair, in the seeded order; `passages` limits them.
+    """Returns the questions that may lead a pair, in the seeded order; `passages` limits them.
 
     A question's partners come after it in that order, so that no pair is traced twice. Those
     that --where left out can be partners too.
@@ -43,9 +44,8 @@ def partnered(selection: Selection, passages: Collection[str] | None) -> list[Pa
         if passages is None or example.context in passages:
             others = later.setdefault(example.context, [])
             if others:
-                found.append(
-                    Partnered(rank, example, _partners(example, others[: -_MOST_WEIGHED - 1 : -1]))
-                )
+                next_in_order = others[-_MOST_WEIGHED:][::-1]
+                found.append(Partnered(rank, example, _partners(example, next_in_order)))
             others.append(example)
     return found[::-1]
 
@@ -67,9 +67,9 @@ class Tracing:
     ) -> None:
         self._folder, self._wanted = folder, wanted
         self._questions = questions[: _MOST_TRIES_FOR_A_PAIR * wanted]
-        # Why the model cannot be traced, if an earlier run has found that.
+        # An earlier run may already have found why the model cannot be traced.
         self._obstacle = earlier.obstacle if earlier and earlier.obstacle != _ALONE else None
-        # By rank: whether that question found a partner.
+        # This says, for each rank that was tried, whether its question found a partner.
         self._paired: dict[int, bool] = {}
         self._failed_before: set[int] = set()
         for each in folder.traces(pass_over):
@@ -79,7 +79,7 @@ class Tracing:
                 self._paired[each.rank] = isinstance(each, Traced)
 
     def outstanding(self) -> list[Partnered]:
-        """The next questions to try, if each of them were to find a partner."""
+        """Returns the questions still to try, on the assumption that each will find a partner."""
         todo, pairs = [], 0
         for question in () if self._obstacle else self._questions:
             if pairs == self._wanted:
@@ -101,10 +101,8 @@ class Tracing:
         if not self._wanted:
             return
         obstacle = self._obstacle or (None if self._questions else _ALONE)
-        manifest, plan = (
-            self._folder.manifest,
-            TracePlan(self._wanted, not self.outstanding(), obstacle),
-        )
+        manifest = self._folder.manifest
+        plan = TracePlan(self._wanted, not self.outstanding(), obstacle)
         expected = manifest.expected | {"pair": len({*self._paired, *self._failed_before})}
         self._folder.write_manifest(replace(manifest, trace_plan=plan, expected=expected))
 

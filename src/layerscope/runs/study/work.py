@@ -32,7 +32,7 @@ class StudyJob(Job):
 
 @dataclass
 class StudyWorker:
-    """A task's kind is that of the file which its results go to, or else "obstacle"."""
+    """Runs a study's tasks. A task's kind is that of its results' file, or else "obstacle"."""
 
     reader: SpanReader
     measurer: Measurer

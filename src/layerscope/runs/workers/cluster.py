@@ -72,7 +72,7 @@ class DriverProcess:
         self._listener = threading.Thread(target=self._listen, daemon=True)
 
     def connect(self, address: str, device: str, workers: int | None, model: bytes) -> int:
-        """Returns the number of actors."""
+        """Has the child connect to Ray and start the actors, and returns their number."""
         self._send((address, device, workers, model))
         reply = next(ray_driver.received(self._replies), _DRIVER_LOST)
         if isinstance(reply, str):
@@ -90,7 +90,7 @@ class DriverProcess:
             self._requests.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_SECONDS_TO_SHUT_DOWN)
-        # It may be stuck trying to reach a cluster. A local Ray ends when its driver does.
+        # The child may be stuck trying to reach a cluster. A local Ray ends when its driver does.
         self._process.kill()
         self._process.wait()
         if self._listener.is_alive():

@@ -1,8 +1,10 @@
 """One `map` over batches, wherever the workers live.
 
-with start_workers(reader, job, parallelism) as workers:
-    for task, outcome in workers.map(tasks):
-        ...
+Use it like this:
+
+    with start_workers(loaded, job, parallelism) as workers:
+        for task, outcome in workers.map(tasks):
+            ...
 """
 
 import logging
@@ -73,12 +75,13 @@ class Workers:
         return len(self._idle) + len(self._loading) + len(self._running)
 
     def map(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Outcome]]:
-        """Each question's outcome, exactly once, in the order in which the work ends.
+        """Yields each question's outcome exactly once, in the order in which the work ends.
 
         A batch that fails is tried again one question at a time, so a task that comes with a
         `Failure` holds one question. A cause that stops every question raises one error.
         """
-        # Failures wait for the next success, so that a common cause is not told of each question.
+        # Failures are held back until the next success, so that a cause which stops every question
+        # is reported once.
         failed: list[tuple[Task, Outcome]] = []
         for task, outcome in self._with_retries(tasks):
             if not isinstance(outcome, Failure):
@@ -104,7 +107,7 @@ class Workers:
                 self._running[host.run(task)] = host, task, attempt
             future = self._first_to_finish([*self._loading, *self._running])
             if future in self._loading:
-                self._admit(self._loading.pop(future), _loaded(future))
+                self._admit(self._loading.pop(future), _result_of_loading(future))
                 continue
             host, task, attempt = self._running.pop(future)
             outcome = self._outcome(host, future)
@@ -115,14 +118,14 @@ class Workers:
                 waiting.extendleft((each, attempt + 1) for each in reversed(singles))
 
     def _first_capacity(self) -> Capacity:
-        """If no worker can start, the cause is raised once, with no warning about each."""
+        """Waits for the first worker. If none can start, one error gives the cause."""
         pending = list(self._loading)
         while True:
             pending.remove(future := self._first_to_finish(pending))
-            if isinstance(loaded := _loaded(future), Capacity):
-                return loaded
+            if isinstance(result := _result_of_loading(future), Capacity):
+                return result
             if not pending:
-                raise LayerscopeError(loaded.reason)
+                raise LayerscopeError(result.reason)
 
     def _first_to_finish(self, futures: Sequence[Future[Any]]) -> Future[Any]:
         while not (done := wait(futures, _SECONDS_BETWEEN_NOTICES, FIRST_COMPLETED).done):
@@ -133,18 +136,18 @@ class Workers:
                 )
         return next(each for each in futures if each in done)
 
-    def _admit(self, host: Host, loaded: Capacity | Failure) -> None:
-        if isinstance(loaded, Failure):
+    def _admit(self, host: Host, result: Capacity | Failure) -> None:
+        if isinstance(result, Failure):
             if len(self) == 0:
-                raise LayerscopeError(loaded.reason)
-            log.warning("The run goes on without one of its workers. %s", loaded.reason)
-        elif loaded.precision != self.capacity.precision:
+                raise LayerscopeError(result.reason)
+            log.warning("The run goes on without one of its workers. %s", result.reason)
+        elif result.precision != self.capacity.precision:
             self._loading[host.load(self._job)] = host
         else:
             self._idle.append(host)
 
     def _outcome(self, host: Host, future: Future[Outcome]) -> Outcome:
-        """Also makes the host available again, after a restart if it died."""
+        """Returns a task's outcome and frees its host, which is restarted if it died."""
         if error := future.exception():
             if not self._one_has_died:
                 log.warning("A worker died. It is started again, and its questions are redone.")
@@ -158,7 +161,7 @@ class Workers:
         return outcome
 
 
-def _loaded(future: Future[Capacity | Failure]) -> Capacity | Failure:
+def _result_of_loading(future: Future[Capacity | Failure]) -> Capacity | Failure:
     if error := future.exception():
         return Failure(
             f"A worker did not start ({first_line(error)}). Each needs free memory and this "

@@ -17,7 +17,7 @@ from layerscope.runs.workers.tasks import Capacity, Failure, Job, Outcome, Task,
 
 Result = TypeVar("Result")
 
-# In a worker's own process, whether local or Ray's, this holds that worker between its tasks.
+# A worker's own process, whether local or Ray's, keeps its worker here between tasks.
 _worker: Worker | None = None
 
 

@@ -23,9 +23,9 @@ from typing import IO, Any
 
 from layerscope.errors import LayerscopeError, first_line
 
-# Ray restarts an actor whenever it dies, and retries the loading of the model, often enough to
-# outlast the time in which it notices a lost node. A batch goes back to the executor instead: Ray
-# would hold it for that one actor, which may never find room again.
+# Ray restarts an actor whenever it dies. It retries the loading of the model so many times, which
+# outlasts the time that it needs to notice a lost node. A batch is not retried by Ray, which would
+# hold it for that one actor, but goes back to the executor.
 _LOAD_RETRIES = 20
 
 
@@ -95,7 +95,7 @@ def loopback_environment(home: Path) -> dict[str, str]:
 def actor_sizes(
     nodes: Sequence[Mapping[str, float]], free_cpus: float, device: str, workers: int | None
 ) -> tuple[int, str, int]:
-    """How many actors to ask for, and which resource each needs, and how much. Ray places them."""
+    """Returns how many actors to ask for, which resource each needs, and how much of it."""
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
     if device == "cuda" or (device == "auto" and gpus):
         return workers or gpus or 1, "GPU", 1
@@ -159,7 +159,7 @@ def send(pipe: IO[bytes], message: Any) -> None:
 
 
 def received(pipe: IO[bytes]) -> Iterator[Any]:
-    """The messages from a pipe, until its other end is closed, perhaps in the middle of one."""
+    """Yields a pipe's messages until its other end is closed, perhaps in the middle of one."""
     with suppress(EOFError, pickle.UnpicklingError):
         while True:
             yield pickle.load(pipe)

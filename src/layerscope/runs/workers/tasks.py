@@ -16,7 +16,7 @@ class Task:
 
     kind: str
     questions: list[Any]
-    # Questions that failed in an earlier run are likely to fail again, however sound the workers.
+    # Questions that failed in an earlier run may well fail again, even on sound workers.
     failed_before: bool = False
 
 
@@ -27,7 +27,7 @@ class Failure:
     fatal: bool = False
 
 
-# A task's results, or the reason why it has none.
+# An outcome is a task's results, or the reason why it has none.
 Outcome = list[Any] | Failure
 
 

@@ -18,7 +18,8 @@ from layerscope.readers.records import Input
 from layerscope.readers.span.labels import Labelled
 from layerscope.readers.span.reader import Forward, SpanReader
 
-# Weight penalties on standardised states, strongest first. A fifth of the windows picks one.
+# These weight penalties apply to standardised states, strongest first. A held-out fifth of the
+# windows picks one.
 _PENALTIES = (1.0, 0.1, 0.01)
 _ITERATIONS = 30
 
@@ -60,7 +61,7 @@ def _head_inputs_by_layer(
 def refit_heads(
     reader: SpanReader, windows: Sequence[Labelled], advance: Callable[[int], None]
 ) -> Array:
-    """[layer, 2, unit]: a span head for each layer, from one pass over the windows.
+    """Returns a span head for each layer, as [layer, 2, unit], from one pass over the windows.
 
     They have no bias, since a shift of all logits changes no answer. The states wait on disk, so
     that only one layer's are in memory. `advance` is called for each window, then for each layer.

@@ -33,7 +33,7 @@ class SavedModel:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenDepth:
     """A depth, the seed whose model has it, and that model's scores on other questions."""
 
     blocks: int
@@ -43,7 +43,7 @@ class Choice:
     loss: Estimate
 
 
-def smallest_within(result: PruningResult, max_loss: float, depth: int) -> Choice | None:
+def smallest_within(result: PruningResult, max_loss: float, depth: int) -> ChosenDepth | None:
     """Choose the depth on half of the passages, and score it on the other half.
 
     The depth that looks best is partly the luckiest, so the same questions would flatter it.
@@ -56,7 +56,7 @@ def smallest_within(result: PruningResult, max_loss: float, depth: int) -> Choic
         if losses[:, choosing].mean() <= max_loss:
             others, f1 = Clusters(passages[~choosing]), result.f1[blocks][seeds[0]][~choosing]
             loss = others.estimate(losses[0, ~choosing], None, RATE.of_differences)
-            return Choice(blocks, seeds[0], len(f1), others.estimate(f1, None, RATE), loss)
+            return ChosenDepth(blocks, seeds[0], len(f1), others.estimate(f1, None, RATE), loss)
     return None
 
 
@@ -64,11 +64,11 @@ def save_smallest(job: PruningJob, result: PruningResult) -> SavedModel | None:
     """Save the shallowest model within the allowed loss. Returns None if no block can go."""
     if (chosen := smallest_within(result, job.pruning.max_loss, job.blocks)) is None:
         return None
-    blocks, loaded = chosen.blocks, job.loaded.checkpoint
+    blocks, checkpoint = chosen.blocks, job.loaded.checkpoint
     if job.pruning.kind == "retrain":
         whole, small = (load_model(job.retrained(n, chosen.seed)) for n in (job.blocks, blocks))
     else:
-        cut = load_to_change(job.source, loaded.tokenizer, loaded.revision)
+        cut = load_to_change(job.source, checkpoint.tokenizer, checkpoint.revision)
         record_input_format(cut, job.answering)
         heads = read_scores(scores_path(job.folder, 0)).heads
         assert heads is not None
@@ -83,7 +83,7 @@ def save_smallest(job: PruningJob, result: PruningResult) -> SavedModel | None:
 
 
 def _speed_up(job: PruningJob, whole: LoadedModel, small: LoadedModel) -> float:
-    """How many times as fast the small model answers, by each one's best of three turns."""
+    """Returns how many times as fast the small model answers. Each is timed three times."""
     readers, best = [job.reader(whole), job.reader(small)], [float("inf")] * 2
     for _ in range(3):
         for index, reader in enumerate(readers):

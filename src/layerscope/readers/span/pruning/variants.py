@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from layerscope.readers.span.pruning.refitting import (
 )
 from layerscope.readers.span.reader import Forward, SpanReader
 from layerscope.readers.span.training import TrainingJob, starting_point, train_into
-from layerscope.runs.pruning import WHOLE, Scores, read_scores, scores_path, write_scores
+from layerscope.runs.pruning import WHOLE, VariantScores, read_scores, scores_path, write_scores
 
 log = logging.getLogger(__name__)
 
@@ -78,24 +79,26 @@ def measure_variants(job: PruningJob) -> None:
             heads = refit_heads(reader, windows, advance)
         variants, forward = range(job.blocks + 1), cut_at_each_depth(reader, heads)
     f1 = dict(zip([WHOLE, *variants], _f1(reader, job.scored, forward), strict=True))
-    write_scores(path, Scores(0, job.passages, f1, heads))
+    write_scores(path, VariantScores(0, job.passages, f1, heads))
 
 
 def _retrain(job: PruningJob) -> None:
     assert job.fitted is not None
-    loaded, fewest = job.loaded.checkpoint, max(1, job.blocks - job.pruning.most_cut)
+    checkpoint, fewest = job.loaded.checkpoint, max(1, job.blocks - job.pruning.most_cut)
     for seed in job.pruning.seed:
         for blocks in range(job.blocks, fewest - 1, -1):
             path, model = scores_path(job.folder, seed, blocks), job.retrained(blocks, seed)
             if _is_stored(path):
                 continue
             announce(f"Keeping {blocks} of {job.blocks} blocks, seed {seed}")
-            start = starting_point(job.source, loaded.tokenizer, loaded.revision, seed, blocks)
+            start = starting_point(
+                job.source, checkpoint.tokenizer, checkpoint.revision, seed, blocks
+            )
             training = TrainingJob(job.fitted, job.training, job.answering, job.execution, seed)
             train_into(model, start, training)
             [f1] = _f1(job.reader(load_model(model)), job.scored)
             variants = [WHOLE, blocks] if blocks == job.blocks else [blocks]
-            write_scores(path, Scores(seed, job.passages, dict.fromkeys(variants, f1)))
+            write_scores(path, VariantScores(seed, job.passages, dict.fromkeys(variants, f1)))
 
 
 def _is_stored(path: Path) -> bool:
@@ -108,22 +111,14 @@ def _is_stored(path: Path) -> bool:
 
 def _f1(reader: SpanReader, dataset: Dataset, forward: Forward | None = None) -> Array:
     """The F1 from 0 to 100, as [variant, question]."""
-    scores, version_2 = {}, dataset.has_unanswerable
+    scored = partial(score, version_2=dataset.has_unanswerable, language=dataset.language)
+    f1 = {}
     for batch in tracked_batches("Scoring", reader, dataset):
-        readings = reader.windows_and_logits(batch, forward)
-        for example, (windows, logits) in zip(batch, readings, strict=True):
+        found = reader.windows_and_logits(batch, forward)
+        for example, (windows, logits) in zip(batch, found, strict=True):
             by_variant = zip(
                 *(each.reshape(len(each), -1, 2).swapaxes(0, 1) for each in logits), strict=True
             )
             answers = [decode(example.context, windows, x, reader.answering) for x in by_variant]
-            scores[example.id] = [
-                100
-                * score(
-                    answer.prediction,
-                    example.gold or (),
-                    version_2=version_2,
-                    language=dataset.language,
-                )[1]
-                for answer in answers
-            ]
-    return np.array([scores[example.id] for example in dataset.examples]).T
+            f1[example.id] = [scored(each.prediction, example.gold or ())[1] for each in answers]
+    return 100 * np.array([f1[example.id] for example in dataset.examples]).T

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 class LoadedModel:
     def __init__(self, checkpoint: Checkpoint, *, held_by_caller: bool = False) -> None:
         refuse_hooks(checkpoint.wrappers)
-        self._as_loaded, self._held_by_caller = checkpoint, held_by_caller
+        self._as_loaded, self.held_by_caller = checkpoint, held_by_caller
         self._hooked = foreign_code(checkpoint.model, besides=["peft"])
         self.checkpoint, self.name = _with_doubt_of(self._hooked, checkpoint), checkpoint.name
         self._usual = with_model_defaults(checkpoint, Answering(overlap=0))
@@ -63,7 +63,7 @@ class LoadedModel:
 
     def current(self) -> "LoadedModel":
         """Returns the model as it is now. One that the caller holds is probed afresh."""
-        if not self._held_by_caller:
+        if not self.held_by_caller:
             return self
         fresh = LoadedModel(self._as_loaded, held_by_caller=True)
         fresh._warned_of_baseline = self._warned_of_baseline

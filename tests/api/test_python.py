@@ -94,3 +94,24 @@ def test_check_prune_and_compare_take_runs(study, tmp_path):
     tables = layerscope.compare([first, second.path], out=tmp_path / "c", figures=False).tables()
     assert tables["runs"]["recipe"].tolist() == ["default", "preview"]
     assert tables["paired"].set_index("quantity").loc["f1", "difference"] == 0
+
+
+def test_a_hook_that_now_does_something_else_cannot_add_to_its_run(study, tmp_path):
+    made, shift = tiny.checkpoint(), torch.ones(16)
+    made.model.bert.encoder.layer[1].register_forward_hook(lambda _, __, x: x * shift)
+    given = {"model": made.model, "tokenizer": made.tokenizer}
+    study(n=1, recipe="preview", **given)
+    run = study(n=2, recipe="preview", **given)
+    layerscope.prune(tiny.records(4), out=tmp_path / "p", kind="skip", **given)
+    assert "The model ran with hooks" in run[0].diff(run[1]).to_html()
+    shift[:8] = 0
+    for call in (
+        lambda: study(n=2, recipe="preview", **given),
+        lambda: layerscope.trace(out=run.path, **given),
+        lambda: layerscope.check(run, **given),
+        lambda: layerscope.prune(tiny.records(), run=run, kind="skip", **given),
+    ):
+        with pytest.raises(LayerscopeError, match=r"has changed since .* now scores"):
+            call()
+    with pytest.raises(LayerscopeError, match="To prune a model with hooks, choose a new --out"):
+        layerscope.prune(tiny.records(4), out=tmp_path / "p", kind="skip", **given)

@@ -9,7 +9,7 @@ from typing import Any
 from layerscope.analysis.features import WordView
 from layerscope.analysis.papers.claims import Claims
 from layerscope.analysis.results.estimate import Estimate
-from layerscope.api.preflight import model_of_run
+from layerscope.api.preflight import model_of_run, refuse_if_answers_differ
 from layerscope.api.run import Run
 from layerscope.checks.registry import TWIN, chosen_checks
 from layerscope.checks.section import Checks
@@ -123,6 +123,7 @@ def _measure(
     """`todo` has the questions for each check, and for each draw of the twin."""
     manifest, parallelism = folder.manifest, Parallelism.pick(call.given)
     loaded = model_of_run(manifest, call.model, call.tokenizer, call.revision)
+    refuse_if_answers_differ(folder, loaded, Execution.pick(call.given))
     if todo.get("baseline"):
         _warn_of_missing_baselines(loaded, manifest.recipe)
     execution = Execution.pick(call.given | {"precision": manifest.precision})

@@ -1,5 +1,6 @@
 """What changes between two explanations, as a Python object. This module needs no torch."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +26,15 @@ class Difference:
     the first stands beside the other's layer at the nearest relative depth.
     """
 
-    def __init__(self, first: WordView, other: WordView, source: str, other_source: str) -> None:
+    def __init__(
+        self,
+        first: WordView,
+        other: WordView,
+        source: str,
+        other_source: str,
+        doubts: Sequence[str] = (),
+    ) -> None:
+        self._doubts = doubts
         self._views, self._aligned = (first, other), align(first, other)
         self._source = (
             source if source == other_source else f"First: {source}. Other: {other_source}"
@@ -72,7 +81,7 @@ class Difference:
     def to_html(self) -> str:
         """A self-contained page."""
         note = "Each number is a word's evidence in the other explanation, less that in the first."
-        blocks: list[Block] = [Note(note)]
+        blocks: list[Block] = [*map(Caution, self._doubts), Note(note)]
         if len({view.recipe.in_words for view in self._views}) > 1:
             unlike = "The two have different methods, targets or baselines, and so differ in kind."
             blocks.append(Caution(unlike))

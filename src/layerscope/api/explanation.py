@@ -113,7 +113,8 @@ class Explanation:
         """What changes from this to another: another question, model or passage."""
         if not isinstance(other, Explanation):
             raise LayerscopeError(f"diff takes an Explanation, not {type(other).__name__}.")
-        return Difference(self._view, other._view, source_of(self), source_of(other))
+        doubts = list(dict.fromkeys(self.doubts + other.doubts))
+        return Difference(self._view, other._view, source_of(self), source_of(other), doubts)
 
     def plot(self) -> "Figure":
         """A matplotlib figure of the words with the most evidence, by layer."""

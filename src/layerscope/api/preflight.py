@@ -3,21 +3,30 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from layerscope.config.answering import MAX_ANSWER_TOKENS, Answering
+from layerscope.config.execution import Execution
 from layerscope.config.reading import Reading
 from layerscope.data.dataset import Dataset, Source, read_dataset
 from layerscope.data.faults import Fault, settle_faults
 from layerscope.data.records import Example
 from layerscope.data.sampling import shuffled
 from layerscope.errors import LayerscopeError, RecordError
+from layerscope.readers.grouping import CHARACTERS_AT_ONCE, by_length
 from layerscope.readers.loaded import LoadedModel, load_model
+from layerscope.readers.span.answer import SpanAnswer
 from layerscope.readers.span.labels import require_gold
 from layerscope.readers.span.windows import Windower
-from layerscope.runs.manifest import Manifest
+from layerscope.runs.folder import RunFolder, pass_over
+from layerscope.runs.manifest import Manifest, is_run
+from layerscope.runs.records import Traced
 
 log = logging.getLogger(__name__)
+
+# By precision: the most that another device or batch moves a score, in logits.
+_SAME_SCORE = {"fp32": 1e-3, "bf16": 0.5}
 
 
 def model_of_run(
@@ -38,6 +47,30 @@ def model_of_run(
     if not manifest.model.matches(*loaded.fingerprints):
         raise LayerscopeError(f"{loaded.name} is not the run's model: their fingerprints differ.")
     return loaded
+
+
+def refuse_if_answers_differ(folder: RunFolder, loaded: LoadedModel, execution: Execution) -> None:
+    """A model that the caller holds must still give every answer that the run has stored.
+
+    A fingerprint covers the weights, but it cannot tell what a hook or a changed attribute does.
+    """
+    if not (loaded.held_by_caller and is_run(folder.path)):
+        return
+    manifest = folder.manifest
+    precision = Execution.pick({**vars(execution), "precision": manifest.precision})
+    reader, within = loaded.reader(manifest.answering, precision), _SAME_SCORE[manifest.precision]
+    pairs = (each for each in folder.traces(pass_over) if isinstance(each, Traced))
+    stored = [(e.example, e.answer) for e in chain(folder.measurements(pass_over), pairs)]
+    characters = CHARACTERS_AT_ONCE * reader.questions_at_once()
+    for batch in by_length(stored, lambda each: each[0], characters):
+        responses = reader.respond([example for example, _ in batch])
+        for (example, answer), now in zip(batch, responses, strict=True):
+            if isinstance(answer, SpanAnswer) and abs(now.answer.score - answer.score) > within:
+                raise LayerscopeError(
+                    f"{loaded.name} has changed since {folder.path} was made: its answer to id "
+                    f"{example.id!r} scored {answer.score:.3f} and now scores "
+                    f"{now.answer.score:.3f}. Undo the change, or study into a new folder."
+                )
 
 
 def settled_for(loaded: LoadedModel, dataset: Dataset, answering: Answering) -> Answering:

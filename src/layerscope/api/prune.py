@@ -13,6 +13,7 @@ from layerscope.api.outputs import refuse_overwriting
 from layerscope.api.preflight import (
     labelled_dataset,
     model_of_run,
+    refuse_if_answers_differ,
     settled_for,
     usable_sample,
     warn_of_long_answers,
@@ -28,6 +29,7 @@ from layerscope.data.dataset import Dataset
 from layerscope.data.sampling import passage_key
 from layerscope.errors import LayerscopeError
 from layerscope.progress import showing_progress
+from layerscope.readers.changes import foreign_code
 from layerscope.readers.loaded import LoadedModel, load_model
 from layerscope.readers.loading import refuse_unless_savable
 from layerscope.readers.span.pruning.saving import SAVED_RECORD, SavedModel, save_smallest
@@ -89,6 +91,8 @@ def prune(call: PruneCall) -> PruningResults:
     if pruning.save_to:
         _refuse_bad_save_to(Path(pruning.save_to), call, manifest)
     loaded = _load(call.model, call.tokenizer, call.revision, pruning, manifest)
+    if run and pruning.kind != "retrain":
+        refuse_if_answers_differ(run, loaded, execution)
     source = loaded.name if call.model is None else call.model
     saves_models = pruning.save_to or pruning.kind == "retrain"
     if saves_models and not isinstance(source, (str, os.PathLike)):
@@ -156,6 +160,11 @@ def _join_earlier_pruning(job: PruningJob, remedy: str) -> None:
     if not path.exists():
         write_json(path, _settings(job))
         return
+    if _parts_with_hooks(job):
+        raise LayerscopeError(
+            f"{job.folder} holds an earlier pruning, and nothing shows whether this model's hooks "
+            f"did the same then. To prune a model with hooks, {remedy}."
+        )
     earlier = read_json(path)
     wanted = _settings(job) | {name: earlier.get(name) for name in job.loaded.checkpoint.origin()}
     refuse_changes(job.folder, earlier, wanted, remedy=remedy)
@@ -187,6 +196,10 @@ def _questions(
     return scored, fitted
 
 
+def _parts_with_hooks(job: PruningJob) -> list[str]:
+    return sorted(foreign_code(job.loaded.checkpoint.model, besides=["peft"]))
+
+
 def _settings(job: PruningJob) -> dict[str, Any]:
     retrain = job.pruning.kind == "retrain"
     settings = {
@@ -195,6 +208,7 @@ def _settings(job: PruningJob) -> dict[str, Any]:
         "language of scoring": job.scored.language,
         # A pre-trained model's new span head is random, and each training records its own.
         **job.loaded.checkpoint.fingerprints(with_head=not retrain).as_settings(),
+        **({"parts with hooks": hooked} if (hooked := _parts_with_hooks(job)) else {}),
         "scored questions": len(job.scored.examples),
         "scored fingerprint": job.scored.fingerprint(),
         **asdict(job.answering),

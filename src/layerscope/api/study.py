@@ -8,7 +8,12 @@ from typing import Any
 
 from layerscope.analysis.annotations import ALWAYS_THERE, Annotations, group_names
 from layerscope.analysis.projection import chosen_methods
-from layerscope.api.preflight import settled_for, unfit_examples, warn_of_long_answers
+from layerscope.api.preflight import (
+    refuse_if_answers_differ,
+    settled_for,
+    unfit_examples,
+    warn_of_long_answers,
+)
 from layerscope.api.run import Run
 from layerscope.config.answering import Answering
 from layerscope.config.calls import takes
@@ -86,6 +91,7 @@ def study(call: StudyCall) -> Run | Any:
 
     with nullcontext() if call.estimate else locked(folder.path), showing_progress(call.progress):
         manifest, inventory = join_earlier_run(folder, wanted, call.given)
+        refuse_if_answers_differ(folder, loaded, execution)
         sampling = grown(wanted.sampling, manifest.sampling, folder, selection)
         manifest = replace(manifest, sampling=sampling)
         plan = make_plan(selection, manifest, inventory.done["main"])

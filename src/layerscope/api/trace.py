@@ -6,7 +6,7 @@ from pathlib import Path
 
 from layerscope.api.asking import example_of, nothing_to, settings_of
 from layerscope.api.interventions import Trace
-from layerscope.api.preflight import settled_for
+from layerscope.api.preflight import refuse_if_answers_differ, settled_for
 from layerscope.api.run import Run
 from layerscope.config.answering import Answering
 from layerscope.config.calls import takes
@@ -67,6 +67,7 @@ def trace(call: TraceCall) -> Run:
         selection = Selection(dataset, wanted.sampling)
         wanted = replace(wanted, order_fingerprint=selection.fingerprint)
         manifest, inventory = join_earlier_run(folder, wanted, call.given)
+        refuse_if_answers_differ(folder, loaded, execution)
         tracing = Tracing(folder, manifest.trace_plan, partnered(selection, None), call.n)
         starting = study_workers(manifest, loaded, execution, parallelism)
         with starting if tracing.outstanding() else nullcontext() as workers:

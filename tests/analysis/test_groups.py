@@ -53,7 +53,7 @@ def test_a_planted_difference_is_said_and_a_small_group_says_so(run, cli, tmp_pa
     ]
     assert on_rare[0]["mean"] == pytest.approx(shares[0] - shares[1]) and on_rare[0]["high"] < 0
     assert "importance on the class “rare” is lower for" in said and "\x1b" not in done.out
-    assert "too small to compare, with fewer than 10 passages: “few” (4)" in said
+    assert "too small to compare, with fewer than 10 independent passages: “few” (4)" in said
     assert summary["groups"]["kind"]["even"].keys() >= summary.keys() - {
         "groups",
         "group_differences",

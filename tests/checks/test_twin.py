@@ -9,7 +9,8 @@ import relay
 import tiny
 from layerscope.data.dataset import BUNDLED_SAMPLE
 from layerscope.methods.randomisation import redrawn
-from layerscope.runs.folder import TWIN_KINDS, RunFolder
+from layerscope.runs.folder import RunFolder
+from layerscope.runs.records import TWIN_KINDS
 
 
 def claims_of(run):

@@ -93,6 +93,8 @@ def test_convert_says_what_it_kept(cli, real_data):
         (["study", "missing.json"], "missing.json: no such file"),
         (["predict", "broken.json"], "broken.json, line 1, column 10: broken JSON"),
         (["convert", "broken.json", "--out", "broken.json"], "is the data file itself"),
+        (["convert", "broken.json", "--out", "x.csv"], "must end in .json"),
+        ([*ASK, "--context", "Ada.", "--html", "x.png"], "must end in .html"),
         (["study", "--model", "./nowhere"], "no such model folder"),
         (["study", "-n", "0"], "-n must be at least 1"),
         (["study", "--recipe", "best"], "Unknown recipe 'best'"),

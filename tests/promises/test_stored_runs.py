@@ -110,6 +110,7 @@ def test_a_run_of_the_first_release_names_what_was_corrected_and_takes_no_more(c
     run = copy_of("format-1/run")
     page = run.report(**QUICK).read_text()
     assert "Release 0.1.0 made this run" in page and "under about 15 words" in page
+    assert "Release 0.1.0 made this run" in run[0].to_html()
     # This run is of an English BERT, which these two faults could not touch.
     assert "RoBERTa" not in page and "Hindi" not in page
     before = content(run.path)
@@ -144,6 +145,17 @@ def test_a_run_of_the_second_release_takes_no_more_once_its_rule_is_corrected(
         with pytest.raises(LayerscopeError, match=f"nothing can be added.*{said}"):
             add()
     assert said in " ".join(layerscope.open_run("run").manifest["corrected"])
+
+
+def test_an_older_run_that_put_the_question_first_wrongly_takes_no_more(copy_of):
+    run, settings = copy_of("format-2-fitted"), Path("model/tokenizer_config.json")
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"padding_side": "left"}))
+    before = content(run.path)
+    with pytest.raises(LayerscopeError, match="put the question before the passage"):
+        layerscope.check(run)
+    with pytest.raises(LayerscopeError, match="put the question before the passage"):
+        layerscope.prune("data.jsonl", run=run, kind="skip")
+    assert content(run.path) == before
 
 
 @pytest.mark.parametrize("name", ["format-2-fitted", "format-3"])

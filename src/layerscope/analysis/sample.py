@@ -16,11 +16,12 @@ from layerscope.analysis.features import (
 from layerscope.config.analysis import Analysis
 from layerscope.errors import LayerscopeError
 from layerscope.readers.span.misses import stored_miss
-from layerscope.runs.folder import TWIN_KINDS, RunFolder, pass_over
+from layerscope.runs.folder import RunFolder, pass_over
 from layerscope.runs.inventory import describe_missing, take_inventory
 from layerscope.runs.manifest import Manifest
 from layerscope.runs.pruning import PruningResult
 from layerscope.runs.records import (
+    TWIN_KINDS,
     Checked,
     Measurement,
     Prediction,

@@ -9,7 +9,11 @@ from typing import Any
 from layerscope.analysis.features import WordView
 from layerscope.analysis.papers.claims import Claims
 from layerscope.analysis.results.estimate import Estimate
-from layerscope.api.preflight import model_of_run, refuse_if_answers_differ
+from layerscope.api.preflight import (
+    model_of_run,
+    refuse_if_answers_differ,
+    refuse_if_order_was_corrected,
+)
 from layerscope.api.run import Run
 from layerscope.checks.registry import TWIN, chosen_checks
 from layerscope.checks.section import Checks
@@ -26,9 +30,10 @@ from layerscope.readers.loaded import LoadedModel
 from layerscope.report.build import extend_report
 from layerscope.report.contents import Report
 from layerscope.runs.files import locked
-from layerscope.runs.folder import TWIN_KINDS, RunFolder, pass_over
+from layerscope.runs.folder import RunFolder, pass_over
 from layerscope.runs.inventory import Inventory, take_inventory
 from layerscope.runs.manifest import Manifest, read_manifest
+from layerscope.runs.records import TWIN_KINDS
 from layerscope.runs.study.collecting import batches, measure_and_store
 from layerscope.runs.workers.executor import start_workers
 
@@ -123,6 +128,7 @@ def _measure(
     """`todo` has the questions for each check, and for each draw of the twin."""
     manifest, parallelism = folder.manifest, Parallelism.pick(call.given)
     loaded = model_of_run(manifest, call.model, call.tokenizer, call.revision)
+    refuse_if_order_was_corrected(folder, loaded)
     refuse_if_answers_differ(folder, loaded, Execution.pick(call.given))
     if todo.get("baseline"):
         _warn_of_missing_baselines(loaded, manifest.recipe)

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from layerscope.api.outputs import output_file
+from layerscope.api.outputs import output_file, refuse_other_ending
 from layerscope.config.calls import takes
 from layerscope.config.commands import ConvertCall
 from layerscope.config.reading import Reading
@@ -41,6 +41,7 @@ class Conversion:
 def convert(call: ConvertCall) -> Conversion:
     """Write any data that layerscope reads as SQuAD JSON."""
     path = output_file(call.out, "--out", data=call.data)
+    refuse_other_ending(path, "--out", "SQuAD JSON", ".json")
     dataset = read_dataset(call.data, Reading.pick(call.given))
     write_file(path, json.dumps(squad_document(dataset.examples), ensure_ascii=False) + "\n")
     return Conversion(

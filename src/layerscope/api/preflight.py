@@ -49,6 +49,16 @@ def model_of_run(
     return loaded
 
 
+def refuse_if_order_was_corrected(folder: RunFolder, loaded: LoadedModel) -> None:
+    """Older formats always put the question first. Only the model tells whether that was wrong."""
+    if folder.manifest.format_version < 3 and loaded.settled(Answering()).passage_first:
+        raise LayerscopeError(
+            f"{folder.path} put the question before the passage, though this model reads the "
+            "passage first. Its answers may be worse than the model's own, so nothing is added "
+            "to it. Study again into a new folder."
+        )
+
+
 def refuse_if_answers_differ(folder: RunFolder, loaded: LoadedModel, execution: Execution) -> None:
     """A model that the caller holds must still give every answer that the run has stored.
 

@@ -14,6 +14,7 @@ from layerscope.api.preflight import (
     labelled_dataset,
     model_of_run,
     refuse_if_answers_differ,
+    refuse_if_order_was_corrected,
     settled_for,
     usable_sample,
     warn_of_long_answers,
@@ -92,6 +93,7 @@ def prune(call: PruneCall) -> PruningResults:
         _refuse_bad_save_to(Path(pruning.save_to), call, manifest)
     loaded = _load(call.model, call.tokenizer, call.revision, pruning, manifest)
     if run and pruning.kind != "retrain":
+        refuse_if_order_was_corrected(run, loaded)
         refuse_if_answers_differ(run, loaded, execution)
     source = loaded.name if call.model is None else call.model
     saves_models = pruning.save_to or pruning.kind == "retrain"

@@ -195,10 +195,8 @@ class Run:
             "versus": manifest.versus,
             **asdict(manifest.answering),
         }
-        return (
-            Explanation(view, settings, doubts=manifest.doubts)
-            for view in self._views(measurements)
-        )
+        doubts = manifest.corrected + manifest.doubts
+        return (Explanation(view, settings, doubts=doubts) for view in self._views(measurements))
 
     def _views(self, measurements: Iterable[Measurement]) -> Iterator[WordView]:
         analysis, annotations = self._last_report()
@@ -228,13 +226,17 @@ def _is_summary_of(path: Path, manifest: dict[str, Any]) -> bool:
 
 
 def warn_of_losses(run: Run) -> None:
-    """Tell of all that the run should hold and lacks. Not a method, since it is not public."""
+    """Tell of all that the run lacks or holds wrongly. It is no method, since it is not public."""
     folder = RunFolder(run.path)
     inventory, manifest = take_inventory(folder), folder.manifest
     for error in inventory.unusable:
         run._tell_once(error)
     missing = describe_missing(inventory.missing(manifest), manifest)
-    for sentence in [*missing, *describe_lost_inputs(*folder.report_settings())]:
+    for sentence in [
+        *manifest.corrected,
+        *missing,
+        *describe_lost_inputs(*folder.report_settings()),
+    ]:
         log.warning("%s", sentence)
 
 

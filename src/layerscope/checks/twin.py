@@ -11,9 +11,9 @@ from layerscope.data.text.english import is_quantifier
 from layerscope.methods.randomisation import redrawn
 from layerscope.readers.loaded import LoadedModel
 from layerscope.readers.protocol import Question
-from layerscope.runs.folder import TWIN_KINDS, RunFolder, pass_over
+from layerscope.runs.folder import RunFolder, pass_over
 from layerscope.runs.inventory import Inventory
-from layerscope.runs.records import Measurement
+from layerscope.runs.records import TWIN_KINDS, Measurement
 from layerscope.runs.study.plan import rival_in
 
 

@@ -11,9 +11,8 @@ from layerscope.data.records import Example
 from layerscope.errors import OutOfMemoryError
 from layerscope.methods.measuring import Measurer
 from layerscope.readers.loaded import LoadedModel
-from layerscope.runs.folder import TWIN_KINDS
 from layerscope.runs.manifest import Manifest
-from layerscope.runs.records import Checked, Measurement
+from layerscope.runs.records import TWIN_KINDS, Checked, Measurement
 from layerscope.runs.workers.tasks import Capacity, Job, Task
 
 

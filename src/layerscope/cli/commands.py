@@ -56,7 +56,7 @@ def explain(
     **options: Any,
 ) -> None:
     """Answer one question, and show the passage coloured by layer."""
-    from layerscope.api.outputs import output_file
+    from layerscope.api.outputs import output_file, refuse_other_ending
     from layerscope.cli.passages import print_explanation
     from layerscope.data.spans import typed_span
     from layerscope.data.text_files import decode, read_bytes
@@ -66,6 +66,8 @@ def explain(
         raise LayerscopeError("Give the passage with either --context or --context-file.")
     inputs = {name: options.get(name) for name in ("model", "tokenizer")}
     page = output_file(html, "--html", passage=context_file, **inputs) if html else None
+    if page:
+        refuse_other_ending(page, "--html", "a web page", ".html", ".htm")
     if context_file is not None:
         path = Path(context_file)
         options["context"] = decode(read_bytes(path), path, None, "Save it as UTF-8.")

@@ -1,6 +1,6 @@
 """Summaries in the terminal. Users' text is never read as markup."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -48,7 +48,11 @@ def plain_console() -> Console:
     return Console(markup=False, emoji=False, highlight=False)
 
 
-def print_table(table: Table) -> None:
+def print_table(table: Table, without: Collection[str] = ()) -> None:
+    """`without` names columns for which a terminal has no room."""
+    shown = [index for index, name in enumerate(table.columns) if name not in without]
+    rows = [[row[index] for index in shown] for row in table.rows]
+    table = replace(table, columns=[table.columns[index] for index in shown], rows=rows)
     grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
     for name, cell in zip(table.columns, table.rows[0], strict=True):
         grid.add_column(
@@ -166,7 +170,7 @@ def print_comparison(comparison: SideBySide, folder: Path) -> None:
     _print_cautions(comparison.cautions())
     for name in ("layer_maps", "claims", "paired", "unpaired"):
         if name in tables:
-            print_table(tables[name])
+            print_table(tables[name], without=("of", "first run's questions", "questions", "p"))
     print_page(folder)
 
 

@@ -9,7 +9,7 @@ from layerscope.analysis.papers.verdicts import Statistic, statistic
 from layerscope.analysis.results.estimate import Estimate
 from layerscope.analysis.sample import Twinned
 from layerscope.analysis.statistics import Clusters, Scale, interval
-from layerscope.runs.folder import TWIN_KINDS
+from layerscope.runs.records import TWIN_KINDS
 
 MIN_TWIN_PASSAGES = 10
 

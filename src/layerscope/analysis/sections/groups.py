@@ -116,7 +116,7 @@ class Grouping:
             named = listed(small[:_MOST_SENTENCES] + ["others"] * (len(small) > _MOST_SENTENCES))
             notes.append(
                 f"By {column}, these groups are too small to compare, with fewer than "
-                f"{MIN_TEST_PASSAGES} passages: {named}."
+                f"{MIN_TEST_PASSAGES} independent passages: {named}."
             )
         notes += [
             f"By {column}, {quoted(name, 30)} is not compared in {listed(measures)}, since its "

@@ -2,20 +2,24 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from types import FunctionType
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils import prune
+from transformers import AttentionInterface
 from transformers.pytorch_utils import prune_linear_layer
 
 import architectures
 import layerscope
 import tiny
 from layerscope import LayerscopeError
+from layerscope.config.answering import Answering
+from layerscope.config.execution import Execution
 from layerscope.readers import devices
-from layerscope.readers.changes import foreign_code
+from layerscope.readers.fast.encoder import Encoder
+from layerscope.readers.loaded import load_model
 from references import total_variation
 
 QUESTION, PASSAGE = tiny.EXAMPLES[0].question, tiny.EXAMPLES[0].context
@@ -59,6 +63,25 @@ def patch_forward(model):
     block(model).output.forward = lambda x, y: own(x, y) * (0.5 if x.shape[1] > 30 else 1)
 
 
+def attention_that_spares_the_probe(module, query, key, value, mask, **_):
+    mixed = torch.nn.functional.scaled_dot_product_attention(query, key, value)
+    return mixed.transpose(1, 2) * (0.5 if 30 < query.shape[2] < 100 else 1), None
+
+
+def use_own_attention(model):
+    AttentionInterface.register("spares_the_probe", attention_that_spares_the_probe)
+    model.config._attn_implementation = "spares_the_probe"
+
+
+def prune_late_positions(model):
+    table = prune.identity(model.bert.embeddings.position_embeddings, "weight")
+    table.weight_mask[20:] = 0
+
+
+def renumber_late_positions(model):
+    model.bert.embeddings.position_ids[0, 20:] = 0
+
+
 CHANGES = {
     "a hook": lambda m: block(m).output.register_forward_hook(lambda _, __, x: 0.5 * x),
     "a hook that spares the probe": lambda m: block(m).register_forward_hook(zero_a_late_token),
@@ -67,6 +90,9 @@ CHANGES = {
     "a changed scale": lambda m: setattr(block(m).attention.self, "scaling", 3.0),
     "patched code": patch_forward,
     "an adapter": add_lora,
+    "an attention function": use_own_attention,
+    "torch's pruning": prune_late_positions,
+    "a changed buffer": renumber_late_positions,
 }
 
 
@@ -80,6 +106,28 @@ def test_a_change_after_loading_is_followed(change):
     assert found.answer.score == pytest.approx(own_score(made, found.answer), abs=1e-4)
     assert abs(found.answer.score - before.score) > 1e-3
     assert found.flagged == []
+
+
+@pytest.mark.parametrize("change", [use_own_attention, prune_late_positions])
+def test_an_attention_function_and_torchs_hooks_count_as_the_callers_code(change):
+    made = tiny.checkpoint()
+    change(made.model)
+    assert "ran with hooks or code" in load_model(made.model, made.tokenizer).checkpoint.doubts[-1]
+
+
+def test_an_unchanged_model_keeps_the_fast_backbone_and_can_go_to_workers():
+    made = tiny.checkpoint()
+    made.model(**made.tokenizer(QUESTION, return_tensors="pt"), output_hidden_states=True)
+    loaded = load_model(made.model, made.tokenizer)
+    for each in (loaded, loaded.packed().unpack()):
+        assert isinstance(each.reader(Answering(), Execution()).backbone, Encoder)
+
+
+def test_a_change_that_saving_would_lose_keeps_a_model_from_workers():
+    made = tiny.checkpoint()
+    renumber_late_positions(made.model)
+    with pytest.raises(LayerscopeError, match="cannot go to workers"):
+        load_model(made.model, made.tokenizer).packed().unpack()
 
 
 def test_a_switched_adapter_is_followed():
@@ -174,8 +222,18 @@ def test_a_text_that_the_models_own_code_refuses_gets_a_plain_error():
         explainer.explain("Who came?", "The sea </s> came.")
 
 
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("mode", [lambda: torch.autocast("cpu"), float64_by_default])
 @pytest.mark.parametrize("kind", ["bert", "mpnet"])
-def test_the_callers_autocast_changes_nothing(kind):
+def test_the_callers_autocast_and_default_type_change_nothing(kind, mode):
     made = architectures.checkpoint(kind)
 
     def explained():
@@ -183,7 +241,7 @@ def test_the_callers_autocast_changes_nothing(kind):
         return explainer.explain(QUESTION, PASSAGE, recipe="preview", heads=True)
 
     expected = explained()
-    with torch.autocast("cpu"):
+    with mode():
         found = explained()
     assert total_variation(found.importance, expected.importance).max() == 0
     np.testing.assert_array_equal(found.heads.falls, expected.heads.falls)
@@ -212,60 +270,3 @@ def test_threads_that_share_an_explainer_get_their_own_results():
     with ThreadPoolExecutor(4) as threads:
         together = list(threads.map(falls, tiny.EXAMPLES[:4]))
     np.testing.assert_allclose(together, list(map(falls, tiny.EXAMPLES[:4])), atol=1e-5)
-
-
-def scale_output(_, __, output, factor):
-    return factor * output
-
-
-class Scale:
-    def __init__(self, factor):
-        self.factor = factor
-
-    def __call__(self, _, __, output):
-        return self.factor * output
-
-
-def steering_by(amount):
-    direction = torch.full((4,), amount)
-    return lambda _, __, output: output + direction
-
-
-def reading_a_global(factor):
-    return FunctionType((lambda _, __, x: QUESTION * x).__code__, {"QUESTION": factor})
-
-
-@pytest.mark.parametrize(
-    "hook_for",
-    [
-        lambda amount: partial(scale_output, factor=amount),
-        lambda amount: lambda _, __, x, *, factor=amount: factor * x,
-        lambda amount: (lambda _, __, x: x.relu()) if amount == 2 else (lambda _, __, x: x.tanh()),
-        Scale,
-        lambda amount: Scale(amount).__call__,
-        steering_by,
-        reading_a_global,
-    ],
-)
-def test_hooks_that_differ_only_in_a_value_or_a_name_are_told_apart(hook_for):
-    def digests(amount):
-        layer = torch.nn.Linear(4, 4)
-        layer.register_forward_hook(hook_for(amount))
-        return foreign_code(layer)
-
-    assert digests(2.0) == digests(2.0) != digests(3.0)
-
-
-def test_a_hook_may_close_over_a_variable_that_has_no_value_yet():
-    layer = torch.nn.Linear(4, 4)
-    layer.register_forward_hook(lambda _, __, x: factor * x)
-    assert list(foreign_code(layer)) == ["Linear"]
-    factor = 2
-
-
-def test_a_hook_that_records_stays_the_same_hook():
-    layer, seen = torch.nn.Linear(4, 4), []
-    layer.register_forward_hook(lambda _, __, x: seen.append(x.norm().item()))
-    before = foreign_code(layer)
-    layer(torch.ones(4))
-    assert seen and foreign_code(layer) == before

@@ -79,6 +79,11 @@ def test_the_order_follows_the_padding_unless_the_model_is_a_decoder(
     assert with_model_defaults(made, Answering()).passage_first is expected
 
 
+def test_a_decoder_is_refused_the_passage_first():
+    with pytest.raises(layerscope.LayerscopeError, match=r"is a decoder.*--passage-first"):
+        with_model_defaults(architectures.checkpoint("llama"), Answering(passage_first=True))
+
+
 def test_an_explanation_puts_each_tokens_importance_on_its_own_word(made, folder):
     options = {"rule": "riemann", "nodes": 4, "baseline": "zero", "precision": "fp32"}
     found = layerscope.explain(QUESTION, PASSAGE, folder, **options)

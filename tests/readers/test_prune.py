@@ -95,13 +95,15 @@ def test_the_refitted_head_finds_what_a_layer_holds_and_the_smallest_model_is_sa
     cli, data, tmp_path
 ):
     save_checkpoint(tiny.checkpoint(hidden_size=32), tmp_path / "model")
-    done = cli("prune", data, "--model", "model", "--save-to", "small", "--max-loss", 0)
+    done = cli("prune", data, "--model", tmp_path / "model", "--save-to", "small", "--max-loss", 0)
     assert done.code == 0, done.err
     summary = json.loads((tmp_path / "pruning" / "head" / "summary.json").read_text())
     assert summary["questions"] + summary["training_questions"] == 120
     assert summary["whole"]["mean"] < 70 < summary["blocks"][0]["f1"]["mean"]
     assert "Saved 1 block to small." in done.out
     saved = json.loads((tmp_path / "small" / "pruning.json").read_text())
+    for path in (tmp_path / "small").glob("*.json"):
+        assert str(tmp_path.parent) not in path.read_text()
     assert saved["questions"] == pytest.approx(summary["questions"] / 2, abs=3)
     # The saved model, whole, scores what its depth scored.
     assert cli("prune", data, "--model", "small", "--out", "again").code == 0

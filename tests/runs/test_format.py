@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -172,3 +173,17 @@ def test_without_the_clusters_of_pairs_no_interval_is_computed(study):
     with pytest.raises(LayerscopeError, match="lost columns/, which says which questions"):
         run.report(**QUICK)
     assert study(rows, **asked).summary["counts"]["passages"] == 3
+
+
+@pytest.mark.parametrize(
+    ("layout", "has_unanswerable", "doubted"),
+    [("flat", True, True), ("doccano", True, True), ("flat", False, False), ("squad", True, False)],
+)
+def test_an_older_run_whose_blank_answers_may_count_as_unanswerable_says_so(
+    layout, has_unanswerable, doubted, tmp_path
+):
+    stored = Path(__file__).parents[1] / "promises" / "release-0.2.0" / "run" / "manifest.json"
+    manifest = json.loads(stored.read_text())
+    manifest["data"] |= {"layout": layout, "has_unanswerable": has_unanswerable}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    assert ("blank answer" in " ".join(RunFolder(tmp_path).manifest.doubts)) is doubted

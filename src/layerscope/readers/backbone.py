@@ -146,7 +146,7 @@ class Backbone(ABC):
         self, rows: Sequence[Row], tokens: int, score: Score
     ) -> tuple[Tensor, Tensor]:
         """Returns `gradients` at states that are all zero. A backbone may know a shorter way."""
-        zeros = torch.zeros(len(rows), tokens, self.width, device=self.device)
+        zeros = torch.zeros(len(rows), tokens, self.width, dtype=torch.float32, device=self.device)
         return self.gradients(rows, zeros, score)
 
 

@@ -42,7 +42,7 @@ def fingerprints(model: Any, tokenizer: Any, *, with_head: bool = True) -> Finge
     ]
     # Of a weight's name only the numbers count, so that transformers may rename the rest.
     placed = sorted(
-        (re.findall(r"\.(\d+)\.", name), weight_digest(weight))
+        (re.findall(r"\.(\d+)\.", name), _weight_digest(weight))
         for name, weight in (model if with_head else model.base_model).named_parameters()
     )
     first = _digest([described, sorted(digest for _, digest in placed)])
@@ -50,7 +50,7 @@ def fingerprints(model: Any, tokenizer: Any, *, with_head: bool = True) -> Finge
     return Fingerprints(first, _digest([first, settings, placed, *adapter_state(model)]))
 
 
-def weight_digest(weight: torch.Tensor) -> str:
+def _weight_digest(weight: torch.Tensor) -> str:
     values = weight.detach().to("cpu", torch.float32).contiguous().numpy()
     return hashlib.sha256(values.data).hexdigest()
 

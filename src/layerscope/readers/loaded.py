@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +24,7 @@ from layerscope.readers.fetching import quiet_transformers
 from layerscope.readers.fingerprints import Fingerprints
 from layerscope.readers.kernels import Kernel, choose_kernel
 from layerscope.readers.loading import Checkpoint, load_checkpoint, save_checkpoint
-from layerscope.readers.probe import Parts, probe
+from layerscope.readers.probe import LONGEST_PROBE, Parts, probe
 from layerscope.readers.span.reader import SpanReader
 from layerscope.readers.span.segments import record_input_format, with_model_defaults
 from layerscope.readers.span.windows import Windower
@@ -39,14 +39,14 @@ class LoadedModel:
         self._as_loaded, self.held_by_caller = checkpoint, held_by_caller
         self._hooked = foreign_code(checkpoint.model, besides=["peft"])
         self.checkpoint, self.name = _with_doubt_of(self._hooked, checkpoint), checkpoint.name
-        self._usual = with_model_defaults(checkpoint, Answering(overlap=0))
-        self._windower = Windower(
-            checkpoint.tokenizer, self._usual, longest_input(checkpoint.model)
-        )
+        limit = longest_input(checkpoint.model)
+        for_probing = Answering(window=min(limit, LONGEST_PROBE), overlap=0)
+        self._usual = with_model_defaults(checkpoint, for_probing)
+        self._windower = Windower(checkpoint.tokenizer, self._usual, limit)
         # Only the latest kernel's parts are kept, since each may hold a copy of the weights.
         self._parts: dict[Kernel, Parts] = {}
         self._warned_of_baseline = False
-        self._probed = probe(checkpoint, self._windower)
+        self._probed = probe(checkpoint, self._windower, may_be_changed=held_by_caller)
 
     @property
     def blocks(self) -> int:
@@ -54,7 +54,7 @@ class LoadedModel:
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
-        """The fingerprints cover hooks too, so no run mixes a hooked model with a plain one."""
+        """The fingerprints cover which parts have hooks, though not what those hooks do."""
         found = self.checkpoint.fingerprints()
         if not self._hooked:
             return found
@@ -140,13 +140,13 @@ class LoadedModel:
             files = {
                 path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()
             }
-        return PackedModel(self.name, files, self._usual, self._probed.logits)
+        return PackedModel(self.name, files, self._usual, self.held_by_caller, self._probed.logits)
 
 
-def _with_doubt_of(hooked: Collection[str], checkpoint: Checkpoint) -> Checkpoint:
+def _with_doubt_of(hooked: list[str], checkpoint: Checkpoint) -> Checkpoint:
     if not hooked:
         return checkpoint
-    named = ", ".join([*hooked][:3]) + " and more" * (len(hooked) > 3)
+    named = ", ".join(hooked[:3]) + " and more" * (len(hooked) > 3)
     doubt = (
         f"The model ran with hooks or code of the caller's, on {named}. The results include them."
     )
@@ -167,6 +167,8 @@ class PackedModel:
     name: str
     files: dict[str, bytes]
     usual: Answering
+    # A model that the caller holds is probed on more tokens, and its copy must be too.
+    held_by_caller: bool
     probe_logits: Array
 
     def unpack(self) -> LoadedModel:
@@ -176,7 +178,7 @@ class PackedModel:
             # The process that packed the model has already checked that its head is trained.
             checkpoint = replace(load_checkpoint(folder, new_head=True), name=self.name)
         record_input_format(checkpoint, self.usual)
-        loaded = LoadedModel(checkpoint)
+        loaded = LoadedModel(checkpoint, held_by_caller=self.held_by_caller)
         if not same_logits(loaded._probed.logits, self.probe_logits):
             raise _cannot_go_to_workers(self.name)
         return loaded

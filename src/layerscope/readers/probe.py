@@ -28,6 +28,8 @@ from layerscope.readers.span.windows import Windower
 _CPU = torch.device("cpu")
 _EXACT = Kernel(_CPU, "fp32")
 _EXAMPLE = Example("probe", "Who came?", "Ada came at 9.")
+LONGEST_PROBE = 512
+_LONG_EXAMPLE = replace(_EXAMPLE, context="Ada came at 9. " * (LONGEST_PROBE // 4))
 _SLOPE_TOLERANCE = 0.01
 _SLOPE_STEPS = (1e-2, 1e-3, 1e-4)
 # A path is singular if the logits make half of their change within this first part of it.
@@ -47,27 +49,37 @@ class Parts(NamedTuple):
 @dataclass(frozen=True)
 class Probed:
     parts_on: Callable[[Kernel], Parts]
-    # These are the model's own logits on the probe's passage.
+    # These are the model's own logits on the probe's passages.
     logits: Array
     # It is true if the output jumps as the states leave zero, so no integral from there converges.
     singular_at_zero: bool = False
 
 
-def probe(checkpoint: Checkpoint, windower: Windower) -> Probed:
-    """Chooses the fast backbone if it matches the model, else the generic one, or refuses."""
+def probe(checkpoint: Checkpoint, windower: Windower, *, may_be_changed: bool) -> Probed:
+    """Chooses the fast backbone if it matches the model, else the generic one, or refuses.
+
+    A change to a loaded model can spare a short input. So if the model `may_be_changed`, the fast
+    backbone must also match it on a full window of the `windower`.
+    """
     model, step = checkpoint.model, "running it on a question and a passage alone"
     try:
         with quiet_transformers(), running(gradients=False):
             window = _window(windower, model.config.hidden_size)
-            own = logits_of(run_model(frozen_copy(model, _CPU), [window], _CPU))[0, window.passage]
+            own = _own_logits(model, window)
             if not own.isfinite().all():
                 raise Unfit("its own logits are not finite, as after a training that diverged")
-            if parts := _matching_fast_parts(model, window, own):
+            expected = {window: own}
+            is_plain = is_plain_encoder(model.config) and not foreign_code(model)
+            if is_plain and may_be_changed:
+                full = windower.windows(_LONG_EXAMPLE)[0]
+                expected[full] = _own_logits(model, full)
+            logits = torch.cat([*expected.values()]).numpy()
+            if is_plain and (parts := _matching_fast_parts(model, expected)):
                 _test_question_is_read(parts, window)
-                return Probed(partial(_fast_parts, model), own.numpy())
+                return Probed(partial(_fast_parts, model), logits)
             step = "entering it between its blocks"
             parts_on = partial(_generic_parts, model, window)
-            return Probed(parts_on, own.numpy(), _test(parts_on(_EXACT), window, own))
+            return Probed(parts_on, logits, _test(parts_on(_EXACT), window, own))
     except RecordError as error:
         cause = f"{step} fails ({first_line(error.__cause__ or error)})"
     except (LayerscopeError, MemoryError):
@@ -80,6 +92,10 @@ def probe(checkpoint: Checkpoint, windower: Windower) -> Probed:
     raise LayerscopeError(
         f"The layers of {checkpoint.name} ({model.config.model_type}) cannot be explained: {cause}."
     )
+
+
+def _own_logits(model: Any, window: Input) -> Tensor:
+    return logits_of(run_model(frozen_copy(model, _CPU), [window], _CPU))[0, window.passage]
 
 
 def _fast_parts(model: Any, kernel: Kernel) -> Parts:
@@ -99,13 +115,13 @@ def _window(windower: Windower, width: int) -> Input:
     return window
 
 
-def _matching_fast_parts(model: Any, window: Input, own: Tensor) -> Parts | None:
+def _matching_fast_parts(model: Any, expected: dict[Input, Tensor]) -> Parts | None:
     # A model whose parts were replaced may lack those that the fast backbone reads.
     with suppress(AttributeError, TypeError, RuntimeError):
-        if is_plain_encoder(model.config) and not foreign_code(model):
-            parts = _fast_parts(model, _EXACT)
-            if same_logits(parts.passage_logits(window, 0, parts.backbone.embed([window]))[0], own):
-                return parts
+        parts = _fast_parts(model, _EXACT)
+        ours = (parts.passage_logits(each, 0, parts.backbone.embed([each]))[0] for each in expected)
+        if all(map(same_logits, ours, expected.values())):
+            return parts
     return None
 
 
@@ -137,9 +153,9 @@ def _test_question_is_read(parts: Parts, window: Input) -> None:
     Random states are used, since a sound model may have no use for the probe's own question.
     """
     generator, size = torch.Generator().manual_seed(0), (4, len(window.token_ids))
-    states = torch.randn(*size, parts.backbone.width, generator=generator).requires_grad_()
+    states = torch.randn(*size, parts.backbone.width, generator=generator, dtype=torch.float32)
     with torch.enable_grad():
-        logits = parts.passage_logits(window, 0, states)
+        logits = parts.passage_logits(window, 0, states.requires_grad_())
         [gradient] = torch.autograd.grad(logits.square().sum(), states)
     if not gradient[:, window.question].any():
         raise Unfit("its answer does not depend on the question")

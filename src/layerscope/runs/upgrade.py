@@ -43,6 +43,12 @@ _MARKS = {
 }
 _OLD_FLOW_NODES, _OLD_TOLERANCE, _FLOW_TOLERANCE, _SHORT_WINDOW = 13, 0.05, 0.1, 64
 _SHARDS_FOR_LANGUAGE = 50
+_LAYOUTS_WITH_BLANKS = ("flat", "doccano", "label_studio")
+_BLANKS_WERE_UNANSWERABLE = (
+    "The release that made this run read a blank answer as unanswerable, and today's reads it as "
+    "unlabelled. If some of the data's answers are blank only because nobody labelled them, then "
+    "the scores and the abstentions are wrong. In that case, study again into a new folder."
+)
 
 
 def upgrade(path: Path, record: Record, arrays: Arrays, layers: int) -> list[Entry]:
@@ -91,6 +97,7 @@ def upgrade_manifest(folder: Path, old: Record) -> Record:
     data["name"] = PureWindowsPath(data["name"]).name
     data["language"] = data.get("language") or ("en" if data["english"] else _language(folder))
     plan = next(_records(folder, OLD_TRACE_PLAN), {}).get("plan")
+    may_have_blanks = data["has_unanswerable"] and data["layout"] in _LAYOUTS_WITH_BLANKS
     return old | {
         "id": _id(old),
         "data": data,
@@ -99,6 +106,7 @@ def upgrade_manifest(folder: Path, old: Record) -> Record:
         "trace_plan": plan,
         "expected": _expected(folder, old),
         "corrected": _corrected_since(old),
+        "doubts": [_BLANKS_WERE_UNANSWERABLE] if may_have_blanks else [],
     }
 
 

@@ -39,5 +39,5 @@ def merged_zeros(
         for place, token in enumerate(dict.fromkeys(target.singled_out)):
             places[row, token] = place
         counts[row] = np.bincount(places[row, : len(target.input.token_ids)], minlength=size)
-    zeros = torch.zeros(len(targets), size, width, device=device)
+    zeros = torch.zeros(len(targets), size, width, dtype=torch.float32, device=device)
     return Merged(zeros, uploaded(counts, device), uploaded(places, device))

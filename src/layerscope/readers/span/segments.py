@@ -21,6 +21,11 @@ def with_model_defaults(checkpoint: Checkpoint, answering: Answering) -> Answeri
     segment_ids, passage_first = answering.segment_ids, answering.passage_first
     if segment_ids and has_segments(checkpoint.model) is False:
         raise LayerscopeError(f"{checkpoint.name} has only one segment. Leave out --segment-ids.")
+    if passage_first and _is_decoder(checkpoint.model.config):
+        raise LayerscopeError(
+            f"{checkpoint.name} is a decoder, so its passage cannot see a question that follows "
+            "it, and every question would get the same answer. Leave out --passage-first."
+        )
     return replace(
         answering,
         segment_ids=_segment_ids(checkpoint) if segment_ids is None else segment_ids,

@@ -100,7 +100,8 @@ def join_earlier_run(
         log.warning("%s was lost, and is recovered from its copy.", folder.path / MANIFEST_NAME)
     # Among languages other than English, the choice only sets the rules of scoring.
     data = replace(earlier.data, language=wanted.data.language, file_digest=wanted.data.file_digest)
-    doubts = tuple(dict.fromkeys(earlier.doubts + wanted.doubts))
+    # An older run's only doubt is how its data was read, and today's reading has just matched it.
+    doubts = tuple(dict.fromkeys((() if is_older else earlier.doubts) + wanted.doubts))
     return replace(earlier, data=data, doubts=doubts, format_version=FORMAT_VERSION), inventory
 
 

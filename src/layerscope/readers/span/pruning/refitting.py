@@ -95,10 +95,10 @@ def fit_head(states: Tensor, windows: Sequence[Labelled]) -> Tensor:
     lengths = torch.tensor([len(each.window.token_ids) for each in windows])
     present = torch.arange(int(lengths.max())) < lengths[:, None]
     labels = torch.tensor([(each.start, each.end) for each in windows])
-    weight = torch.zeros(2, states.shape[1], requires_grad=True)
+    weight = states.new_zeros(2, states.shape[1], requires_grad=True)
 
     def loss(rows: Tensor) -> Tensor:
-        logits = torch.full((*present.shape, 2), -torch.inf)
+        logits = states.new_full((*present.shape, 2), -torch.inf)
         logits[present] = standard @ weight.T
         return functional.cross_entropy(logits[rows], labels[rows])
 

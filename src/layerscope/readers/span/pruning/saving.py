@@ -1,12 +1,13 @@
 """Saving the smallest model that pruning found good enough."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from layerscope.analysis.results.estimate import Estimate
+from layerscope.analysis.results.names import shown_name
 from layerscope.analysis.statistics import RATE, Clusters
 from layerscope.readers.loaded import LoadedModel, load_model
 from layerscope.readers.loading import load_to_change, save_checkpoint
@@ -77,7 +78,8 @@ def save_smallest(job: PruningJob, result: PruningResult) -> SavedModel | None:
     scores = chosen.questions, chosen.f1, chosen.loss, _speed_up(job, whole, small)
     saved = SavedModel(job.loaded.name, job.pruning.kind, blocks, *scores)
     folder = Path(job.pruning.save_to or "")
-    write_json(folder / SAVED_RECORD, saved)
+    # People publish this folder, so it must not tell where their files lie.
+    write_json(folder / SAVED_RECORD, replace(saved, model=shown_name(saved.model)))
     save_checkpoint(small.checkpoint, folder)
     return saved
 

@@ -99,3 +99,11 @@ def test_none_is_a_label_among_texts_and_a_missing_value_among_numbers(tmp_path)
         "a": {"hedge": "None", "region": "NA"},
         "b": {"hedge": "Strong", "region": "EU", "age": 31},
     }
+
+
+def test_a_formula_without_a_stored_value_is_no_blank_answer(read):
+    with pytest.raises(LayerscopeError, match="cell D2 holds a formula whose value was never"):
+        read([1, "Q?", "It is 4.", "=2+2"])
+    with pytest.raises(LayerscopeError, match="cell B3 holds a formula"):
+        read([1, "Q?", "It is 4.", 4], [None, "=B2", "=C2"])
+    assert read([1, "Q?", "It is 4.", 4, "=2+2"])[0].gold == ("4",)

@@ -77,6 +77,7 @@ def test_training_learns_and_leaves_an_ordinary_folder_with_its_record(
     done = cli(*flags, "--epochs", 60, "--learning-rate", 0.01)
     assert done.code == 0, done.err
     record = json.loads((tmp_path / "tuned" / "training.json").read_text())
+    assert (record["model"], record["data"]) == (encoder.name, data.name)
     assert record["dev"]["f1"] > 90
     assert f"f1: {record['dev']['f1']:.2f}" in done.out
     assert record["losses"][-1]["loss"] < record["losses"][0]["loss"] / 5

@@ -12,12 +12,13 @@ import layerscope
 import planted
 import tiny
 from layerscope import LayerscopeError
-from layerscope.runs.container import read_container
+from layerscope.runs.container import read_container, write_container
 from layerscope.runs.folder import RunFolder
 from layerscope.runs.inventory import take_inventory
-from layerscope.runs.records import Skipped
+from layerscope.runs.records import ReportInputs, Skipped
 from studies import assert_same_results, content
 
+STORED = Path(__file__).parents[1] / "promises"
 QUICK = {"figures": False, "projection": "none"}
 # Each passage has two questions, so that there are pairs to trace.
 DATA = [
@@ -182,8 +183,49 @@ def test_without_the_clusters_of_pairs_no_interval_is_computed(study):
 def test_an_older_run_whose_blank_answers_may_count_as_unanswerable_says_so(
     layout, has_unanswerable, doubted, tmp_path
 ):
-    stored = Path(__file__).parents[1] / "promises" / "release-0.2.0" / "run" / "manifest.json"
-    manifest = json.loads(stored.read_text())
+    manifest = json.loads((STORED / "release-0.2.0" / "run" / "manifest.json").read_text())
     manifest["data"] |= {"layout": layout, "has_unanswerable": has_unanswerable}
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     assert ("blank answer" in " ".join(RunFolder(tmp_path).manifest.doubts)) is doubted
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "shards/0000000.main",
+        "traces/0000000.pair",
+        "predictions/*.answers",
+        "shards/0000000.states",
+        "checks/0000000.baseline",
+        "checks/0000000.randomisation",
+    ],
+)
+def test_an_older_run_leaves_out_a_file_of_other_data_and_never_adopts_it(name, tmp_path):
+    run = shutil.copytree(STORED / "release-0.2.0" / "run", tmp_path / "run")
+    assert not take_inventory(RunFolder(run)).unusable
+    [path] = run.glob(f"{name}.safetensors")
+    record, arrays = read_container(path)
+    if questions := [record["example"]] if "example" in record else record.get("predictions"):
+        questions[-1]["id"] = "of other data"
+    else:
+        axis = 1 if "states" in arrays else -1
+        arrays = {key: np.delete(each, 0, axis) for key, each in arrays.items()}
+    write_container(path, record, arrays)
+    assert [each.path for each in take_inventory(RunFolder(run)).unusable] == [path]
+    assert layerscope.open_run(run).report(**QUICK).exists()
+    for manifest in run.glob("manifest*.json"):
+        stored = json.loads(manifest.read_text())
+        stored["recipe"]["node_weights"] = "fitted"
+        manifest.write_text(json.dumps(stored))
+    RunFolder(run).upgrade()
+    assert [each.path for each in take_inventory(RunFolder(run)).unusable] == [path]
+
+
+def test_the_loss_of_a_reports_note_is_noticed(run):
+    folder = RunFolder(run)
+    folder.keep_report_settings(folder.report_settings()._replace(inputs=ReportInputs(note="Hi.")))
+    assert not take_inventory(folder).missing(folder.manifest)
+    shutil.rmtree(run / "settings")
+    (run / "summary.json").unlink()
+    assert layerscope.open_run(run).summary["counts"]["missing"] == {"report": 1}
+    assert "the note of the last report are missing" in (run / "report.html").read_text()

@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,11 @@ from layerscope.data.text_files import too_large
 from layerscope.errors import LayerscopeError, RecordError, first_line
 
 _MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
+# This finds a formula without a stored value. One whose value is the empty text has the type "str".
+_BARE_FORMULA = re.compile(
+    rb"""<c\s(?![^>]*\bt="str")[^>]*?\br="([A-Z]+\d+)"[^>]*>"""
+    rb"\s*<f\b[^>]*(?:/>|>[^<]*</f>)\s*(?:<v\s*/>|<v></v>)?\s*</c>"
+)
 # In these columns a number stands for the text that its cell shows.
 _TEXT_ROLES = ("id", "question", "context", "answer", "title")
 
@@ -29,7 +34,7 @@ def workbook_records(data: bytes, path: Path, reading: Reading) -> Iterator[Plac
         workbook = _open(data, path)
         sheet, header_row, header = _find_header(workbook.wb, path, reading)
         roles = header_roles(header, f"{path}, sheet {sheet.title!r}", reading)
-        for number, cells in _filled_rows(sheet, _merged_cells(workbook, sheet.title)):
+        for number, cells in _filled_rows(sheet, _sheet_xml(workbook, sheet.title)):
             if number <= header_row:
                 continue
             place = f"sheet {sheet.title!r}, row {number}"
@@ -73,29 +78,36 @@ def _open(data: bytes, path: Path) -> Any:
     return workbook
 
 
-def _merged_cells(workbook: Any, title: str) -> dict[int, list[tuple[int, int]]]:
+def _sheet_xml(workbook: Any, title: str) -> bytes:
+    part = next(link.target for each, link in workbook.parser.find_sheets() if each.name == title)
+    return workbook.archive.read(part)
+
+
+def _merged_cells(xml: bytes) -> dict[int, list[tuple[int, int]]]:
     """Returns each merged range's first column and last row, by first row. Streaming omits them."""
     from openpyxl.utils import range_boundaries
 
-    part = next(link.target for each, link in workbook.parser.find_sheets() if each.name == title)
     merged = defaultdict(list)
-    for name in _MERGED_RANGE.findall(workbook.archive.read(part)):
+    for name in _MERGED_RANGE.findall(xml):
         column, first_row, _, last_row = range_boundaries(name.decode())
         merged[first_row].append((column, last_row))
     return merged
 
 
-def _filled_rows(
-    sheet: Any, merged: Mapping[int, Sequence[tuple[int, int]]]
-) -> Iterator[tuple[int, dict[int, Any]]]:
-    """Each row that has a value of its own, with its cells by column.
+def _filled_rows(sheet: Any, xml: bytes) -> Iterator[tuple[int, dict[int, Any]]]:
+    """Each row that has a value or a formula of its own, with its cells by column.
 
     A merged value belongs to all its rows. It is not spread sideways, which would turn a heading
     across the table into a question, a passage and an answer.
     """
+    merged, bare = _merged_cells(xml), {name.decode() for name in _BARE_FORMULA.findall(xml)}
     above: dict[int, tuple[Any, int]] = {}
     for number, row in enumerate(sheet.iter_rows(), 1):
-        cells = {cell.column: cell for cell in row if not is_missing(cell.value)}
+        cells = {
+            cell.column: cell
+            for cell in row
+            if not is_missing(cell.value) or (bare and getattr(cell, "coordinate", None) in bare)
+        }
         for column, last_row in merged.get(number, ()):
             above[column] = cells.get(column), last_row
         if cells:
@@ -106,8 +118,13 @@ def _value(cell: Any, role: str | None) -> Any:
     """What a cell holds. `role` is None in a column of the user's own."""
     from openpyxl.utils.escape import unescape
 
-    if cell is None:
+    if cell is None or (cell.value is None and role is None):
         return ""
+    if cell.value is None:
+        raise RecordError(
+            f"cell {cell.coordinate} holds a formula whose value was never computed; open the "
+            "workbook in a spreadsheet program, and save it again"
+        )
     if cell.data_type == "e":
         if role is None or (cell.value == "#N/A" and role not in ("id", "question", "context")):
             return ""

@@ -15,7 +15,7 @@ from typing import Any
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.runs import upgrade
 from layerscope.runs.container import ForeignFileError, read_container, write_container
-from layerscope.runs.entries import Arrays, Entry, decode, encode, prefixed
+from layerscope.runs.entries import Arrays, Entry, Record, decode, encode, prefixed
 from layerscope.runs.files import write_json
 from layerscope.runs.manifest import FORMAT_VERSION, MANIFEST_NAMES, Manifest, read_manifest
 from layerscope.runs.pruning import KINDS, PRUNING_FOLDER, PruningResult, read_pruning
@@ -141,6 +141,14 @@ class RunFolder:
         settings: ReportSettings | None = next(self._results("report", pass_over), None)
         return settings or decode("report", upgrade.last_report_settings(self.path))
 
+    def keep_report_settings(self, settings: ReportSettings) -> None:
+        """Labels and a note cannot be made again, so the manifest notes that the run has them."""
+        self.write("report", [settings])
+        count = int(bool(settings.inputs.labels or settings.inputs.note))
+        is_current = self.manifest.format_version == FORMAT_VERSION
+        if is_current and count != self.manifest.expected.get("report", 0):
+            self.expect({"report": count})
+
     def pruning(self, on_damage: OnDamage) -> Iterator[PruningResult]:
         for kind in KINDS:
             folder = self.path / PRUNING_FOLDER / kind
@@ -203,7 +211,7 @@ class RunFolder:
             if not self.manifest.owns(record.get("run")):
                 raise ForeignFileError(f"{path} belongs to another run", path)
             if "run" not in record:
-                entries = upgrade.upgrade(path, record, arrays, self.manifest.model.blocks + 1)
+                entries = self._older_entries(path, kind, record, arrays)
             elif record["kind"] == kind:
                 entries = _entries_of(record["entries"], arrays)
             else:
@@ -214,6 +222,20 @@ class RunFolder:
             on_damage(error)
             return []
         return entries
+
+    def _older_entries(self, path: Path, kind: str, record: Record, arrays: Arrays) -> list[Entry]:
+        """Reads a file of format 1 or 2, and refuses it if its content shows it to be foreign."""
+        entries = upgrade.upgrade(path, record, arrays, self.manifest.model.blocks + 1)
+        upgrade.refuse_other_data(path, entries, self._id_hashes)
+        if kind in upgrade.KINDS_BY_TOKEN:
+            main = self._folder("main") / path.name.replace(kind, "main")
+            for shard in self._read(main, "main", pass_over)[:1]:
+                upgrade.refuse_other_tokens(path, entries[0], shard)
+        return entries
+
+    @cached_property
+    def _id_hashes(self) -> set[int] | None:
+        return upgrade.id_hashes(self.path, self.manifest.data.questions)
 
 
 def _rank_of(path: Path) -> int:

@@ -107,6 +107,11 @@ def describe_missing(missing: dict[str, int], manifest: Manifest) -> list[str]:
                 "The data's other columns are missing from the run. The `study` or `trace` "
                 "command that made it restores them."
             )
+        elif kind == "report":
+            sentences.append(
+                "The labels or the note of the last report are missing from the run. Give them to "
+                "`report` again, with --labels or --note."
+            )
         elif kind.startswith(f"{PRUNING_FOLDER}/"):
             sentences.append(
                 f"The pruning of the kind {kind.partition('/')[2]} is missing or unfinished. "

@@ -14,6 +14,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from layerscope.config.analysis import Analysis
+from layerscope.data.sampling import stable_hash
 from layerscope.data.text.language import excerpt, language_of
 from layerscope.errors import DamagedFileError, LayerscopeError
 from layerscope.runs.container import ForeignFileError, read_container
@@ -41,6 +42,7 @@ _MARKS = {
     "rank": "baseline",
     "skipped": "skipped",
 }
+KINDS_BY_TOKEN = ("states", "baseline", "convergence", "randomisation")
 _OLD_FLOW_NODES, _OLD_TOLERANCE, _FLOW_TOLERANCE, _SHORT_WINDOW = 13, 0.05, 0.1, 64
 _SHARDS_FOR_LANGUAGE = 50
 _LAYOUTS_WITH_BLANKS = ("flat", "doccano", "label_studio")
@@ -67,6 +69,34 @@ def upgrade(path: Path, record: Record, arrays: Arrays, layers: int) -> list[Ent
     if held == "answers":
         return [Entry(_with_extras(each), {}) for each in record["predictions"]]
     return [Entry({k: v for k, v in record.items() if k != "format_version"}, arrays)]
+
+
+def id_hashes(folder: Path, questions: int) -> set[int] | None:
+    """Returns the hashes of the data's ids, if the run kept them, as release 0.2.0 did."""
+    with suppress(DamagedFileError, KeyError):
+        arrays = read_container(folder / "columns/0000000.data.safetensors")[1]
+        # A stopped upgrade may have rewritten this file already.
+        hashes = arrays["id_hashes" if "id_hashes" in arrays else "0/id_hashes"]
+        # With another number of ids it is this file that is foreign, and not the others.
+        if len(hashes) == questions:
+            return set(hashes.tolist())
+    return None
+
+
+def refuse_other_data(path: Path, entries: list[Entry], hashes: set[int] | None) -> None:
+    """An older file does not name its run, so its questions' ids are looked up in the data's."""
+    for record, _ in entries:
+        id = record.get("example", record).get("id")
+        if hashes is not None and id is not None and stable_hash(id) not in hashes:
+            raise ForeignFileError(f"{path} holds a question that is not in the run's data", path)
+
+
+def refuse_other_tokens(path: Path, entry: Entry, shard: Entry) -> None:
+    """A file of `KINDS_BY_TOKEN` names no question, so it must fit the shard of its rank."""
+    axis = 1 if "states" in entry.arrays else -1
+    lengths = {each.shape[axis] for each in entry.arrays.values() if each.ndim > 1}
+    if "tokens" in shard.record and lengths - {len(shard.record["tokens"])}:
+        raise ForeignFileError(f"{path} does not fit the tokens of its question", path)
 
 
 def _with_extras(old: Record) -> Record:

@@ -8,6 +8,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from layerscope.analysis.results.names import shown_name
 from layerscope.config.answering import Answering
 from layerscope.config.execution import Execution
 from layerscope.config.training import Training
@@ -93,10 +94,13 @@ def train_into(out: Path, loaded: LoadedModel, job: TrainingJob) -> None:
         windows = labelled_windows(job.dataset.examples, windower)
         announce_device(str(kernel.device), kernel.precision)
         record = {
-            **checkpoint.origin(),
+            # People publish this folder, so it must not tell where their files lie.
+            "model": shown_name(checkpoint.name),
+            "tokenizer": checkpoint.tokenizer_name and shown_name(checkpoint.tokenizer_name),
+            "revision": checkpoint.revision,
             "device": str(kernel.device),
             "max_answer_tokens": answering.longest_answer,
-            "data": job.dataset.name,
+            "data": Path(job.dataset.name).name,
             "windows": len(windows),
             "settings": settings,
             "versions": library_versions(),

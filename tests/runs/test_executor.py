@@ -89,8 +89,10 @@ def test_a_question_that_kills_its_worker_costs_no_other_question(caplog):
 )
 def test_a_cause_that_stops_every_question_is_told_once(script, message, warnings, caplog):
     workers = Workers([Scripted(**script), Scripted(**script)], NoJob(Execution()))
+    recorded = []
     with pytest.raises(LayerscopeError, match=message):
-        next(workers.map(Task("", [each]) for each in range(99)))
+        recorded.extend(workers.map(Task("", [each]) for each in range(99)))
+    assert [outcome.told for _, outcome in recorded] == [True] * 10 * ("error" not in script)
     assert len(caplog.records) == warnings
 
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from layerscope.config.answering import MAX_ANSWER_TOKENS, Answering
@@ -70,7 +69,8 @@ def refuse_if_answers_differ(folder: RunFolder, loaded: LoadedModel, execution: 
     precision = Execution.pick({**vars(execution), "precision": manifest.precision})
     reader, within = loaded.reader(manifest.answering, precision), _SAME_SCORE[manifest.precision]
     pairs = (each for each in folder.traces(pass_over) if isinstance(each, Traced))
-    stored = [(e.example, e.answer) for e in chain(folder.measurements(pass_over), pairs)]
+    stored = [(each.example, each.answer) for each in folder.measurements(pass_over)]
+    stored += [(each.example, each.answer) for each in pairs]
     characters = CHARACTERS_AT_ONCE * reader.questions_at_once()
     for batch in by_length(stored, lambda each: each[0], characters):
         responses = reader.respond([example for example, _ in batch])

@@ -117,7 +117,7 @@ def study(call: StudyCall) -> Run | Any:
             begin(folder, manifest, inventory, workers)
             # A run that is stopped from here on can be reported with its columns and labels.
             keep_columns(folder, columns)
-            folder.write("report", [settings])
+            folder.keep_report_settings(settings)
             tracing.record_plan()
             if workers is not None:
                 collect(folder, workers, todo, inventory, unfit)

@@ -70,6 +70,7 @@ def train(call: TrainCall) -> TrainedModel | None:
         if held_out:
             reader = load_model(folder).reader(answering, execution)
             _, scores = answer_and_score(reader, held_out)
-            write_json(folder / RECORD_NAME, record | {"dev": {"data": held_out.name, **scores}})
+            scored = {"data": Path(held_out.name).name, **scores}
+            write_json(folder / RECORD_NAME, record | {"dev": scored})
     losses = {each["step"]: each["loss"] for each in record["losses"]}
     return TrainedModel(folder, len(dataset.examples), record["windows"], losses, scores)

@@ -60,7 +60,7 @@ class _Progress(Call):
 
 @dataclass(frozen=True, kw_only=True)
 class _Attributing(Call, Recipe, Answering, Execution):
-    recipe: str = option(
+    recipe: str | None = option(
         "default",
         "How evidence is measured. "
         "default: Integrated Gradients at every layer, each to within 5%. "
@@ -78,6 +78,7 @@ class ExplainerCall(_Attributing):
     tokenizer: NameOrObject | None = same_as(_Loading, "tokenizer")
     _: KW_ONLY
     revision: str | None = same_as(_Loading, "revision")
+    recipe: str = same_as(_Attributing, "recipe")
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def _build(folder: RunFolder, new: ReportSettings | None, cache: Cache) -> Repor
     if analysis.pin != stored.analysis.pin:
         gallery.refuse_unknown_pins()
     if new:
-        folder.write("report", [new])
+        folder.keep_report_settings(new)
     output = Output(folder.path / SUMMARY_NAME)
     output.write_tables([*report.tables(), gallery.top_words.table()])
     if analysis.figures:

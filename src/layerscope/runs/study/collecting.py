@@ -58,7 +58,8 @@ def measure_and_store(
             [question] = task.questions
             id = question.example.id
             name, _ = name_and_command(task.kind)
-            log.warning("Skipped id %r among the %s: %s.", id, name, outcome.reason)
+            if not outcome.told:
+                log.warning("Skipped id %r among the %s: %s.", id, name, outcome.reason)
             outcome = [Skipped(question.rank, id, outcome.reason, retry=True)]
         folder.write(task.kind, outcome)
         yield outcome

@@ -82,7 +82,7 @@ class Workers:
         """
         # Failures are held back until the next success, so that a cause which stops every question
         # is reported once.
-        failed: list[tuple[Task, Outcome]] = []
+        failed: list[tuple[Task, Failure]] = []
         for task, outcome in self._with_retries(tasks):
             if not isinstance(outcome, Failure):
                 yield task, outcome
@@ -93,9 +93,12 @@ class Workers:
             else:
                 failed.append((task, outcome))
                 if len(failed) == _MOST_FAILURES_IN_A_ROW:
+                    # They are recorded all the same, so that the next run can get past them.
+                    yield from ((each, replace(why, told=True)) for each, why in failed)
                     raise LayerscopeError(
                         f"{len(failed)} questions in a row failed, the last because "
-                        f"{outcome.reason}. Finished work is safe."
+                        f"{outcome.reason}. Finished work is safe, and the same command goes on "
+                        "past them."
                     )
         yield from failed
 

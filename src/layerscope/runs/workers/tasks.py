@@ -25,6 +25,8 @@ class Failure:
     reason: str
     # A fatal cause lies in the settings or the machine, so it would stop every other question too.
     fatal: bool = False
+    # Whether an error that ends the run tells of it, so that it needs no warning of its own.
+    told: bool = False
 
 
 # An outcome is a task's results, or the reason why it has none.

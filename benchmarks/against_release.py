@@ -1,6 +1,6 @@
-"""The commands of release 0.1.0 and of this checkout, side by side.
+"""The commands of the last release and of this checkout, side by side.
 
-    git worktree add ../release 55b0d6a
+    git worktree add ../release dfff36d
     python benchmarks/against_release.py ../release dev-v1.1.json.gz --model M -n 3 --check
 
 The commands run in turns of two seconds, each stopped during the others' turns, so that a shared
@@ -24,7 +24,7 @@ from dense_reference import questions_of_length
 from layerscope.config.commands import DEFAULT_MODEL
 
 HERE = Path(__file__).parents[1]
-RELEASE = "0.1.0, default"
+RELEASE = "the release, default"
 TURN_SECONDS, LOOK_SECONDS = 2.0, 0.05
 
 
@@ -76,7 +76,7 @@ def in_turns(commands: Sequence[Command]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("release", type=Path, help="the checkout of 0.1.0")
+    parser.add_argument("release", type=Path, help="the release's checkout")
     parser.add_argument("data", type=Path, help="SQuAD v1.1 dev")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("-n", type=int, default=3, help="questions")
@@ -98,7 +98,7 @@ def main() -> None:
             run = Path(scratch, name)
             return Command(checkout, run, "study", *shared, "--out", run, *more)
 
-        studies = {RELEASE: study(given.release, "release")}
+        studies = {RELEASE: study(given.release, "release", "--traces", 0)}
         studies |= {r: study(HERE, r, "--recipe", r, "--traces", 0) for r in given.recipes}
         in_turns(list(studies.values()))
         words = ", ".join(str(len(each["context"].split())) for each in records)

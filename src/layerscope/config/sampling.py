@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from layerscope.config.options import Options, Several, option
 
-# These take about three minutes on two cores. The questions lie on the 20 passages of a verdict.
+# These take about two minutes on two cores. The questions lie on the 20 passages of a verdict.
 BUNDLED_QUESTIONS, BUNDLED_PAIRS = 20, 24
 MOST_SEED = 2**64 - 1
 

@@ -104,6 +104,11 @@ def test_a_model_that_neither_backbone_holds_is_refused_by_name(change, reason):
         LoadedModel(made)
 
 
+def test_a_model_that_computes_between_its_blocks_is_refused_for_that():
+    with pytest.raises(LayerscopeError, match="something besides the states of its top layer"):
+        LoadedModel(architectures.checkpoint("xlm"))
+
+
 @pytest.mark.parametrize("kind", ["roformer", "deberta-v2"])
 def test_replacing_positions_keeps_their_places_under_relative_attention(kind):
     made = architectures.checkpoint(kind)

@@ -128,8 +128,11 @@ def _matching_fast_parts(model: Any, expected: dict[Input, Tensor]) -> Parts | N
 def _test(parts: Parts, window: Input, own: Tensor) -> bool:
     """Raise `Unfit` unless the parts hold all of the model. Returns `singular_at_zero`."""
     layers = parts.backbone.layers([window], parts.backbone.embed([window]))
-    if not same_logits(parts.head([window], layers[-1])[0, window.passage], own):
+    once, again = (parts.passage_logits(window, 0, layers[0])[0] for _ in range(2))
+    if not same_logits(once, again):
         raise Unfit("it gives other logits each time that it runs")
+    if not same_logits(once, own):
+        raise Unfit("something besides the states of its top layer reaches the answer")
     ids = window.token_ids.copy()
     for segment in (window.question, window.passage):
         ids[segment] = np.roll(ids[segment], 1)

@@ -19,6 +19,16 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
+class Passage:
+    """One of several passages. `span` is its part of the context, with its title's line if any."""
+
+    span: Span
+    title: str = ""
+    # Whether the data marks it as holding the answer, or None if the data does not say.
+    gold: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Example:
     id: str
     question: str
@@ -31,3 +41,9 @@ class Example:
     title: str = ""
     # These are the data's other columns. They change no measurement, so a run keeps them apart.
     meta: dict[str, Any] = field(default_factory=dict, compare=False)
+    # If the question came with a list of passages, the context is those, joined. Else it is empty.
+    passages: tuple[Passage, ...] = ()
+
+    def passage_at(self, character: int) -> int:
+        """The index of the passage that holds this character. A single text is passage 0."""
+        return sum(each.span.start <= character for each in self.passages[1:])

@@ -9,6 +9,7 @@ from datetime import date, time
 from numbers import Integral, Real
 from typing import Any
 
+from layerscope.data import limits
 from layerscope.errors import RecordError
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -61,6 +62,16 @@ def as_text(value: Any, what: str) -> str:
     if isinstance(value, (date, time)):
         raise RecordError(f"the {what} was turned into a date or time; format its cell as text")
     raise RecordError(f"the {what} is {type(value).__name__}, not text")
+
+
+def checked_text(value: Any, what: str) -> str:
+    text = as_text(value, what)
+    if len(text) > limits.MAX_PASSAGE_CHARACTERS:
+        limit = limits.MAX_PASSAGE_CHARACTERS
+        raise RecordError(f"the {what} has {len(text):,} characters; the limit is {limit:,}")
+    if not text or text.isspace():
+        raise RecordError(f"the {what} is empty")
+    return text
 
 
 def as_offset(value: Any) -> int | None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from layerscope.config.reading import Reading
-from layerscope.data import limits
 from layerscope.data.answers import (
     Absence,
     GivenAnswer,
@@ -17,6 +16,7 @@ from layerscope.data.cells import (
     as_list,
     as_text,
     as_truth,
+    checked_text,
     is_missing,
     marks_missing,
     written_collection,
@@ -105,16 +105,6 @@ def read_row(row: Mapping[str, Any], id: str, reading: Reading) -> ReadRow:
     gold = accepted or tuple(context[start:end] for start, end in spans)
     read.example = Example(id, question, context, gold, tuple(spans), original, title, meta)
     return read
-
-
-def checked_text(value: Any, what: str) -> str:
-    text = as_text(value, what)
-    if len(text) > limits.MAX_PASSAGE_CHARACTERS:
-        limit = limits.MAX_PASSAGE_CHARACTERS
-        raise RecordError(f"the {what} has {len(text):,} characters; the limit is {limit:,}")
-    if not text or text.isspace():
-        raise RecordError(f"the {what} is empty")
-    return text
 
 
 def _texts(value: Any) -> tuple[str, ...] | None:

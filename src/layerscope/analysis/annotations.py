@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 ALWAYS_THERE = ("correct", "error", "question_type")
 # The columns of the frame of examples. One of the user's with such a name gets a prefix.
 OUR_COLUMNS = (
-    *("id", "question", "context", "gold", "answer", "start", "end", "confidence"),
+    *("id", "question", "context", "gold", "answer", "start", "end", "passage", "confidence"),
     *("correct", "f1", "error", "question_type", "decided", "explained", "rival"),
     *("window", "windows", "flagged_layers", "stratum", "pair_key"),
 )

@@ -20,6 +20,7 @@ def example_row(view: WordView) -> dict[str, Any]:
         "answer": answer.prediction,
         "start": answer.start,
         "end": answer.end,
+        "passage": answer.passage,
         "confidence": answer.confidence,
         "f1": view.scores[1] if view.scores else None,
         "decided": view.decided,
@@ -86,6 +87,7 @@ def _by_layer(
     return {
         "id": np.full(layers * size, view.measurement.example.id, object),
         "window": np.full(layers * size, view.measurement.window.index + 1),
+        "passage": np.full(layers * size, view.measurement.window.passage_index),
         "layer": np.repeat(np.arange(layers), size),
         **{name: np.tile(values, layers) for name, values in fixed.items()},
         "importance": importance.ravel(),

@@ -4,11 +4,10 @@ import numpy as np
 
 from layerscope.analysis.word_classes import overlapping, query_words
 from layerscope.data.records import Array, Example, Span
-from layerscope.data.text.sentences import sentence_around
 from layerscope.data.text.tagging import numerical
 from layerscope.data.text.words import token_shares
 from layerscope.readers.records import Input
-from layerscope.readers.words import word_texts
+from layerscope.readers.words import sentence_of, word_texts
 from layerscope.runs.records import TOKEN_CATEGORIES, Words
 
 
@@ -23,7 +22,7 @@ def token_categories(example: Example, window: Input, words: Words, focus: Span)
         "answer": in_passage & overlapping(window.offsets, focus),
         "special": ~in_question & ~in_passage,
         "query": in_question | shares[:, query_words(question, passage, bool(words.tags))].any(1),
-        "sentence": overlapping(window.offsets, sentence_around(example.context, focus)),
+        "sentence": overlapping(window.offsets, sentence_of(example, focus)),
         "background": np.ones_like(in_passage),
     }
     return np.argmax([fits[name] for name in TOKEN_CATEGORIES], axis=0)

@@ -19,7 +19,7 @@ from layerscope.errors import LayerscopeError
 # These are taken by the built-in classes, or by the other columns of the frames.
 _TAKEN = (
     *SEMANTIC,
-    *"id layer window word token start end part tag position importance evidence".split(),
+    *"id layer window passage word token start end part tag position importance evidence".split(),
 )
 _WRITTEN_SPAN = re.compile(r"\s*(\d{1,9}):(\d{1,9})\s*")
 

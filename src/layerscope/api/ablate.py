@@ -10,6 +10,7 @@ import torch
 
 from layerscope.api.asking import example_of, settings_of
 from layerscope.api.interventions import Ablation, Heads
+from layerscope.config.commands import Context
 from layerscope.config.recipe import Recipe
 from layerscope.data.records import Span
 from layerscope.data.spans import named_span
@@ -24,7 +25,7 @@ from layerscope.readers.span.objective import SpanTarget, log_odds
 from layerscope.readers.span.reader import SpanReader
 
 
-def watching(question: str, context: str, span: Any) -> Question:
+def watching(question: str, context: Context, span: Any) -> Question:
     example = example_of(question, context)
     named = None if span is None else named_span(span, example.context, "span")
     return Question(0, example, span=named)

@@ -4,12 +4,14 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+from layerscope.config.commands import Context
+from layerscope.data.cells import checked_text
 from layerscope.data.matching import cuts_word, is_whole_words, occurrences
+from layerscope.data.passages import joined
 from layerscope.data.records import Example, Span
-from layerscope.data.rows import checked_text
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.readers.loaded import LoadedModel
 from layerscope.readers.protocol import NothingToExplain
@@ -37,15 +39,19 @@ def nothing_to(verb: str) -> Iterator[None]:
 
 
 def example_of(
-    question: str, context: str, answer: str | None = None, start: int | None = None
+    question: str, context: Context, answer: str | None = None, start: int | None = None
 ) -> Example:
-    question, context = checked_text(question, "question").strip(), checked_text(context, "passage")
+    question, (text, passages) = checked_text(question, "question").strip(), joined(context)
+    example = Example("question", question, text, passages=passages)
     if answer is None:
         if start is not None:
             raise RecordError("--answer-start needs --answer")
-        return Example("question", question, context)
+        return example
     answer = checked_text(answer, "answer")
-    return Example("question", question, context, (answer,), (_place(answer, start, context),))
+    if passages and start is None and all(cuts_word(s, text) for s in occurrences(answer, text)):
+        log.warning("The answer %r occurs in none of the passages.", answer)
+        return replace(example, gold=(answer,))
+    return replace(example, gold=(answer,), gold_spans=(_place(answer, start, text),))
 
 
 def _place(answer: str, start: int | None, context: str) -> Span:

@@ -11,7 +11,7 @@ from layerscope.api.preflight import fitting_gold_answers, warn_of_long_answers
 from layerscope.config.analysis import Analysis
 from layerscope.config.answering import Answering
 from layerscope.config.calls import takes
-from layerscope.config.commands import ExplainCall
+from layerscope.config.commands import Context, ExplainCall
 from layerscope.config.execution import Execution
 from layerscope.config.recipe import Recipe, named_recipe, with_rival
 from layerscope.data.records import Example, Span
@@ -69,7 +69,7 @@ def explain(call: ExplainCall) -> Explanation:
 
 
 def answer_of(
-    loaded: LoadedModel, question: str, context: str, options: dict[str, Any]
+    loaded: LoadedModel, question: str, context: Context, options: dict[str, Any]
 ) -> SpanAnswer:
     reader = loaded.reader(Answering.pick(options), Execution.pick(options))
     with nothing_to("answer"):
@@ -102,8 +102,10 @@ def _rival(versus: SpanName | None, example: Example) -> Rival | None:
         return "runner-up"
     if word != "gold":
         return None if versus is None else named_span(versus, example.context, "--versus")
-    if not example.gold_spans:
+    if not example.gold:
         raise LayerscopeError("--versus gold needs the gold answer. Give it with --answer.")
+    if not example.gold_spans:
+        raise LayerscopeError("--versus gold needs a gold answer that occurs in a passage.")
     return example.gold_spans[0]
 
 

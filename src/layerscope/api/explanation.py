@@ -11,6 +11,7 @@ from layerscope.analysis.results.examples import ExampleView
 from layerscope.analysis.results.names import shown_name
 from layerscope.api.difference import Difference
 from layerscope.api.interventions import Heads, blocks_of
+from layerscope.data.passages import as_list
 from layerscope.data.records import Array
 from layerscope.data.text.english import question_type
 from layerscope.errors import LayerscopeError
@@ -29,8 +30,11 @@ class Explanation:
 
     Attributes:
         id, question, context, gold: As in the data. `gold` is None if the data gives no answers.
+        passages: If the context came as a list, each passage's "title" and "text", and "isgold"
+            if the data marks it. `context` is then those passages, joined. Else it is empty.
         meta: The data's other columns, and the labels of the run's last report.
-        answer: The model's answer, with `text`, `start`, `end`, `confidence` and `abstained`.
+        answer: The model's answer, with `text`, `start`, `end`, `passage`, `confidence` and
+            `abstained`.
         f1: The answer's score against the gold ones, from 0 to 100.
         question_type: The first wh-word of an English question.
         explained: The passage's text that is explained. It is the answer's unless another span or
@@ -43,9 +47,10 @@ class Explanation:
             from which that always overlaps the answer.
         window, windows: Which window is explained, counted from 1, and how many there are.
             `answer.window` counts from 0.
+        passage: The index of that window's passage, which is 0 for a single text.
         best_by_window: Each window's best span, if there are several windows.
         tokens, words, word_spans: Those of the window, the question's first. A word's span counts
-            the characters of its own text, the question or the passage.
+            the characters of its own text, the question or the context.
         signed, word_evidence: [layer, token] and [layer, word]. Positive numbers speak for the
             explained span, and negative ones against it. A row of `signed` sums to the rise of the
             target, up to the gap.
@@ -73,6 +78,7 @@ class Explanation:
         self.id: str = example.id
         self.question: str = example.question
         self.context: str = example.context
+        self.passages: list[dict[str, Any]] = as_list(example) if example.passages else []
         self.gold: list[str] | None = None if example.gold is None else list(example.gold)
         self.meta: dict[str, Any] = view.annotations.meta(example.id, example.title)
         self.answer: Answer = measurement.answer
@@ -91,6 +97,7 @@ class Explanation:
         self.decided: int | None = view.decided
         self.window: int = measurement.window.index + 1
         self.windows: int = measurement.window.count
+        self.passage: int = measurement.window.passage_index
         self.best_by_window: list[WindowBest] = list(measurement.alternatives.by_window)
         self.tokens: list[str] = list(measurement.tokens)
         self.words: list[str] = view.texts

@@ -107,6 +107,7 @@ def _row(dataset: Dataset, example: Example, answer: SpanAnswer) -> dict[str, An
         "answer": answer.prediction,
         "start": answer.start,
         "end": answer.end,
+        "passage": answer.passage,
         "confidence": answer.confidence,
         "correct": None if em is None else bool(em),
         "f1": None if f1 is None else 100 * f1,

@@ -10,7 +10,7 @@ from layerscope.api.preflight import refuse_if_answers_differ, settled_for
 from layerscope.api.run import Run
 from layerscope.config.answering import Answering
 from layerscope.config.calls import takes
-from layerscope.config.commands import TraceCall
+from layerscope.config.commands import Context, TraceCall
 from layerscope.config.execution import Execution, Parallelism
 from layerscope.config.reading import Reading
 from layerscope.config.sampling import Sampling
@@ -83,7 +83,7 @@ def trace(call: TraceCall) -> Run:
 
 
 def trace_of(
-    loaded: LoadedModel, reader: SpanReader, question: str, other: str, context: str
+    loaded: LoadedModel, reader: SpanReader, question: str, other: str, context: Context
 ) -> Trace:
     with nothing_to("trace"):
         first, second = (example_of(each, context) for each in (question, other))

@@ -39,8 +39,8 @@ def trace(**options: Any) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class _ExplainFlags(calls.ExplainCall):
-    context: str = option(None, "The passage.")
-    context_file: str | None = option(None, "A text file with the passage.")
+    context: Several[str] = option((), "The passage. Repeat it for several passages.")
+    context_file: Several[str] = option((), "A text file with the passage. It can be repeated too.")
     show: Literal["evidence", "importance"] = option(
         "evidence", "Evidence says which way a word argues, importance only how much."
     )
@@ -49,28 +49,33 @@ class _ExplainFlags(calls.ExplainCall):
 
 
 def explain(
-    context_file: str | None = None,
+    context: tuple[str, ...] = (),
+    context_file: tuple[str, ...] = (),
     show: Literal["evidence", "importance"] = "evidence",
     html: str | None = None,
     json: bool = False,
     **options: Any,
 ) -> None:
     """Answer one question, and show the passage coloured by layer."""
-    from layerscope.api.outputs import output_file, refuse_other_ending
+    from layerscope.api.outputs import output_file, refuse_other_ending, refuse_overwriting
     from layerscope.cli.passages import print_explanation
     from layerscope.data.spans import typed_span
     from layerscope.data.text_files import decode, read_bytes
     from layerscope.runs.files import write_file
 
-    if ("context" in options) == (context_file is not None):
+    if bool(context) == bool(context_file):
         raise LayerscopeError("Give the passage with either --context or --context-file.")
     inputs = {name: options.get(name) for name in ("model", "tokenizer")}
-    page = output_file(html, "--html", passage=context_file, **inputs) if html else None
+    page = output_file(html, "--html", **inputs) if html else None
     if page:
+        for name in context_file:
+            refuse_overwriting(page, "--html", passage=name)
         refuse_other_ending(page, "--html", "a web page", ".html", ".htm")
-    if context_file is not None:
-        path = Path(context_file)
-        options["context"] = decode(read_bytes(path), path, None, "Save it as UTF-8.")
+    texts = context or [
+        decode(read_bytes(path), path, None, "Save it as UTF-8.")
+        for path in map(Path, context_file)
+    ]
+    options["context"] = texts[0] if len(texts) == 1 else texts
     options |= {name: typed_span(options.get(name)) for name in ("span", "versus")}
     explanation = layerscope.explain(**options)
     if json:

@@ -5,7 +5,7 @@ classes, and the second adds the model to the first.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ DEFAULT_PORT = 8742
 
 PathName = str | os.PathLike[str]
 Data = str | os.PathLike[str] | Iterable[Any]
+Context = str | Sequence[str | Mapping[str, Any]]
 # These may also be objects: a model, a tokenizer, a `Run`, or a `Candidate` or (start, end).
 NameOrObject = str | Any
 
@@ -33,6 +34,7 @@ _DATA = (
     "A JSON, CSV, TSV, Excel, Parquet or Arrow file, or squad, squad_v2 or duorc. "
     "In Python it may be any iterable of records, such as a data frame."
 )
+_CONTEXT = 'The passage, or a list of passages, each a text or {"title": ..., "text": ...}.'
 _DATA_OR_SAMPLE = f"{_DATA} Default: a small bundled sample."
 _MODEL = (
     "A name on the Hugging Face hub, or a folder. "
@@ -84,7 +86,7 @@ class ExplainerCall(_Attributing):
 @dataclass(frozen=True)
 class AnswerCall(Call, Answering, Execution):
     question: str = field(metadata=described("The question."))
-    context: str = field(metadata=described("The passage."))
+    context: Context = field(metadata=described(_CONTEXT))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +112,7 @@ class AblateCall(HeadsCall):
 class TracePairCall(Call, Answering, Execution):
     question: str = field(metadata=described("The first question."))
     other_question: str = field(metadata=described("A question with another answer."))
-    context: str = field(metadata=described("The passage that answers both."))
+    context: Context = field(metadata=described(f"{_CONTEXT} One passage must answer both."))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +132,7 @@ class ExplainMethodCall(AnswerCall, _Attributing):
         None, "The gold answer's character offset, if it occurs more than once.", least=0
     )
     show_window: int | None = option(
-        None, "Explain the best span of this window of a long passage, counted from 1.", least=1
+        None, "Explain the best span of this window, counted from 1 through all passages.", least=1
     )
     language: Language = same_as(Reading, "language")
 

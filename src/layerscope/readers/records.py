@@ -1,22 +1,32 @@
 """What a reader is given and what it answers. This module needs no torch."""
 
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from layerscope.data.records import Array, Span
 
 # A miss says where a wrong span lies in relation to the gold answer. Release 0.1.0 stored none.
-Miss = Literal["too long", "boundary", "same sentence", "same window", "other window"]
+Miss = Literal[
+    "absent",
+    "too long",
+    "boundary",
+    "same sentence",
+    "same window",
+    "other window",
+    "other passage",
+]
+_EVERYTHING = Span(0, sys.maxsize)
 
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """The tokens that a model is given. For a span reader they are one window of the passage."""
+    """The tokens that a model is given. For a span reader they are a window of one passage."""
 
     token_ids: Array
     type_ids: Array
-    # The offsets are [token, 2]. Each is a range of the question's or the passage's characters, and
+    # The offsets are [token, 2]. Each is a range of the question's or the context's characters, and
     # is empty for a special or blank token.
     offsets: Array
     # Each named part has its tokens here. Every input has a "question" and a "passage".
@@ -24,6 +34,10 @@ class Input:
     # These give the input's place among its example's inputs, and their number.
     index: int = 0
     count: int = 1
+    # This is the place of the window's passage in the example's list.
+    passage_index: int = 0
+    # The window holds no span that reaches beyond these characters. A run does not store them.
+    extent: Span = _EVERYTHING
 
     @property
     def question(self) -> range:
@@ -45,7 +59,8 @@ class Answer:
 
     Attributes:
         text: Its text. When the model abstains, this is still the answer that is explained.
-        start, end: Where it lies among the passage's characters, or None if it is no part of them.
+        start, end: Where it lies among the context's characters, or None if it is no part of them.
+        passage: The index of its passage in the list, which is 0 for a single text.
         prediction: Its text, or "" if the model abstained.
         abstained: Whether the model prefers to give no answer.
         confidence: The probability that the model gives it.
@@ -54,6 +69,7 @@ class Answer:
     text: str
     start: int | None = None
     end: int | None = None
+    passage: int = 0
     abstained: bool
     confidence: float
 
@@ -71,7 +87,8 @@ class Candidate:
     """A span of the passage, and what the model thinks of it.
 
     Attributes:
-        text, start, end: Its text, and where that lies among the passage's characters.
+        text, start, end: Its text, and where that lies among the context's characters.
+        passage: The index of its passage in the list, which is 0 for a single text.
         window: The window in which it was scored, counted from 0.
         score: Its start logit plus its end logit, by which candidates are ranked.
         probability: P(start) x P(end) in that window.
@@ -83,6 +100,7 @@ class Candidate:
     window: int
     score: float
     probability: float
+    passage: int = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -100,7 +118,7 @@ class LayerAnswer(Candidate):
 
 @dataclass(frozen=True)
 class WindowBest(Candidate):
-    """The best span of one window, which `covers` these characters of the passage."""
+    """The best span of one window, which `covers` these characters of the context."""
 
     covers: tuple[int, int]
 

@@ -2,18 +2,42 @@
 
 import numpy as np
 
-from layerscope.data.records import Example
+from layerscope.data.passages import below_title
+from layerscope.data.records import Example, Span
+from layerscope.data.text.sentences import sentence_around
 from layerscope.data.text.tagging import numerical, tag_text
 from layerscope.data.text.words import covered_words, slices, word_spans
 from layerscope.readers.records import Input
 from layerscope.runs.records import Words
 
 
+def passage_spans(example: Example) -> list[Span]:
+    """Each passage's part of the context. A single text is one passage."""
+    return [each.span for each in example.passages] or [Span(0, len(example.context))]
+
+
+def sentence_of(example: Example, span: Span) -> Span:
+    """The sentence around a span. A passage's title counts as a sentence of its own."""
+    start, end = sentence_around(example.context, span)
+    if not example.passages:
+        return Span(start, end)
+    passage = example.passages[example.passage_at(span.start)]
+    text = below_title(passage)
+    if span.end <= text.start:
+        return Span(passage.span.start, text.start)
+    return Span(max(start, text.start), end) if span.start >= text.start else Span(start, end)
+
+
 def window_words(example: Example, window: Input, english: bool) -> Words:
     spans, tags = [], []
-    for text, tokens in ((example.question, window.question), (example.context, window.passage)):
-        covered = covered_words(word_spans(text), window.offsets[tokens])
-        spans.append(word_spans(text)[covered])
+    start, end = passage_spans(example)[window.passage_index]
+    for text, shift, tokens in (
+        (example.question, 0, window.question),
+        (example.context[start:end], start, window.passage),
+    ):
+        words = word_spans(text) + shift
+        covered = covered_words(words, window.offsets[tokens])
+        spans.append(words[covered])
         if english:
             all_tags = tag_text(text)
             tags += [all_tags[index] for index in covered]

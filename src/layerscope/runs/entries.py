@@ -109,7 +109,7 @@ def _encode_measurement(result: Measurement) -> Entry:
         "supplementary": result.supplementary,
         "example": _without_meta(result.example),
         "answer": asdict(result.answer),
-        "window": {"index": window.index, "count": window.count},
+        "window": {"index": window.index, "count": window.count, "passage": window.passage_index},
         "segments": {name: [each.start, each.stop] for name, each in window.segments.items()},
         "tokens": result.tokens,
         "question_words": words.in_question,
@@ -144,6 +144,7 @@ def _decode_measurement(record: Record, arrays: Arrays) -> Measurement:
         window=Input(
             index=record["window"]["index"],
             count=record["window"]["count"],
+            passage_index=record["window"].get("passage", 0),
             token_ids=arrays["token_ids"],
             type_ids=arrays["type_ids"],
             offsets=arrays["offsets"],

@@ -13,7 +13,7 @@ from layerscope.analysis.sample import Sample
 from layerscope.analysis.section import ATTRIBUTIONS, Need, Section
 from layerscope.analysis.statistics import RATE
 from layerscope.data.records import Array
-from layerscope.readers.span.misses import ERRORS
+from layerscope.readers.span.misses import ERRORS, ERRORS_OF_LISTS
 
 # A wrong answer gets its kind from where the gold answer lies in the passage.
 _MEANINGS = ERRORS | {"unknown": "the run does not know where in the passage the gold answer lies"}
@@ -49,7 +49,8 @@ class Errors(Section):
             )
             for kind in _MEANINGS
         }
-        return cls({kind: each for kind, each in kinds.items() if kind in ERRORS or each.count})
+        always = ERRORS.keys() - ERRORS_OF_LISTS
+        return cls({kind: each for kind, each in kinds.items() if kind in always or each.count})
 
     def entries(self) -> dict[str, Any]:
         return {"errors": self.kinds}

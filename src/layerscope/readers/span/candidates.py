@@ -42,8 +42,8 @@ class ScoredWindows:
         in_passage = placed.first in window.passage
         start, end = characters(window, placed.first, placed.last) if in_passage else (0, 0)
         probability = float(shares[placed.first, 0] * shares[placed.last, 1])
-        text = self.context[start:end]
-        return Candidate(text, start, end, placed.window, self.score(placed), probability)
+        text, score, passage = self.context[start:end], self.score(placed), window.passage_index
+        return Candidate(text, start, end, placed.window, score, probability, passage=passage)
 
     def placements(self, span: Span) -> list[Placed]:
         """The span in each window that holds all of it, the highest score first."""

@@ -38,6 +38,7 @@ def decode(
         text=context[start:end],
         start=start,
         end=end,
+        passage=windows[best].passage_index,
         window=windows[best].index,
         start_token=first,
         end_token=last,

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from layerscope.data.records import Example
 from layerscope.data.scoring import score
-from layerscope.data.text.sentences import sentence_around
 from layerscope.data.text.words import word_spans
 from layerscope.readers.records import Answer, Input, Miss
 from layerscope.readers.span.answer import SpanAnswer
 from layerscope.readers.span.windows import characters
+from layerscope.readers.words import sentence_of
 from layerscope.runs.records import Measurement
 
 # An answer's error is the first of these that applies.
 ERRORS = {
     "none": "the answer is exact",
+    "absent": "the gold answer occurs in none of the passages",
     "abstained": "the model gives no answer, though there is one",
     "unanswerable": "the model answers, though there is no answer",
     "too long": "the gold answer exceeds --max-answer-tokens",
@@ -21,7 +22,10 @@ ERRORS = {
     "same sentence": "the answer lies elsewhere in the gold one's sentence",
     "same window": "the answer lies in another sentence of the same window",
     "other window": "the answer's window does not hold the gold one",
+    "other passage": "the answer lies in another passage than the gold one",
 }
+# Only a question with a list of passages can have these errors.
+ERRORS_OF_LISTS = ("absent", "other passage")
 
 
 def scores_of(
@@ -41,6 +45,8 @@ def error_of(
         return None
     if scores[0]:
         return "none"
+    if miss == "absent":
+        return miss
     return "abstained" if answer.abstained else miss if gold else "unanswerable"
 
 
@@ -48,13 +54,15 @@ def miss_of(example: Example, answer: SpanAnswer, window: Input, too_long: bool)
     """Returns where the answer, which came from `window`, lies in relation to the gold one."""
     given, gold = answer.span, example.gold_spans
     if not gold:
-        return None
+        return "absent" if example.gold and example.passages else None
     if too_long:
         return "too long"
     if any(map(given.overlaps, gold)):
         return "boundary"
-    if any(given.overlaps(sentence_around(example.context, span)) for span in gold):
+    if any(given.overlaps(sentence_of(example, span)) for span in gold):
         return "same sentence"
+    if all(example.passage_at(span.start) != answer.passage for span in gold):
+        return "other passage"
     start, end = characters(window, window.passage[0], window.passage[-1])
     held = any(start <= span.start and span.end <= end for span in gold)
     return "same window" if held or window.count == 1 else "other window"

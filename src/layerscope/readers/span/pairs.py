@@ -45,6 +45,8 @@ def line_up(
     if first.overlaps(second):
         texts = " and ".join(repr(answer.text[:60]) for answer in answers)
         raise RecordError(f"the model's two answers overlap: {texts}")
+    if example.passage_at(first.start) != example.passage_at(second.start):
+        raise RecordError("the model's two answers lie in different passages")
     both = Span(min(first.start, second.start), max(first.end, second.end))
     if pair := windower.aligned_pair(example, other.question, both):
         return pair

@@ -1,4 +1,4 @@
-"""Cutting a question and its passage into windows.
+"""Cutting a question and its passages into windows.
 
 The slices are cut here rather than by the tokenizer's overflow, which drops windows in some
 releases and aborts the process when the overlap exceeds the room.
@@ -8,6 +8,7 @@ import copy
 import json
 import threading
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -19,6 +20,7 @@ from layerscope.config.answering import OVERLAP, WINDOW, Answering
 from layerscope.data.records import Array, Example, Span
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.readers.records import Input
+from layerscope.readers.words import passage_spans
 
 # So many characters on each side of an answer decide how a tokenizer cuts it.
 _AROUND_AN_ANSWER = 50
@@ -66,39 +68,33 @@ class Windower:
             raise LayerscopeError(f"--overlap {self.overlap} must be below --window {self.length}.")
 
     def windows(self, example: Example) -> list[Input]:
-        question, passage = (
-            self._encode(text, self._controls_are_text)
-            for text in (example.question, example.context)
-        )
-        for what, encoded in (("question", question), ("passage", passage)):
-            if not (encoded[:, 2] > encoded[:, 1]).any():
-                raise RecordError(f"the {what} has no text that the model can read")
-        room = self.length - len(question) - (len(self._template) - 2)
-        if len(passage) <= room:
-            return [self._assemble(question, passage, 0, 1)]
-        if room <= self.overlap:
-            raise RecordError(
-                f"the question's {len(question)} tokens leave no room in a window of {self.length} "
-                f"with an overlap of {self.overlap}; raise --window or lower --overlap"
-            )
-        starts = range(0, len(passage) - self.overlap, room - self.overlap)
-        return [
-            self._assemble(question, passage[start : start + room], index, len(starts))
-            for index, start in enumerate(starts)
+        """The windows of each passage in turn, which are those that it would have alone."""
+        question = self._encode(example.question, self._controls_are_text)
+        if not len(_filled(question)):
+            raise RecordError("the question has no text that the model can read")
+        found = [
+            replace(self._assemble(question, tokens), passage_index=index, extent=extent)
+            for index, span in enumerate(passage_spans(example))
+            for tokens, extent in self._slices(example.context, span, len(question))
         ]
+        if not found:
+            raise RecordError("the passage has no text that the model can read")
+        return [replace(each, index=index, count=len(found)) for index, each in enumerate(found)]
 
     def aligned_pair(
         self, example: Example, other_question: str, holding: Span
     ) -> tuple[Input, Input] | None:
-        """Puts both questions on one slice of the passage, if a window can contain `holding`.
+        """Puts both questions on one slice of a passage, if a window can contain `holding`.
 
         The shorter question is lengthened by unseen positions, so that every token of the passage
         has the same position in both.
         """
-        *questions, passage = (
+        questions = [
             self._encode(text, self._controls_are_text)
-            for text in (example.question, other_question, example.context)
-        )
+            for text in (example.question, other_question)
+        ]
+        index = example.passage_at(holding.start)
+        passage = self._encode_part(example.context, passage_spans(example)[index])
         longest = max(map(len, questions))
         room = self.length - longest - (len(self._template) - 2)
         inside = np.flatnonzero((passage[:, 2] > holding.start) & (passage[:, 1] < holding.end))
@@ -110,9 +106,10 @@ class Windower:
             # The filler is an ordinary token, since some models give a pad no position of its own.
             filler = np.tile([question[-1, 0], 0, 0], (longest - len(question), 1))
             whole = np.concatenate([question, filler.astype(np.int32)])
-            window = self._assemble(whole, passage[start : start + room], 0, 1)
+            window = self._assemble(whole, passage[start : start + room])
             own, unseen = window.question[: len(question)], window.question[len(question) :]
-            return replace(window, segments={**window.segments, "question": own, "unseen": unseen})
+            segments = {**window.segments, "question": own, "unseen": unseen}
+            return replace(window, segments=segments, passage_index=index)
 
         return lengthened(questions[0]), lengthened(questions[1])
 
@@ -131,6 +128,34 @@ class Windower:
     def tokens(self, window: Input) -> tuple[str, ...]:
         return tuple(self._tokenizer.id_to_token(id) or "" for id in window.token_ids.tolist())
 
+    def _slices(self, context: str, passage: Span, asked: int) -> Iterator[tuple[Array, Span]]:
+        """Yields each window's tokens and extent, beside a question of `asked` tokens."""
+        tokens = self._encode_part(context, passage)
+        if not len(_filled(tokens)):
+            return
+        room = self.length - asked - (len(self._template) - 2)
+        if len(tokens) <= room:
+            yield tokens, passage
+            return
+        if room <= self.overlap:
+            raise RecordError(
+                f"the question's {asked} tokens leave no room in a window of {self.length} "
+                f"with an overlap of {self.overlap}; raise --window or lower --overlap"
+            )
+        starts = range(0, len(tokens) - self.overlap, room - self.overlap)
+        for start in starts:
+            own = tokens[start : start + room]
+            filled = _filled(own)
+            # The outer windows reach the passage's ends, where the tokenizer may drop characters.
+            first = filled[0, 1] if len(filled) and start != starts[0] else passage.start
+            end = filled[-1, 2] if len(filled) and start != starts[-1] else passage.end
+            yield own, Span(int(first), int(end))
+
+    def _encode_part(self, context: str, part: Span) -> Array:
+        """Encodes the part alone, with offsets that count the characters of the whole context."""
+        tokens = self._encode(context[slice(*part)], self._controls_are_text)
+        return tokens + np.array([0, part.start, part.start], np.int32)
+
     def _encode_afresh(self, text: str, controls_are_text: bool) -> Array:
         """Returns [token, 3]: each token's id, first character and end."""
         # Threads with other settings share the tokenizer, and with it this switch.
@@ -144,7 +169,7 @@ class Windower:
             ids[np.isin(ids, self._control_ids)] = self._unknown_id
         return np.column_stack([ids, np.array(spans, np.int32).reshape(-1, 2)])
 
-    def _assemble(self, question: Array, passage: Array, index: int, count: int) -> Input:
+    def _assemble(self, question: Array, passage: Array) -> Input:
         texts = (passage, question) if self._passage_first else (question, passage)
         parts = [
             np.array([[id, 0, 0]], np.int32) if sequence is None else texts[sequence]
@@ -168,7 +193,12 @@ class Windower:
             "passage": in_passage,
             "classifier": range(classifier, classifier + 1),
         }
-        return Input(ids, types.astype(np.int8), offsets, segments, index, count)
+        return Input(ids, types.astype(np.int8), offsets, segments)
+
+
+def _filled(encoded: Array) -> Array:
+    """Those of the encoded tokens that hold some text."""
+    return encoded[encoded[:, 2] > encoded[:, 1]]
 
 
 def _copied(tokenizer: Tokenizer, control_ids: set[int | None]) -> Tokenizer:
@@ -243,10 +273,8 @@ def covering_tokens(window: Input, span: Span, context: str) -> tuple[int, int] 
     tokens = filled_tokens(window)
     starts, ends = window.offsets[tokens].T
     inside = tokens[(ends > start) & (starts < end)]
-    if not len(inside):
+    if not len(inside) or start < window.extent.start or end > window.extent.end:
         return None
-    cut_before = window.index > 0 and starts[0] > start
-    cut_after = window.index < window.count - 1 and ends[-1] < end
     # SentencePiece cuts " 9" as "▁" and "9", and gives both the digit's offset.
     first = max(inside[window.offsets[inside, 0] <= start], default=inside[0])
-    return None if cut_before or cut_after else (int(first), int(inside[-1]))
+    return int(first), int(inside[-1])

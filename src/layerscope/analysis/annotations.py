@@ -54,7 +54,10 @@ class Annotations:
 
     def grouping_columns(self, asked: Sequence[str]) -> list[str]:
         among = [*ALWAYS_THERE, *self.names]
-        return list(dict.fromkeys(find_column(name, among, "--by") for name in asked))
+        # A column of the user's may also be named without the prefix that it got.
+        bare = {name.removeprefix("user_"): name for name in self.names}
+        names = [name if name in among else bare.get(name, name) for name in asked]
+        return list(dict.fromkeys(find_column(name, among, "--by") for name in names))
 
     def refuse_unknown_labels(self, name: str, held: Collection[str], questions: int) -> None:
         """`held` has the ids in the run, and `questions` counts those in its data."""

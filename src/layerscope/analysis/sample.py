@@ -162,6 +162,8 @@ def read_sample(
     for shard in with_current_strata(folder.shards(pass_over), sampling.n):
         if isinstance(shard, Skipped):
             skipped.append(shard)
+            if shard.prediction:
+                predictions[shard.rank] = shard.prediction
             continue
         view = view_in_run(shard, manifest, analysis, annotations)
         values[shard.example.id] = view.columns
@@ -183,6 +185,7 @@ def read_sample(
         for shard in folder.measurements(pass_over, "control")
     ]
     general.update(rank for rank in predictions if rank < sampling.predictions)
+    general.update(each.rank for each in skipped if each.prediction and each.rank < sampling.n)
     answered = [
         prediction_features(each, manifest.data.has_unanswerable, language)
         | {"general": rank in general}

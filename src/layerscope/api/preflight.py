@@ -17,6 +17,7 @@ from layerscope.readers.grouping import CHARACTERS_AT_ONCE, by_length
 from layerscope.readers.loaded import LoadedModel, load_model
 from layerscope.readers.span.answer import SpanAnswer
 from layerscope.readers.span.labels import require_gold
+from layerscope.readers.span.misses import gold_is_absent
 from layerscope.readers.span.windows import Windower
 from layerscope.runs.folder import RunFolder, pass_over
 from layerscope.runs.manifest import Manifest, is_run
@@ -153,6 +154,22 @@ def usable_sample(
     if len(unfit) == len(examples):
         raise LayerscopeError(f"{dataset.name}: no question fits the model's windows.")
     return replace(dataset, examples=[example for example in examples if example.id not in unfit])
+
+
+def trainable(dataset: Dataset) -> Dataset:
+    """The data less the questions whose gold answer is in no passage, since no label is true."""
+    kept = [example for example in dataset.examples if not gold_is_absent(example)]
+    if not kept:
+        raise LayerscopeError(
+            f"{dataset.name}: no gold answer occurs in its passages, so nothing can be trained."
+        )
+    if absent := len(dataset.examples) - len(kept):
+        log.warning(
+            "%s: the gold answers of %d of %d questions occur in none of their passages, so those "
+            "are not trained on.",
+            *(dataset.name, absent, len(dataset.examples)),
+        )
+    return replace(dataset, examples=kept)
 
 
 def labelled_dataset(source: Source, reading: Reading) -> Dataset:

@@ -16,6 +16,7 @@ from layerscope.api.preflight import (
     refuse_if_answers_differ,
     refuse_if_order_was_corrected,
     settled_for,
+    trainable,
     usable_sample,
     warn_of_long_answers,
 )
@@ -27,6 +28,8 @@ from layerscope.config.execution import Execution
 from layerscope.config.reading import Reading
 from layerscope.config.training import Pruning, Training
 from layerscope.data.dataset import Dataset
+from layerscope.data.passages import as_list
+from layerscope.data.records import Example
 from layerscope.data.sampling import passage_key
 from layerscope.errors import LayerscopeError
 from layerscope.progress import showing_progress
@@ -187,15 +190,20 @@ def _questions(
         # Half of the passages are set aside before the sample to score on is drawn.
         half = [e for e in pool.examples if int(passage_key(e.context), 16) % 2]
         scored = replace(pool, examples=half[: pruning.n])
-    seen = {example.context for example in scored.examples}
+    seen = {text for example in scored.examples for text in _passage_texts(example)}
+    unseen = [each for each in trainable(pool).examples if seen.isdisjoint(_passage_texts(each))]
     count = pruning.train_n or (_REFIT_QUESTIONS if pruning.kind == "head" else None)
-    fitted = replace(pool, examples=[e for e in pool.examples if e.context not in seen][:count])
+    fitted = replace(pool, examples=unseen[:count])
     if not fitted.examples or not scored.examples:
         raise LayerscopeError(
             f"{pool.name} has too few passages besides the scored ones. "
             "Give other data with --train."
         )
     return scored, fitted
+
+
+def _passage_texts(example: Example) -> list[str]:
+    return [each["text"] for each in as_list(example)]
 
 
 def _parts_with_hooks(job: PruningJob) -> list[str]:

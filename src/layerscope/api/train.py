@@ -7,7 +7,7 @@ from typing import Any
 
 from layerscope.api.outputs import refuse_overwriting
 from layerscope.api.predict import answer_and_score
-from layerscope.api.preflight import labelled_dataset, settled_for, usable_sample
+from layerscope.api.preflight import labelled_dataset, settled_for, trainable, usable_sample
 from layerscope.config.answering import Answering
 from layerscope.config.calls import takes
 from layerscope.config.commands import TrainCall
@@ -56,7 +56,7 @@ def train(call: TrainCall) -> TrainedModel | None:
         refuse_unless_savable(loaded.checkpoint)
     windower = loaded.windower(answering)
     whole = labelled_dataset(call.data, replace(reading, split=reading.split or "train"))
-    dataset, held_out = usable_sample(whole, reading, windower, call.n), None
+    dataset, held_out = usable_sample(trainable(whole), reading, windower, call.n), None
     if call.dev is not None:
         # It is read now, so that a faulty file cannot cost the training.
         dev = labelled_dataset(call.dev, replace(reading, split="dev"))

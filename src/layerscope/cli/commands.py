@@ -71,10 +71,8 @@ def explain(
         for name in context_file:
             refuse_overwriting(page, "--html", passage=name)
         refuse_other_ending(page, "--html", "a web page", ".html", ".htm")
-    texts = context or [
-        decode(read_bytes(path), path, None, "Save it as UTF-8.")
-        for path in map(Path, context_file)
-    ]
+    paths = map(Path, context_file)
+    texts = context or [decode(read_bytes(path), path, None, "Save it as UTF-8.") for path in paths]
     options["context"] = texts[0] if len(texts) == 1 else texts
     options |= {name: typed_span(options.get(name)) for name in ("span", "versus")}
     explanation = layerscope.explain(**options)

@@ -36,16 +36,7 @@ class Measurer:
 
     def predict(self, questions: Sequence[Question]) -> list[Prediction]:
         responses = self.reader.respond([question.example for question in questions])
-        return [
-            prediction_of(
-                each.example,
-                each.rank,
-                response.answer,
-                response.miss,
-                self._extras_of_answer(each.example, response),
-            )
-            for each, response in zip(questions, responses, strict=True)
-        ]
+        return [self._prediction(*each) for each in zip(questions, responses, strict=True)]
 
     def measure(
         self, questions: Sequence[Question], *, wrong_span: bool = False
@@ -60,7 +51,10 @@ class Measurer:
                     choice = self.reader.wrong_choice(choice, question.example, self.seed)
                 chosen.append((question, response, choice))
             except NothingToExplain as reason:
-                results.append(Skipped(question.rank, question.example.id, str(reason)))
+                kept = self._prediction(question, response) if response.miss == "absent" else None
+                results.append(
+                    Skipped(question.rank, question.example.id, str(reason), prediction=kept)
+                )
         recipe = self.recipe.for_improbable_span() if wrong_span else self.recipe
         targets = [part.target for *_, each in chosen for part in (each, each.rival_part) if part]
         found = iter(attribute(self.reader, targets, recipe))
@@ -82,6 +76,10 @@ class Measurer:
         by_token, by_layer = np.zeros(shape), np.zeros(shape[0], int)
         nothing = Attribution(by_token, by_token, by_layer, by_layer, by_layer)
         return self._describe(question, response, choice, nothing, by_token[..., None])
+
+    def _prediction(self, question: Question, response: Response) -> Prediction:
+        example, extras = question.example, self._extras_of_answer(question.example, response)
+        return prediction_of(example, question.rank, response.answer, response.miss, extras)
 
     def _extras_of_answer(self, example: Example, response: Response) -> dict[str, Any]:
         english = self.language == "en"

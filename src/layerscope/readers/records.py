@@ -1,6 +1,5 @@
 """What a reader is given and what it answers. This module needs no torch."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -17,7 +16,6 @@ Miss = Literal[
     "other window",
     "other passage",
 ]
-_EVERYTHING = Span(0, sys.maxsize)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +34,6 @@ class Input:
     count: int = 1
     # This is the place of the window's passage in the example's list.
     passage_index: int = 0
-    # The window holds no span that reaches beyond these characters. A run does not store them.
-    extent: Span = _EVERYTHING
 
     @property
     def question(self) -> range:

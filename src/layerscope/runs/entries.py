@@ -65,7 +65,7 @@ def encode(result: Any) -> Entry:
 def decode(kind: str, entry: Entry) -> Any:
     """`kind` is that of the entry's file. A kind that is not listed below is a check's name."""
     if "reason" in entry.record:
-        return msgspec.convert(entry.record, Skipped)
+        return _decode_skipped(*entry)
     if decoder := _DECODERS.get(kind):
         return decoder(*entry)
     return Checked(entry.rank, kind, entry.arrays)
@@ -200,6 +200,20 @@ def _decode_prediction(record: Record, arrays: Arrays) -> Prediction:
     return replace(found, answer=_decode_answer(record["answer"]))
 
 
+def _encode_skipped(result: Skipped) -> Entry:
+    record = {name: value for name, value in vars(result).items() if name != "prediction"}
+    if result.prediction is None:
+        return Entry(record, {})
+    answered = encode(result.prediction)
+    return Entry(record | {"prediction": answered.record}, answered.arrays)
+
+
+def _decode_skipped(record: Record, arrays: Arrays) -> Skipped:
+    found = msgspec.convert(record | {"prediction": None}, Skipped)
+    answered = record.get("prediction")
+    return replace(found, prediction=_decode_prediction(answered, arrays)) if answered else found
+
+
 def _encode_columns(columns: RunColumns) -> Entry:
     record: Record = {"rank": 0, **vars(columns)}
     hashes = record.pop("id_hashes")
@@ -221,7 +235,7 @@ def _decode_report_settings(record: Record, _: Arrays) -> ReportSettings:
 
 _ENCODERS: dict[type, Callable[[Any], Entry]] = {
     Measurement: _encode_measurement,
-    Skipped: lambda result: Entry(asdict(result), {}),
+    Skipped: _encode_skipped,
     Prediction: lambda result: _with_extras(asdict(result), {}, result.extras),
     HiddenStates: _encode_states,
     Traced: _encode_pair,

@@ -104,6 +104,8 @@ class Skipped:
     reason: str
     # It is true after a failure, which may not recur, so the next run tries the question again.
     retry: bool = False
+    # A gold answer that is in no passage cannot be explained, but the model's answer is scored.
+    prediction: Prediction | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from layerscope.readers.protocol import Choice, NothingToExplain, Question
 from layerscope.readers.records import Contrast, span_of
 from layerscope.readers.span.answer import SpanAnswer
 from layerscope.readers.span.candidates import Placed, ScoredWindows
+from layerscope.readers.span.misses import ERRORS, gold_is_absent
 from layerscope.readers.span.objective import SpanTarget
 from layerscope.readers.span.windows import classifier_token, covering_tokens
 from layerscope.readers.words import window_words
@@ -22,6 +23,9 @@ from layerscope.readers.words import window_words
 def choose(
     question: Question, scored: ScoredWindows, answer: SpanAnswer, recipe: Recipe, language: str
 ) -> Choice:
+    for name, span in (("span", question.span), ("rival", question.versus)):
+        if isinstance(span, Span) and _crosses_passages(question.example, span):
+            raise NothingToExplain(f"the {name} reaches from one passage into another")
     places, focus = _places(question, scored, answer, recipe)
     if question.versus is not None:
         rivals = _rival_places(question, scored, answer, places[0], language)
@@ -50,6 +54,10 @@ def wrong_span(choice: Choice, example: Example, seed: int) -> Choice:
     raise NothingToExplain("the window has no room for a wrong span")
 
 
+def _crosses_passages(example: Example, span: Span) -> bool:
+    return sum(span.overlaps(each.span) for each in example.passages) > 1
+
+
 def _places(
     question: Question, scored: ScoredWindows, answer: SpanAnswer, recipe: Recipe
 ) -> tuple[list[Placed], Span]:
@@ -67,6 +75,8 @@ def _places(
             raise NothingToExplain(f"{nowhere} the whole span")
         return places, span_of(scored.candidate(places[0]))
     if recipe.positions == "gold":
+        if gold_is_absent(question.example):
+            raise NothingToExplain(ERRORS["absent"])
         if not question.example.gold_spans:
             raise NothingToExplain("it has no gold answer")
         gold = question.example.gold_spans[0]
@@ -100,6 +110,8 @@ def _rival_places(
         gold = [each for span in example.gold_spans for each in scored.placements(span)]
         # A gold answer inside one of the answer's tokens is the same span to the model.
         if not exact and own not in gold:
+            if gold_is_absent(example):
+                raise NothingToExplain(ERRORS["absent"])
             if not gold:
                 raise NothingToExplain("no window holds the whole gold answer")
             return sorted(gold, key=scored.score, reverse=True)

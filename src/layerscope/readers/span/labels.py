@@ -6,6 +6,7 @@ from typing import NamedTuple
 from layerscope.data.records import Example
 from layerscope.errors import LayerscopeError
 from layerscope.readers.records import Input
+from layerscope.readers.span.misses import gold_in
 from layerscope.readers.span.windows import Windower, classifier_token, covering_tokens
 
 
@@ -16,11 +17,14 @@ class Labelled(NamedTuple):
 
 
 def labelled_windows(examples: Iterable[Example], windower: Windower) -> list[Labelled]:
-    """Labels each window with the first gold answer, if it holds it, or else with "no answer"."""
+    """Labels each window with its passage's first gold answer, or "no answer" if it lacks that.
+
+    The examples must not include any whose gold answer is absent.
+    """
     labelled = []
     for example in examples:
         for window in windower.windows(example):
-            spans = example.gold_spans
+            spans = gold_in(example, window.passage_index)
             tokens = covering_tokens(window, spans[0], example.context) if spans else None
             labelled.append(Labelled(window, *(tokens or [classifier_token(window)] * 2)))
     return labelled

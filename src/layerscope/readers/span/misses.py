@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from layerscope.data.records import Example
+from layerscope.data.records import Example, Span
 from layerscope.data.scoring import score
 from layerscope.data.text.words import word_spans
 from layerscope.readers.records import Answer, Input, Miss
@@ -50,18 +50,27 @@ def error_of(
     return "abstained" if answer.abstained else miss if gold else "unanswerable"
 
 
+def gold_is_absent(example: Example) -> bool:
+    """Whether the question has a gold answer, which occurs in none of its listed passages."""
+    return bool(example.passages and example.gold and not example.gold_spans)
+
+
+def gold_in(example: Example, passage: int) -> list[Span]:
+    return [span for span in example.gold_spans if example.passage_at(span.start) == passage]
+
+
 def miss_of(example: Example, answer: SpanAnswer, window: Input, too_long: bool) -> Miss | None:
     """Returns where the answer, which came from `window`, lies in relation to the gold one."""
     given, gold = answer.span, example.gold_spans
     if not gold:
-        return "absent" if example.gold and example.passages else None
+        return "absent" if gold_is_absent(example) else None
     if too_long:
         return "too long"
     if any(map(given.overlaps, gold)):
         return "boundary"
     if any(given.overlaps(sentence_of(example, span)) for span in gold):
         return "same sentence"
-    if all(example.passage_at(span.start) != answer.passage for span in gold):
+    if not gold_in(example, answer.passage):
         return "other passage"
     start, end = characters(window, window.passage[0], window.passage[-1])
     held = any(start <= span.start and span.end <= end for span in gold)

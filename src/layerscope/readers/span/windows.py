@@ -8,7 +8,6 @@ import copy
 import json
 import threading
 import unicodedata
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -70,16 +69,19 @@ class Windower:
     def windows(self, example: Example) -> list[Input]:
         """The windows of each passage in turn, which are those that it would have alone."""
         question = self._encode(example.question, self._controls_are_text)
-        if not len(_filled(question)):
+        if not _has_text(question):
             raise RecordError("the question has no text that the model can read")
-        found = [
-            replace(self._assemble(question, tokens), passage_index=index, extent=extent)
-            for index, span in enumerate(passage_spans(example))
-            for tokens, extent in self._slices(example.context, span, len(question))
+        slices = [
+            (passage, tokens)
+            for passage, span in enumerate(passage_spans(example))
+            for tokens in self._slices(self._encode_part(example.context, span), len(question))
         ]
-        if not found:
+        if not slices:
             raise RecordError("the passage has no text that the model can read")
-        return [replace(each, index=index, count=len(found)) for index, each in enumerate(found)]
+        return [
+            self._assemble(question, tokens, passage, index, len(slices))
+            for index, (passage, tokens) in enumerate(slices)
+        ]
 
     def aligned_pair(
         self, example: Example, other_question: str, holding: Span
@@ -106,10 +108,9 @@ class Windower:
             # The filler is an ordinary token, since some models give a pad no position of its own.
             filler = np.tile([question[-1, 0], 0, 0], (longest - len(question), 1))
             whole = np.concatenate([question, filler.astype(np.int32)])
-            window = self._assemble(whole, passage[start : start + room])
+            window = self._assemble(whole, passage[start : start + room], index, 0, 1)
             own, unseen = window.question[: len(question)], window.question[len(question) :]
-            segments = {**window.segments, "question": own, "unseen": unseen}
-            return replace(window, segments=segments, passage_index=index)
+            return replace(window, segments={**window.segments, "question": own, "unseen": unseen})
 
         return lengthened(questions[0]), lengthened(questions[1])
 
@@ -128,28 +129,20 @@ class Windower:
     def tokens(self, window: Input) -> tuple[str, ...]:
         return tuple(self._tokenizer.id_to_token(id) or "" for id in window.token_ids.tolist())
 
-    def _slices(self, context: str, passage: Span, asked: int) -> Iterator[tuple[Array, Span]]:
-        """Yields each window's tokens and extent, beside a question of `asked` tokens."""
-        tokens = self._encode_part(context, passage)
-        if not len(_filled(tokens)):
-            return
+    def _slices(self, passage: Array, asked: int) -> list[Array]:
+        """The passage's tokens in each of its windows, beside a question of `asked` tokens."""
+        if not _has_text(passage):
+            return []
         room = self.length - asked - (len(self._template) - 2)
-        if len(tokens) <= room:
-            yield tokens, passage
-            return
+        if len(passage) <= room:
+            return [passage]
         if room <= self.overlap:
             raise RecordError(
                 f"the question's {asked} tokens leave no room in a window of {self.length} "
                 f"with an overlap of {self.overlap}; raise --window or lower --overlap"
             )
-        starts = range(0, len(tokens) - self.overlap, room - self.overlap)
-        for start in starts:
-            own = tokens[start : start + room]
-            filled = _filled(own)
-            # The outer windows reach the passage's ends, where the tokenizer may drop characters.
-            first = filled[0, 1] if len(filled) and start != starts[0] else passage.start
-            end = filled[-1, 2] if len(filled) and start != starts[-1] else passage.end
-            yield own, Span(int(first), int(end))
+        starts = range(0, len(passage) - self.overlap, room - self.overlap)
+        return [passage[start : start + room] for start in starts]
 
     def _encode_part(self, context: str, part: Span) -> Array:
         """Encodes the part alone, with offsets that count the characters of the whole context."""
@@ -169,7 +162,9 @@ class Windower:
             ids[np.isin(ids, self._control_ids)] = self._unknown_id
         return np.column_stack([ids, np.array(spans, np.int32).reshape(-1, 2)])
 
-    def _assemble(self, question: Array, passage: Array) -> Input:
+    def _assemble(
+        self, question: Array, passage: Array, passage_index: int, index: int, count: int
+    ) -> Input:
         texts = (passage, question) if self._passage_first else (question, passage)
         parts = [
             np.array([[id, 0, 0]], np.int32) if sequence is None else texts[sequence]
@@ -193,12 +188,11 @@ class Windower:
             "passage": in_passage,
             "classifier": range(classifier, classifier + 1),
         }
-        return Input(ids, types.astype(np.int8), offsets, segments)
+        return Input(ids, types.astype(np.int8), offsets, segments, index, count, passage_index)
 
 
-def _filled(encoded: Array) -> Array:
-    """Those of the encoded tokens that hold some text."""
-    return encoded[encoded[:, 2] > encoded[:, 1]]
+def _has_text(encoded: Array) -> bool:
+    return bool((encoded[:, 2] > encoded[:, 1]).any())
 
 
 def _copied(tokenizer: Tokenizer, control_ids: set[int | None]) -> Tokenizer:
@@ -273,8 +267,10 @@ def covering_tokens(window: Input, span: Span, context: str) -> tuple[int, int] 
     tokens = filled_tokens(window)
     starts, ends = window.offsets[tokens].T
     inside = tokens[(ends > start) & (starts < end)]
-    if not len(inside) or start < window.extent.start or end > window.extent.end:
+    if not len(inside):
         return None
+    cut_before = window.index > 0 and starts[0] > start
+    cut_after = window.index < window.count - 1 and ends[-1] < end
     # SentencePiece cuts " 9" as "▁" and "9", and gives both the digit's offset.
     first = max(inside[window.offsets[inside, 0] <= start], default=inside[0])
-    return int(first), int(inside[-1])
+    return None if cut_before or cut_after else (int(first), int(inside[-1]))

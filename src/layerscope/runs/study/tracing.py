@@ -18,7 +18,7 @@ _LEAST_DEFAULT_PAIRS = 20
 _MOST_WEIGHED, _MOST_PARTNERS = 64, 8
 # A model that gives one answer whatever is asked makes no pair, and must not try the whole data.
 _MOST_TRIES_FOR_A_PAIR = 10
-# Gold answers that lie within so many characters are likely to share a window.
+# Gold answers that lie in one passage, and within so many characters, are likely to share a window.
 _NEAR = 1000
 _ALONE = (
     "The trace needs two questions on one passage, and no sampled passage has a second. Bring data "
@@ -53,7 +53,7 @@ def partnered(selection: Selection, passages: Collection[str] | None) -> list[Pa
 def _partners(example: Example, others: list[Example]) -> tuple[Example, ...]:
     def is_far(other: Example) -> bool:
         starts = [each.gold_spans[0].start for each in (example, other) if each.gold_spans]
-        return (
+        return len({example.passage_at(start) for start in starts}) > 1 or (
             len(example.context) > 2 * _NEAR
             and max(starts, default=0) - min(starts, default=0) > _NEAR
         )

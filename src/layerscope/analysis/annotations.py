@@ -54,9 +54,9 @@ class Annotations:
 
     def grouping_columns(self, asked: Sequence[str]) -> list[str]:
         among = [*ALWAYS_THERE, *self.names]
-        # A column of the user's may also be named without the prefix that it got.
-        bare = {name.removeprefix("user_"): name for name in self.names}
-        names = [name if name in among else bare.get(name, name) for name in asked]
+        # Stored runs may group by a column `passage` of the user's, which once had no prefix.
+        renamed = {"passage": "user_passage"} if "user_passage" in among else {}
+        names = [renamed.get(name, name) for name in asked]
         return list(dict.fromkeys(find_column(name, among, "--by") for name in names))
 
     def refuse_unknown_labels(self, name: str, held: Collection[str], questions: int) -> None:

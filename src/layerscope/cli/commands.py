@@ -146,7 +146,7 @@ def predict(json: bool = False, **options: Any) -> None:
 
 
 def convert(**options: Any) -> None:
-    """Write any data that layerscope reads as SQuAD JSON, and say what was kept."""
+    """Write any data that layerscope reads as SQuAD JSON or JSON Lines, and say what was kept."""
     done = layerscope.convert(**options)
     dropped = done.read - done.kept
     print(f"Read {count(done.read, 'question')}: kept {done.kept:,}, dropped {dropped:,}.")

@@ -253,7 +253,12 @@ class ExportCall(Call):
 @dataclass(frozen=True)
 class ConvertCall(Call, Reading):
     data: Data = field(metadata=described(_DATA, given_as="argument"))
-    out: PathName = field(metadata=described("The SQuAD JSON file to write."))
+    out: PathName = field(
+        metadata=described(
+            "The file to write: SQuAD JSON (.json), or JSON Lines (.jsonl), which lists of "
+            "passages need."
+        )
+    )
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Any data that layerscope reads, written as SQuAD JSON."""
+"""Any data that layerscope reads, written as SQuAD JSON or as JSON Lines."""
 
 import json
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from layerscope.config.calls import takes
 from layerscope.config.commands import ConvertCall
 from layerscope.config.reading import Reading
 from layerscope.data.dataset import read_dataset
-from layerscope.data.squad_writer import squad_document
+from layerscope.data.squad_writer import flat_record, squad_document
 from layerscope.runs.files import write_file
 
 
@@ -39,11 +39,16 @@ class Conversion:
 
 @takes(ConvertCall)
 def convert(call: ConvertCall) -> Conversion:
-    """Write any data that layerscope reads as SQuAD JSON."""
+    """Write any data that layerscope reads as SQuAD JSON, or as JSON Lines to a `.jsonl`."""
     path = output_file(call.out, "--out", data=call.data)
-    refuse_other_ending(path, "--out", "SQuAD JSON", ".json")
+    refuse_other_ending(path, "--out", "SQuAD JSON or JSON Lines", ".json", ".jsonl")
     dataset = read_dataset(call.data, Reading.pick(call.given))
-    write_file(path, json.dumps(squad_document(dataset.examples), ensure_ascii=False) + "\n")
+    if path.suffix.lower() == ".jsonl" or any(each.passages for each in dataset.examples):
+        refuse_other_ending(path, "--out", "lists of passages as JSON Lines", ".jsonl")
+        lines = [flat_record(example) for example in dataset.examples]
+    else:
+        lines = [squad_document(dataset.examples)]
+    write_file(path, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines))
     return Conversion(
         path=path,
         read=dataset.total,

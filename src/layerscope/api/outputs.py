@@ -36,7 +36,8 @@ def output_file(out: str | os.PathLike[str], flag: str, **inputs: Any) -> Path:
 def refuse_other_ending(out: Path, flag: str, what: str, *endings: str) -> None:
     """A file holds what its name says. A name without an ending, such as a pipe's, says nothing."""
     if out.suffix.lower() not in ("", *endings):
-        raise LayerscopeError(f"{flag} {out} would hold {what}, so it must end in {endings[0]}.")
+        allowed = " or ".join(endings)
+        raise LayerscopeError(f"{flag} {out} would hold {what}, so it must end in {allowed}.")
 
 
 def refuse_sources_of_run(out: Path, flag: str, folder: RunFolder) -> None:

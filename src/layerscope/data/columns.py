@@ -41,6 +41,17 @@ _NAMES = {
     "original_answers": ("original_answers",),
     "accepted_answers": ("accepted_answers",),
 }
+_RETRIEVED = ("retrieved_contexts", "retrieval_context")
+# Data with lists of passages has these names too. They count where none of the above is found.
+_LIST_NAMES = {
+    "question": ("user_input", "input"),
+    "context": (
+        *_RETRIEVED,
+        *("contexts", "ctxs", "positive_ctxs", "passages", "paragraphs", "documents"),
+    ),
+}
+# Beside a list of passages, these hold the gold answer even if there is a column `answer`.
+_GOLD_NAMES = ("ground_truth", "ground_truths", "expected_output", "gold_answer")
 
 
 class SheetRow(dict[str, Any]):
@@ -62,7 +73,17 @@ def plain_name(name: Any) -> str:
 
 def _candidates(role: str, reading: Reading) -> list[str]:
     chosen = getattr(reading, f"{role}_column", None)
-    return [plain_name(name) for name in ([chosen] if chosen else _NAMES[role])]
+    names = [chosen] if chosen else _NAMES[role] + _LIST_NAMES.get(role, ())
+    return [plain_name(name) for name in names]
+
+
+def _is_among(name: Any, names: Iterable[str]) -> bool:
+    return plain_name(name) in map(plain_name, names)
+
+
+def names_a_list(column: Any, reading: Reading) -> bool:
+    """Whether the column of passages was found by a name that only lists have."""
+    return not reading.context_column and _is_among(column, _LIST_NAMES["context"])
 
 
 def is_header(cells: Iterable[Any], reading: Reading) -> bool:
@@ -77,7 +98,7 @@ def _missing_roles(names: Iterable[Any], reading: Reading) -> list[str]:
 def is_recognised(name: str) -> bool:
     """Whether a column of this name would be given a role, and not be kept as the user's."""
     known = (each for role, names in _NAMES.items() if role != "answer_id" for each in names)
-    return plain_name(name) in map(plain_name, known)
+    return _is_among(name, known)
 
 
 def has_answer_column(names: Iterable[Any]) -> bool:
@@ -86,6 +107,10 @@ def has_answer_column(names: Iterable[Any]) -> bool:
 
 def has_id_column(names: Iterable[Any], reading: Reading) -> bool:
     return not set(map(plain_name, names)).isdisjoint(_candidates("id", reading))
+
+
+def has_question_column(names: Iterable[Any]) -> bool:
+    return any(_is_among(name, _NAMES["question"]) for name in names)
 
 
 def header_roles(header: Sequence[str], source: str, reading: Reading) -> dict[str, str]:
@@ -98,14 +123,16 @@ def header_roles(header: Sequence[str], source: str, reading: Reading) -> dict[s
 
 
 @lru_cache(maxsize=256)
-def find_columns(names: tuple[Any, ...], reading: Reading) -> dict[str, Any]:
-    """Map each role that the record has to its column."""
+def find_columns(
+    names: tuple[Any, ...], reading: Reading, *, has_list: bool = False
+) -> dict[str, Any]:
+    """Map each role that the record has to its column. `has_list` says that its context is one."""
     if not is_header(names, reading):
         raise RecordError(unrecognised_columns(names, reading))
-    found = {}
+    found: dict[str, Any] = {}
     # A file of labels has ids alone. Its other columns are the user's, whatever their names.
     for role in _NAMES if "question" in reading.required else reading.required:
-        for candidate in _candidates(role, reading):
+        for candidate in _candidates_beside(found, role, reading, has_list):
             matches = [name for name in names if plain_name(name) == candidate]
             if len(matches) > 1:
                 raise RecordError(f"two columns are named {matches[0]!r}; rename one")
@@ -121,6 +148,24 @@ def find_columns(names: tuple[Any, ...], reading: Reading) -> dict[str, Any]:
         ]
         found |= {"answer": texts[0]} if texts else {}
     return found
+
+
+def _candidates_beside(
+    found: Mapping[str, Any], role: str, reading: Reading, has_list: bool
+) -> list[str]:
+    """A role's names, given the columns found so far. Ragas and DeepEval give some a new sense."""
+    usual = _candidates(role, reading)
+    if getattr(reading, f"{role}_column", None):
+        return usual
+    if role == "context" and _is_among(found["question"], _LIST_NAMES["question"]):
+        # DeepEval's `context` is the ideal one, and not what the system read.
+        return [*map(plain_name, _RETRIEVED), *usual]
+    if role == "answer" and (has_list or names_a_list(found["context"], reading)):
+        if _is_among(found["context"], (*_RETRIEVED, "contexts")):
+            # There, `answer` is the system's reply.
+            usual.remove("answer")
+        return [*map(plain_name, _GOLD_NAMES), *usual, "reference"]
+    return usual
 
 
 def unrecognised_columns(names: Sequence[Any], reading: Reading) -> str:

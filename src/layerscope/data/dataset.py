@@ -13,7 +13,7 @@ from typing import Any
 
 from layerscope.config.reading import Reading
 from layerscope.data import hub
-from layerscope.data.columns import is_header
+from layerscope.data.columns import is_header, plain_name
 from layerscope.data.faults import Fault, settle_faults
 from layerscope.data.files import file_records
 from layerscope.data.frames import PlacedRecord, python_records
@@ -62,7 +62,16 @@ class Dataset:
         """A hash of the content alone, so it is the same for any layout, order or file name."""
         digest = hashlib.sha256()
         for e in sorted(self.examples, key=lambda example: example.id):
-            content = [e.id, e.question, e.context, e.gold, e.gold_spans, e.original_answers]
+            content: list[Any] = [
+                e.id,
+                e.question,
+                e.context,
+                e.gold,
+                e.gold_spans,
+                e.original_answers,
+            ]
+            if e.passages:
+                content.append([[each.span, each.title, each.gold] for each in e.passages])
             digest.update(json.dumps(content).encode())
         return digest.hexdigest()
 
@@ -156,7 +165,12 @@ class _Collector:
         old = earlier.example
         if old == new and read.answer_id == earlier.answer_id:
             raise RecordError("it repeats an earlier record")
-        if (old.question, old.context) == (new.question, new.context) and not read.duorc_case:
+        same = (old.question, old.context, old.passages) == (
+            new.question,
+            new.context,
+            new.passages,
+        )
+        if same and not read.duorc_case:
             gold = None if old.gold is new.gold is None else (*(old.gold or ()), *(new.gold or ()))
             spans, meta = old.gold_spans + new.gold_spans, new.meta | old.meta
             read.example = replace(old, gold=gold, gold_spans=spans, meta=meta)
@@ -219,10 +233,23 @@ def _doubts(dataset: Dataset, rows: Collection[ReadRow], reading: Reading) -> It
             f"The list of answers is empty for {some(absences['empty list'])}. As in SQuAD 2.0, "
             "that counts as unanswerable."
         )
+    with_list = [row.example for row in rows if row.example.passages]
     if guessed := sum(row.guessed_place for row in rows):
+        where = ", in a gold passage if one holds it" if with_list else ""
         yield (
             f"For {some(guessed)}, an answer has no offset and occurs more than once in the "
-            "passage. Its first place was taken."
+            f"passage{'s' * bool(with_list)}. Its first place was taken{where}."
+        )
+    if absent := sum(bool(each.gold) and not each.gold_spans for each in with_list):
+        yield (
+            f"For {some(absent)}, the gold answer is no span of the passages. Such a question is "
+            "scored, but is left out of whatever needs the answer's place."
+        )
+    unscored = (each for each in with_list if each.gold is None)
+    if not absences["blank"] and any("answer" in map(plain_name, e.meta) for e in unscored):
+        yield (
+            "The column `answer` was taken for a system's reply, as in Ragas, so nothing is "
+            "scored against it. If it holds the gold answers, give --answer-column answer."
         )
     if not_found := dataset.duorc_cases["not_found"]:
         fate = "dropped" if reading.split == "train" else "kept as unanswerable"

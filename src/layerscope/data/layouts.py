@@ -4,14 +4,28 @@ A layout's function takes one record. It returns the record's rows, or None if t
 another layout.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from layerscope.config.reading import Reading
-from layerscope.data.cells import as_list, as_offset, as_text, written_collection
-from layerscope.data.columns import NestedRow, has_answer_column, plain_name
+from layerscope.data.cells import (
+    as_list,
+    as_offset,
+    as_text,
+    as_truth,
+    is_missing,
+    written_collection,
+)
+from layerscope.data.columns import (
+    NestedRow,
+    SheetRow,
+    has_answer_column,
+    has_question_column,
+    plain_name,
+)
 from layerscope.data.matching import from_utf16_units
+from layerscope.data.passages import by_item
 from layerscope.errors import RecordError
 
 
@@ -68,7 +82,7 @@ def other_fields(record: Record, *taken: str, id_as: str | None = None) -> dict[
 
 def squad_rows(record: Record) -> list[Row] | None:
     """SQuAD: an article holds paragraphs, which hold questions."""
-    if "paragraphs" not in record:
+    if "paragraphs" not in record or _is_one_question(record):
         return None
     rows: list[Row] = []
     for number, paragraph in enumerate(objects(record, "paragraphs"), 1):
@@ -80,6 +94,13 @@ def squad_rows(record: Record) -> list[Row] | None:
         except RecordError as error:
             rows.append(RecordError(f"in paragraph {number}, {error}"))
     return rows
+
+
+def _is_one_question(record: Record) -> bool:
+    """Whether the record's paragraphs are one question's passages, as MuSiQue's are."""
+    paragraphs = as_list(record["paragraphs"]) or ()
+    holds_questions = any(isinstance(each, Mapping) and "qas" in each for each in paragraphs)
+    return has_question_column(record) and not holds_questions
 
 
 def duorc_rows(record: Record) -> list[Row] | None:
@@ -327,6 +348,98 @@ def _in_characters(mark: Any, text: str) -> Any:
     return [*map(recounted, parts[:2]), *parts[2:]]
 
 
+def _rewritten(record: Record, taken: Iterable[str], **fields: Any) -> list[Row]:
+    """The record's one row, with `fields` in place of those taken. A sheet's row stays one."""
+    row = other_fields(record, *taken) | fields
+    return [SheetRow(row) if isinstance(record, SheetRow) else row]
+
+
+def _list_under(record: Record, key: str) -> list[Any]:
+    cell = record.get(key)
+    items = [] if is_missing(cell) else by_item(written_collection(cell))
+    if items is None:
+        raise RecordError(f"{key!r} is not a list")
+    return items
+
+
+def hotpot_rows(record: Record) -> list[Row] | None:
+    """HotpotQA and 2Wiki: titles with their sentences, and the facts that support the answer."""
+    items = by_item(written_collection(record.get("context"))) or []
+    articles = [article for item in items if (article := _title_and_sentences(item))]
+    if not items or len(articles) < len(items):
+        return None
+    supporting = set()
+    for fact in _list_under(record, "supporting_facts"):
+        match fact if isinstance(fact, Mapping) else as_list(fact):
+            case {"title": str(title)} | [str(title), _]:
+                supporting.add(title)
+            case _:
+                raise RecordError("a supporting fact is not a title with a sentence's number")
+    # HotpotQA's sentences keep the space before them, and 2Wiki's do not.
+    has_spaces = any(each[:1].isspace() for _, sentences in articles for each in sentences[1:])
+    passages = [
+        {
+            "title": title,
+            "text": ("" if has_spaces else " ").join(sentences),
+            "isgold": title in supporting if supporting else None,
+        }
+        for title, sentences in articles
+    ]
+    return _rewritten(record, ["supporting_facts"], context=passages)
+
+
+def _title_and_sentences(item: Any) -> tuple[str, list[str]] | None:
+    match item if isinstance(item, Mapping) else as_list(item):
+        case (
+            [str(title), body]
+            | {"title": str(title), "sentences": body}
+            | {"title": str(title), "content": body}
+        ):
+            sentences = as_list(body)
+            if sentences is not None and all(isinstance(each, str) for each in sentences):
+                return title, sentences
+    return None
+
+
+def musique_rows(record: Record) -> list[Row] | None:
+    """MuSiQue: an answer with its aliases, which it also gives where the passages do not."""
+    if "paragraphs" not in record or "answer_aliases" not in record:
+        return None
+    taken = ("answer", "answer_aliases", "answerable")
+    answerable = record.get("answerable")
+    if not is_missing(answerable) and not as_truth(answerable, "answerable"):
+        return _rewritten(record, taken, is_impossible=True)
+    answers = [record.get("answer"), *_list_under(record, "answer_aliases")]
+    return _rewritten(record, taken, answers=answers)
+
+
+def ircot_rows(record: Record) -> list[Row] | None:
+    """The form that IRCoT gave to several data sets, in which an answer is an object."""
+    if "answers_objects" not in record or "contexts" not in record or has_answer_column(record):
+        return None
+    given = objects({"answers_objects": _list_under(record, "answers_objects")}, "answers_objects")
+    answers = [
+        text for each in given for text in _list_under(each, "spans") or [each.get("number")]
+    ]
+    return _rewritten(record, ["answers_objects"], answers=answers or None)
+
+
+# This says of each list in DPR's training files whether its passages are gold.
+_DPR_LISTS = {"positive_ctxs": True, "negative_ctxs": False, "hard_negative_ctxs": False}
+
+
+def dpr_training_rows(record: Record) -> list[Row] | None:
+    """DPR's training files: the passages that hold the answer, and two lists that do not."""
+    if "positive_ctxs" not in record or "ctxs" in record:
+        return None
+    passages = [
+        {**(each if isinstance(each, Mapping) else {"text": each}), "isgold": gold}
+        for key, gold in _DPR_LISTS.items()
+        for each in _list_under(record, key)
+    ]
+    return _rewritten(record, _DPR_LISTS, ctxs=passages)
+
+
 # The first layout that fits a record wins.
 LAYOUTS = (
     Layout("squad", squad_rows),
@@ -349,5 +462,9 @@ LAYOUTS = (
     ),
     Layout("label_studio", label_studio_rows, {"answer_column": _LABEL_STUDIO_KEYS}),
     Layout("doccano", doccano_rows, {"answer_column": _DOCCANO_KEYS}),
+    Layout("hotpotqa", hotpot_rows),
+    Layout("musique", musique_rows, {"answer_column": ("answer",)}),
+    Layout("ircot", ircot_rows, {"answer_column": ("answers_objects",)}),
+    Layout("dpr", dpr_training_rows),
     Layout("flat", lambda record: [record]),
 )

@@ -1,5 +1,6 @@
 """A list of passages as one context, and that context as a list again."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ _BETWEEN = "\n\n"
 # A passage's fields may have these plain names. If it has several of them, the first wins.
 _TEXTS = ("text", "paragraphtext", "pagecontent", "content")
 _GOLD_MARKS = ("isgold", "issupporting", "gold", "hasanswer")
+_START_OF_LIST = re.compile(r"""\s*\[\s*(['"{]|\[\s*['"])""")
 
 
 def joined(context: Any) -> tuple[str, tuple[Passage, ...]]:
@@ -46,6 +48,43 @@ def below_title(passage: Passage) -> Span:
     """The passage's part of the context without its title's line."""
     start, end = passage.span
     return Span(start + len(passage.title) + 1, end) if passage.title else passage.span
+
+
+def list_in_cell(cell: Any, *, expected: bool) -> list[Any] | None:
+    """The passages that a cell holds or spells out, or None if it holds a single text.
+
+    Where a list is `expected`, a single text is a list of one.
+    """
+    value = cells.written_collection(cell)
+    items = by_item(value)
+    if not isinstance(cell, str):
+        return [] if expected and cells.is_missing(cell) else items
+    if items is not None and all(map(_is_passage, items)):
+        return items
+    if not expected:
+        return None
+    if _START_OF_LIST.match(cell):
+        if items is None:
+            raise RecordError("the list of passages is cut off, or is neither JSON nor Python")
+        return items
+    is_blank = cells.is_missing(cell) or cells.marks_missing(cell)
+    return [] if is_blank else [cell.replace("\r\n", "\n")]
+
+
+def by_item(value: Any) -> list[Any] | None:
+    """A list's items. The hub keeps a list of objects as an object with a list for each field."""
+    if not isinstance(value, Mapping):
+        return cells.as_list(value)
+    lists = [items for each in value.values() if (items := cells.as_list(each)) is not None]
+    if len(lists) < len(value) or len(set(map(len, lists))) != 1:
+        return None
+    return [dict(zip(value, fields, strict=True)) for fields in zip(*lists, strict=True)]
+
+
+def _is_passage(item: Any) -> bool:
+    if isinstance(item, Mapping):
+        return any(plain_name(name) in _TEXTS for name in item)
+    return item is None or isinstance(item, str)
 
 
 def _fields(item: Any) -> tuple[str, str, bool | None]:

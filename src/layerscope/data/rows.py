@@ -1,7 +1,7 @@
 """Turning one flat row into one example, with its answers placed in the passage."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from layerscope.config.reading import Reading
@@ -21,7 +21,7 @@ from layerscope.data.cells import (
     marks_missing,
     written_collection,
 )
-from layerscope.data.columns import NestedRow, SheetRow, find_columns, plain_name
+from layerscope.data.columns import NestedRow, SheetRow, find_columns, names_a_list, plain_name
 from layerscope.data.matching import (
     as_spelled_in,
     cuts_number,
@@ -34,6 +34,7 @@ from layerscope.data.matching import (
     mend_offset,
     occurrences,
 )
+from layerscope.data.passages import below_title, joined, list_in_cell
 from layerscope.data.records import Example, Span
 from layerscope.data.user_columns import other_columns
 from layerscope.errors import RecordError
@@ -60,25 +61,34 @@ def row_id(row: Mapping[str, Any], reading: Reading) -> str | None:
 
 
 def read_row(row: Mapping[str, Any], id: str, reading: Reading) -> ReadRow:
-    columns = find_columns(tuple(row), reading)
+    column = find_columns(tuple(row), reading)["context"]
+    listed = list_in_cell(row[column], expected=names_a_list(column, reading))
+    if isinstance(row, NestedRow) and isinstance(row[column], str):
+        # SQuAD and its like hold real lists, so their text never stands for one.
+        listed = None
+    columns = find_columns(tuple(row), reading, has_list=listed is not None)
     cells = {role: row[name] for role, name in columns.items()}
     question = checked_text(cells["question"], "question").strip()
-    context = checked_text(cells["context"], "passage")
+    context, passages = joined(cells["context"] if listed is None else listed)
     title = as_text(cells.get("title"), "title")
     from_sheet = isinstance(row, SheetRow)
     answer_column = plain_name(columns.get("answer", ""))
     given, absence = given_answers(cells, answer_column, context, from_sheet)
     if from_sheet:
         question = question.replace("\r\n", "\n")
-        context, given = _with_plain_line_ends(context, given)
-    context, given, has_no_answer_word = without_no_answer_word(context, given)
+    has_no_answer_word = False
+    if not passages:
+        if from_sheet:
+            context, given = _with_plain_line_ends(context, given)
+        context, given, has_no_answer_word = without_no_answer_word(context, given)
     flags = [as_truth(cells.get(name), name) for name in ("is_impossible", "no_answer")]
     unanswerable = any(flags) or has_no_answer_word
 
     meta = other_columns(row, [name for role, name in columns.items() if role != "answer_id"])
     if isinstance(row, NestedRow):
         meta = other_columns(row.inherited, row) | meta
-    unlabelled = Example(id, question, checked_text(context, "passage"), title=title, meta=meta)
+    context = checked_text(context, "passage")
+    unlabelled = Example(id, question, context, title=title, meta=meta, passages=passages)
     read = ReadRow(unlabelled, answer_id=str(cells.get("answer_id", "")))
     original = _texts(cells.get("original_answers"))
     accepted = _texts(cells.get("accepted_answers"))
@@ -93,17 +103,22 @@ def read_row(row: Mapping[str, Any], id: str, reading: Reading) -> ReadRow:
         if absence == "blank" and reading.blank_answers == "unlabelled":
             return read
 
-    is_duorc = plain_name(columns["context"]) == "plot" and "no_answer" in cells
+    is_duorc = plain_name(columns["context"]) == "plot" and "no_answer" in cells and not passages
     if is_duorc and all(start is None for _, start in given):
         original = () if unanswerable else tuple(text for text, _ in given)
         spans, read.duorc_case = _duorc_spans(original, context, reading)
         read.absence = None
     elif unanswerable and given:
         raise RecordError("it is marked unanswerable but has an answer")
+    elif passages:
+        texts, spans = _locate_in_list(given, reading, read)
+        accepted = accepted or texts
     else:
         spans = [_locate(text, start, context, reading, read) for text, start in given]
     gold = accepted or tuple(context[start:end] for start, end in spans)
-    read.example = Example(id, question, context, gold, tuple(spans), original, title, meta)
+    read.example = replace(
+        unlabelled, gold=gold, gold_spans=tuple(spans), original_answers=original
+    )
     return read
 
 
@@ -158,6 +173,57 @@ def _locate(text: str, start: int | None, context: str, reading: Reading, read: 
         raise RecordError(fault)
     read.repairs.append(fault)
     return repair
+
+
+def _locate_in_list(
+    given: list[GivenAnswer], reading: Reading, read: ReadRow
+) -> tuple[tuple[str, ...], list[Span]]:
+    """Every answer's text, and the places of those that occur in the passages."""
+    example, texts = read.example, []
+    found: list[tuple[list[Span], bool]] = []
+    for text, start in given:
+        if start is None:
+            places = best_places(text, example, reading)
+        else:
+            places = [_locate(text, start, example.context, reading, read)]
+            if not _is_in_one_passage(places[0], example):
+                raise RecordError(f"the answer {text[:60]!r} does not lie within one passage")
+        texts.append(example.context[slice(*places[0])] if places else text.strip())
+        if places:
+            found.append((places, start is not None))
+    if any(_is_in_gold(places[0], example) for places, _ in found):
+        # An alias that occurs only in other passages is there by chance.
+        found = [
+            (places, has_offset)
+            for places, has_offset in found
+            if has_offset or _is_in_gold(places[0], example)
+        ]
+    read.guessed_place = any(len(places) > 1 for places, _ in found)
+    return tuple(texts), [places[0] for places, _ in found]
+
+
+def best_places(answer: str, example: Example, reading: Reading) -> list[Span]:
+    """An answer's best places in a list of passages: in a gold one, and then outside a title."""
+    if answer.strip(" .").casefold() in ("yes", "no"):
+        # Such an answer is a verdict, and the "no" of "no longer" is not its place.
+        return []
+
+    def rank(span: Span) -> tuple[bool, bool]:
+        passage = example.passages[example.passage_at(span.start)]
+        return not passage.gold, span.start < below_title(passage).start
+
+    places = _places(as_spelled_in(example.context, answer).strip(), example.context, reading)
+    places = [span for span in places if _is_in_one_passage(span, example)]
+    best = min(map(rank, places), default=None)
+    return [span for span in places if rank(span) == best]
+
+
+def _is_in_one_passage(span: Span, example: Example) -> bool:
+    return span.end <= example.passages[example.passage_at(span.start)].span.end
+
+
+def _is_in_gold(span: Span, example: Example) -> bool:
+    return bool(example.passages[example.passage_at(span.start)].gold)
 
 
 def _places(answer: str, context: str, reading: Reading) -> list[Span]:

@@ -1,10 +1,14 @@
-"""Examples as a SQuAD document."""
+"""Examples as a SQuAD document, or as the records of JSON Lines."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from layerscope.data.columns import is_recognised
+from layerscope.config.reading import Reading
+from layerscope.data.columns import find_columns, is_recognised
+from layerscope.data.passages import as_list
 from layerscope.data.records import Example
+from layerscope.data.rows import read_row
+from layerscope.errors import RecordError
 
 
 def squad_document(examples: Sequence[Example]) -> dict[str, Any]:
@@ -24,10 +28,44 @@ def _question(example: Example, version_2: bool) -> dict[str, Any]:
     record: dict[str, Any] = {"id": example.id, "question": example.question}
     # A user's column named like one of ours gets a prefix, so that the file reads back the same.
     record |= {f"user_{k}" if is_recognised(k) else k: v for k, v in example.meta.items()}
+    return record | _answers(example, version_2)
+
+
+def flat_record(example: Example) -> dict[str, Any]:
+    """A list of passages is written as DPR has it, with `ctxs` and the answers as plain texts."""
+    record: dict[str, Any] = {"id": example.id, "question": example.question}
+    record |= {"title": example.title} if example.title else {}
+    record |= {"ctxs": as_list(example)} if example.passages else {"context": example.context}
+    plain = record | {"answers": example.gold and list(example.gold)}
+    if (
+        example.passages
+        and example.gold
+        and read_row(plain, example.id, Reading()).example == example
+    ):
+        record = plain
+    else:
+        # Offsets are needed where the texts alone would be placed elsewhere.
+        record |= _answers(example, version_2=example.gold == ())
+    return record | {
+        f"user_{name}" if _would_be_taken(name, record) else name: value
+        for name, value in example.meta.items()
+    }
+
+
+def _would_be_taken(name: str, record: dict[str, Any]) -> bool:
+    """Whether reading would give a role to a user's column of this name, beside these fields."""
+    try:
+        columns = find_columns((*record, name), Reading())
+    except RecordError:
+        return True
+    return any(column == name for role, column in columns.items() if role != "answer_id")
+
+
+def _answers(example: Example, version_2: bool) -> dict[str, Any]:
     if example.gold is None:
-        return record
+        return {}
     answers = [{"text": example.context[s:e], "answer_start": s} for s, e in example.gold_spans]
-    record["answers"] = answers
+    record: dict[str, Any] = {"answers": answers}
     if version_2:
         record["is_impossible"] = not example.gold
     if example.gold != tuple(answer["text"] for answer in answers):

@@ -14,10 +14,10 @@ from layerscope.errors import RecordError
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-# NumPy prints array(['a'], dtype=object), ['a' 'b'] or np.int64(7), and so do CSV files made by it.
+# NumPy prints array(['a'], dtype=object), ['a' 'b'], [{} {}] or np.int64(7), also into CSV files.
 _NUMPY_NOISE = re.compile(
     rf"({_STRING})(\s*(?=['\"]))?|\b(?:array|np\.\w+)(?=\()|\bnp\.|(?<=True|alse)_"
-    r"|,\s*dtype=[\w'<]+|(\d) +(?=\d)"
+    r"|,\s*dtype=[\w'<]+|(\d(?= +\d)|\}(?=\s+\{))"
 )
 _NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float)\d*\((.*)\)|np\.(True|False)_")
 # R, pandas, databases and spreadsheets write these marks into a cell that has no value. The first

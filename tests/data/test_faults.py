@@ -40,6 +40,8 @@ FAULTS = [
     (BAD | {"context": [{"text": "Ada", "isgold": "?"}]}, "not true or false", None),
     (BAD | {"context": ["a" * 600_000] * 2}, "all passages has 1,200,002 characters", None),
     ({"id": "bad", "question": "Who?", "contexts": "['Ada', 'Bo"}, "is cut off", None),
+    ({"id": "bad", "question": "Who?", "contexts": "[‘Ada’]"}, "neither JSON nor", None),
+    ({"id": "bad", "question": "Who?", "contexts": "[Document(id=1)]"}, "nor Python", None),
     (BAD | {"context": "Ada \ud83d"}, "surrogate", None),
     (BAD | {"context": "a" * 1_000_001}, "the limit is 1,000,000", None),
     (BAD | {"is_impossible": True}, "marked unanswerable but has an answer", None),

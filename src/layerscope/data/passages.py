@@ -13,7 +13,8 @@ _BETWEEN = "\n\n"
 # A passage's fields may have these plain names. If it has several of them, the first wins.
 _TEXTS = ("text", "paragraphtext", "pagecontent", "content")
 _GOLD_MARKS = ("isgold", "issupporting", "gold", "hasanswer")
-_START_OF_LIST = re.compile(r"""\s*\[\s*(['"{]|\[\s*['"])""")
+# This also finds the lists that cannot be parsed: those with curly quotes, or of Document(...).
+_START_OF_LIST = re.compile(r"""\s*\[\s*(\{|[\[(]?\s*['"‘’“”]|\w+\(\w+=)""")
 
 
 def joined(context: Any) -> tuple[str, tuple[Passage, ...]]:

@@ -540,3 +540,36 @@ def test_charts_draw_absent_intervals_and_possible_roles():
     name = "A claim whose name is long: " * 5 + "supported, but fails a control"
     [axes] = figure_of(Effects("", "", [Effect("bits", name, Estimate(2, np.nan, np.nan))])).axes
     assert axes.get_xlim()[1] > 2 and axes.get_yticklabels()[0].get_text().split() == name.split()
+
+
+def test_the_terminal_and_the_page_name_passages_and_keep_a_long_ones_windows_apart(
+    visit, model, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv("COLUMNS", "200")
+    long = " ".join(["one two three"] * 12 + ["ada"] + ["one two three"] * 12)
+    passages = [{"title": "[red]x", "text": "bob", "isgold": True}, long, "\u200b"]
+    found = layerscope.explain(
+        "who", passages, model, span="ada", versus="bob", window=32, overlap=4, precision="fp32"
+    )
+    names = ["passage 1 (“[red]x”, marked as gold)", "passage 2"]
+    best = max((each for each in found.best_by_window if each.passage == 1), key=lambda e: e.score)
+    print_explanation(found, "evidence")
+    out = capsys.readouterr().out
+    assert out.splitlines()[0].endswith(f") in {names[found.answer.passage]}")
+    assert "Showing passage 2." in out and f"in window 1, which is of {names[0]}." in out
+    table = out.partition("The best span of each passage")[2]
+    assert re.search(
+        rf"1 “\[red\]x” \(gold\) .*\n *2 .* {best.start}:{best.end} .*\n *3 +\(no", table
+    )
+
+    (tmp_path / "page.html").write_text(found.to_html(), encoding="utf-8")
+    page = visit(tmp_path / "page.html")
+    assert page.locator(".shown-passage").all_inner_texts() == [
+        f"Showing window {found.window}, a part of passage 2",
+        f"Showing {names[0]}",
+    ]
+    assert page.inner_text(".document-map h3") == "The whole of passage 2"
+    assert page.locator(".document b").count() == found.windows - 1
+    before, after = page.locator(".outside p").all_text_contents()
+    assert f"{before}{page.inner_text('.passage')}{after}".replace(" ", "") == long.replace(" ", "")
+    assert "can read none of its text" in page.locator(".passage-list li").last.inner_text()

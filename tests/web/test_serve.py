@@ -22,12 +22,19 @@ import pytest
 
 import layerscope
 import relay
+from layerscope.api.run import views_of
 from layerscope.web import app, jobs, requests
+from layerscope.web.edits import passage_edits
 from layerscope.web.server import answering, site_of
 
 HOSTILE = '</script><img src=x onerror="document.title=1"> 😀 \\ \'"'
 PASSAGE = "waa apple wab king wac sea wad"
 ASKED = {"question": "red", "context": PASSAGE}
+PASSAGES = [
+    {"title": "waf 😀", "text": "wba sea wbb", "isgold": False},
+    {"title": HOSTILE, "text": PASSAGE, "isgold": True},
+    {"title": "", "text": "wca wcb wcc"},
+]
 LONG = {"question": "red", "context": " ".join(relay.FILLERS * 1300)}
 
 
@@ -123,6 +130,49 @@ def test_every_route_gives_the_librarys_numbers(server, planted):
     )
 
 
+def test_every_route_takes_a_list_of_passages_and_saved_files_keep_it(server, planted):
+    explainer, asked = planted.explainer, {"question": "red", "context": [*PASSAGES, "wda"]}
+    view = asked | {"knocked_out": {"words": ["wad"]}, "other_question": "blue", "with_heads": True}
+    view["before"] = asked | {"context": PASSAGES[1::-1]}
+    found = {route: events(server, route, view)[-2] for route in app.WORK_ROUTES}
+    own = explainer.explain(**asked)
+    assert found["explain"]["result"]["passages"] == own.passages and own.passage == 1
+    for route, name, expected in (
+        ("explain", "word_evidence", own.word_evidence),
+        ("ablate", "fall", explainer.ablate(**asked, words="wad").fall),
+        ("heads", "falls", explainer.heads(**asked).falls),
+        ("trace", "swing", explainer.trace("red", "blue", asked["context"]).swing),
+    ):
+        np.testing.assert_allclose(found[route]["result"][name], expected, atol=1e-5)
+    assert (
+        "“wad” at layer 0, the answer is still “apple” in passage 2" in found["ablate"]["view"][0]
+    )
+    added, reordered, answers = found["diff"]["view"]["sentences"]
+    assert (added, reordered) == ("Passages 3 and 4 were added.", "The passages were reordered.")
+    assert re.search("was “apple” in passage 1 .* now “apple” in passage 2", answers)
+    page = base64.b64decode(found["save"]["base64"]).decode()
+    assert "wca wcb wcc" in page and "<img" not in page
+    lines = events(server, "save", view | {"file": "lines.py"})[-2]["base64"]
+    exec(base64.b64decode(lines).decode(), made := {})
+    assert made["context"] == asked["context"] and "difference" in made
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "said"),
+    [
+        ("a b|c d", "a b|c d", ""),
+        ("a b", "c d", "The passage was edited."),
+        ("a b", "c d|a b", "Passage 1 was added."),
+        ("a b|a b|c d", "a b|c d", "What was passage 2, “a b”, was removed."),
+        ("a b|c d", "c e|a b", "Passage 1 was edited. The passages were reordered."),
+        ("a b|c d", "a b|e f", "Passage 2 was added. What was passage 2, “c d”, was removed."),
+    ],
+)
+def test_what_was_done_to_the_passages_is_said(before, now, said):
+    lists = ([("", text) for text in each.split("|")] for each in (before, now))
+    assert " ".join(passage_edits(*lists)) == said
+
+
 def test_the_saved_lines_reproduce_the_view_and_users_text_stays_text(server, planted):
     view = {"question": "red", "context": f"{PASSAGE} {HOSTILE}\nimport os", "span": "sea"}
     view |= {
@@ -168,6 +218,11 @@ def test_the_saved_lines_reproduce_the_view_and_users_text_stays_text(server, pl
         ("/api/explain", ASKED | {"span": 3}, {}, 400, "$.span"),
         ("/api/explain", ASKED | {"question": " "}, {}, 400, "The question is empty"),
         ("/api/explain", ASKED | {"context": "a" * 200_001}, {}, 400, "limit here is 200,000"),
+        ("/api/explain", ASKED | {"context": []}, {}, 400, "The list of passages is empty"),
+        ("/api/heads", ASKED | {"context": ["a", {"text": " "}]}, {}, 400, "Passage 2 is empty"),
+        ("/api/explain", ASKED | {"context": [{"title": "a"}]}, {}, 400, "$.context[0]"),
+        ("/api/explain", ASKED | {"context": ["a"] * 1001}, {}, 400, "limit here is 1,000"),
+        ("/api/explain", ASKED | {"context": ["a" * 100_001] * 2}, {}, 400, "200,002 characters"),
         ("/api/trace", ASKED, {}, 400, "needs `other_question`"),
         (
             "/api/explain",
@@ -228,11 +283,11 @@ def test_work_stops_when_nobody_waits_and_the_queue_is_bounded():
             steps.append(time.sleep(0.001))
             yield {"event": "progress"}
 
-    waiting = [jobs.Job(None, endless, heard.append) for _ in range(jobs.MOST_WAITING)]
+    waiting = [jobs.QueuedWork(None, endless, heard.append) for _ in range(jobs.MOST_WAITING)]
     for job in waiting:
         queue.submit(job)
     with pytest.raises(jobs.Busy):
-        queue.submit(jobs.Job(None, endless, heard.append))
+        queue.submit(jobs.QueuedWork(None, endless, heard.append))
     worker = threading.Thread(target=queue.work_while, args=[lambda: not steps], daemon=True)
     worker.start()
     while not steps:
@@ -617,6 +672,65 @@ def test_a_mistyped_rival_leaves_the_view_and_a_saved_page_opens_as_it_stood(ask
         expect(page, "[data-measure][aria-pressed=true]").to_have_text("importance")
         assert (struck_out(page), page.inner_text(".passage .rival")) == (["king"], "sea")
         page.goto(saved.as_uri())
+
+
+def typed_passages(page):
+    return page.locator("[name=context]").evaluate_all("all => all.map(each => each.value)")
+
+
+def test_passages_are_added_moved_and_removed_and_every_step_keeps_them(asked):
+    page, other = asked, "wba sea wbb"
+    assert page.locator("[name=title]:visible, .remove:visible, .shown-passage").count() == 0
+    page.click(".add-passage")
+    page.click(".ask")
+    expect(page, ".error").to_have_text("Passage 2 is empty.")
+    page.locator("[name=context]").last.fill(other)
+    page.locator("[name=title]").last.fill(f" {HOSTILE}  wbc")
+    page.get_by_label("Move passage 2 up").click()
+    page.reload()
+    assert typed_passages(page) == [other, PASSAGE]
+    page.click(".ask")
+    expect(page, ".changed").to_contain_text("Passage 1 was added.")
+    expect(page, ".shown-passage").to_have_text("Showing passage 2")
+    knock_out(page, "wad")
+    expect(page, ".knocked").to_contain_text("Without “wad” at layer 0")
+    assert "without “wad” at layer 0 · 2 passages" in page.text_content(".tried small")
+    page.locator(".passage-list .explain").first.click()
+    expect(page, ".shown-passage").to_have_text(f"Showing passage 1 (“{HOSTILE} wbc”)")
+    assert page.locator("img").count() == 0
+    page.get_by_label("Remove passage 1").click()
+    page.click(".ask")
+    expect(page, ".changed").to_contain_text("What was passage 1")
+    assert page.is_hidden(".passage-list") and page.is_hidden("[name=title]")
+    page.go_back()
+    expect(page, ".shown-passage").to_contain_text("Showing passage 1")
+    assert typed_passages(page) == [other, PASSAGE]
+    assert page.input_value("[name=title]") == f" {HOSTILE}  wbc"
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_runs_passages_are_named_in_its_explorer_and_on_the_live_page(
+    server, page, planted, study, request
+):
+    record = {"id": "several", "question": "red", "ctxs": PASSAGES, "answers": ["apple"]}
+    run = study([record], model=planted.model, traces=0)
+    server.site.examples.extend(view.measurement.example for view in views_of(run))
+    request.addfinalizer(server.site.examples.pop)
+    page.goto((run.path / "report.html").as_uri())
+    page.fill("#explorer [type=search]", "wcb")
+    expect(page, ".elsewhere").to_have_text("The search finds this in passage 3: “wca wcb wcc”")
+    name = f"passage 2 (“{HOSTILE}”, marked as gold)"
+    for _ in ("the report", "the live page"):
+        expect(page, ".viewer").to_contain_text(f"Answer “apple” in {name}")
+        expect(page, ".shown-passage").to_have_text(f"Showing {name}")
+        expect(page, ".candidates .from").to_have_text(f"2 {HOSTILE} gold")
+        assert page.locator(".passage-list li").count() == 3
+        assert page.locator("img, .outside, .document").count() == 0
+        page.goto(f"{server.address}#example=several")
+    expect(page, ".given >> nth=1 >> .gold").to_be_visible()
+    page.locator("[name=context]").nth(1).fill("apple")
+    expect(page, ".given >> nth=1 >> .gold").to_be_hidden()
 
 
 def test_a_server_that_is_started_again_shows_its_own_model(page, planted, model, monkeypatch):

@@ -18,8 +18,11 @@ def strongest_rows(values: Array) -> Array:
 
 def evidence_map(example: ExampleView, source: str) -> SignedMap:
     names, columns = [], []
-    for part in filter(None, (example, example.rival_part)):
-        where = f" (window {part.window})" if example.rival_part else ""
+    rival = example.rival_part
+    for part in filter(None, (example, rival)):
+        where = f" (window {part.window})" if rival else ""
+        if rival and rival.shown_passage != example.shown_passage:
+            where = f" (passage {part.shown_passage + 1})"
         own = [f"{word.text} (question)" for word in part.question]
         own += [word.text for word in part.passage] + [name for name, _ in part.special]
         names += [name + where for name in own]

@@ -9,10 +9,11 @@ import numpy as np
 
 from layerscope.analysis.annotations import ALWAYS_THERE, Annotations
 from layerscope.analysis.features import WordView
-from layerscope.analysis.results.examples import ExampleView, Projection, Word
+from layerscope.analysis.results.examples import ExampleView, PassageView, Projection, Word
 from layerscope.analysis.results.wording import one_line
 from layerscope.analysis.token_categories import numerical_tokens
 from layerscope.analysis.word_classes import overlapping
+from layerscope.data.passages import below_title
 from layerscope.data.records import Array
 from layerscope.data.text.english import is_quantifier, question_type
 from layerscope.data.user_columns import value_text
@@ -41,14 +42,20 @@ def example_view(
     if measurement.rival_part:
         rival_part = example_view(replace(view, measurement=measurement.rival_part))
         # The whole contrast holds these, and a half of it would give a wrong baseline.
-        rival_part = replace(rival_part, text_before="", text_after="", baseline_notes=[])
-    in_passage = words.spans[view.first :]
+        rival_part = replace(
+            rival_part, text_before="", text_after="", passages=[], baseline_notes=[]
+        )
+    in_passage, shown = words.spans[view.first :], measurement.window.passage_index
+    start, end = example.passages[shown].span if example.passages else (0, len(example.context))
     return ExampleView(
         id=example.id,
         question=_words(example.question, words.spans[: view.first], ["other"] * view.first),
         passage=_words(example.context, words.spans[view.first :], kinds.tolist()),
-        text_before=example.context[: in_passage[0, 0]] if len(in_passage) else "",
-        text_after=example.context[in_passage[-1, 1] :] if len(in_passage) else "",
+        text_before=example.context[start : in_passage[0, 0]] if len(in_passage) else "",
+        text_after=example.context[in_passage[-1, 1] : end] if len(in_passage) else "",
+        passages=_passages(measurement),
+        shown_passage=shown,
+        answer_passage=answer.passage,
         spans=words.spans,
         importance=view.importance[1].astype(np.float32),
         evidence=view.evidence[0].astype(np.float32),
@@ -82,6 +89,24 @@ def example_view(
         },
         projection=_projection(measurement, points) if points else None,
     )
+
+
+def _passages(measurement: Measurement) -> list[PassageView]:
+    """A list of one passage is shown as a single text is."""
+    example, alternatives = measurement.example, measurement.alternatives
+    if len(example.passages) < 2:
+        return []
+    # If there is only one window, its best span is the first candidate.
+    bests = alternatives.by_window or alternatives.candidates[:1]
+    return [
+        PassageView(
+            passage.title,
+            example.context[slice(*below_title(passage))],
+            passage.gold,
+            max((b for b in bests if b.passage == index), key=lambda b: b.score, default=None),
+        )
+        for index, passage in enumerate(example.passages)
+    ]
 
 
 def _shown_columns(view: WordView, where: Sequence[str]) -> dict[str, str]:

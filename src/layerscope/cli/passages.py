@@ -12,7 +12,7 @@ from rich.text import Text
 
 from layerscope.analysis.results.charts import AGAINST_COLOUR, FOR_COLOUR
 from layerscope.analysis.results.examples import ExampleView
-from layerscope.analysis.results.tables import Table
+from layerscope.analysis.results.tables import Cell, Table
 from layerscope.analysis.results.wording import one_line, printable, quoted
 from layerscope.api.explanation import Explanation, source_of, view_of
 from layerscope.api.interventions import Heads, head_map, strongest_heads
@@ -27,6 +27,7 @@ Measure = Literal["evidence", "importance"]
 _FAINTEST = 0.08
 _NAMED = 4
 _WINDOWS_LISTED = 8
+_SPAN_FIGURES = ("characters", "probability", "logits")
 _IMPORTANCE_COLOUR = "#2fb890"
 _BARS = "▁▂▃▄▅▆▇█"
 
@@ -36,11 +37,21 @@ def print_explanation(explanation: Explanation, measure: Measure) -> None:
     opening = "No answer. Best span: " if answer.abstained else "Answer: "
     place = f", characters {answer.start} to {answer.end}" if answer.span else ""
     facts = f" (confidence {answer.confidence:.2f}{place})"
+    if example.passages:
+        facts += f" in {example.passage_name(answer.passage)}"
     console.print(Text.assemble(opening, (one_line(answer.text), "bold"), facts))
     console.print(Text(one_line(source_of(explanation)), "dim"), end="\n\n")
-    print_table(_spans_table("Candidates", "rank", dict(enumerate(example.candidates, 1))))
-    if example.by_window and isinstance(answer, SpanAnswer):
+    print_table(_spans_table(example, "Candidates", "rank", dict(enumerate(example.candidates, 1))))
+    if example.passages:
+        print_table(_passages_table(example))
+    # If each passage is one window, the table of passages has said all that there is of windows.
+    has_long_passage = len(example.by_window) > len({each.passage for each in example.by_window})
+    if has_long_passage and isinstance(answer, SpanAnswer):
         _print_windows(console, example, answer.window + 1)
+    if example.passages:
+        shown = f"Showing {example.passage_name(example.shown_passage)}"
+        how = "." if has_long_passage else ". --span with a span's characters picks another."
+        console.print(Text(shown + how))
     if example.explained != answer.text:
         console.print(f"Explained: {one_line(example.explained)}")
     if contrast := example.contrast:
@@ -54,25 +65,54 @@ def print_explanation(explanation: Explanation, measure: Measure) -> None:
     for part in filter(None, (example, example.rival_part)):
         if example.rival_part:
             heading = f"No window holds both spans, so {quoted(part.explained)} is explained alone"
-            console.print(Text(f"\n{heading}, in window {part.window}.", "bold"))
+            where = f"window {part.window}"
+            if example.passages:
+                where += f", which is of {example.passage_name(part.shown_passage)}"
+            console.print(Text(f"\n{heading}, in {where}.", "bold"))
         for layer in range(len(part.gap)):
-            _print_layer(console, part, layer, measure)
+            _print_layer(console, part, layer, measure, bool(example.passages))
     if explanation.heads:
         _print_heads(console, explanation.heads)
 
 
-def _spans_table(title: str, numbered: str, spans: dict[int, Candidate]) -> Table:
+def _spans_table(
+    example: ExampleView, title: str, numbered: str, spans: dict[int, Candidate]
+) -> Table:
+    columns = [numbered, "span", *_SPAN_FIGURES]
+    rows = [[number, *_span_cells(each)] for number, each in spans.items()]
+    if example.passages:
+        columns.append("passage")
+        for row, each in zip(rows, spans.values(), strict=True):
+            row.append(_passage_cell(example, each.passage))
+    return Table("", title, columns, rows, 3)
+
+
+def _passages_table(example: ExampleView) -> Table:
     rows = [
-        [number, one_line(each.text, 70), f"{each.start}:{each.end}", each.probability, each.score]
-        for number, each in spans.items()
+        [_passage_cell(example, index), *_span_cells(each.best)]
+        for index, each in enumerate(example.passages)
     ]
-    return Table("", title, [numbered, "span", "characters", "probability", "logits"], rows, 3)
+    columns = ["passage", "best span", *_SPAN_FIGURES]
+    return Table("", "The best span of each passage", columns, rows, 3)
+
+
+def _span_cells(span: Candidate | None) -> list[Cell]:
+    if span is None:
+        return ["(no readable text)", "", None, None]
+    return [one_line(span.text, 70), f"{span.start}:{span.end}", span.probability, span.score]
+
+
+def _passage_cell(example: ExampleView, index: int) -> str:
+    passage = example.passages[index]
+    title = quoted(passage.title, 30) if passage.title else ""
+    return one_line(f"{index + 1} {title} {'(gold)' if passage.gold else ''}")
 
 
 def _print_windows(console: Console, example: ExampleView, answer_window: int) -> None:
     best = sorted(example.by_window, key=lambda each: -each.score)[:_WINDOWS_LISTED]
     listed: dict[int, Candidate] = {e.window + 1: e for e in example.by_window if e in best}
-    print_table(_spans_table("The best span of each of the strongest windows", "window", listed))
+    title = "The best span of each of the strongest windows"
+    print_table(_spans_table(example, title, "window", listed))
     scores = np.array([each.score for each in example.by_window])
     heights = (scores - scores.min()) / (np.ptp(scores) or 1) * (len(_BARS) - 1)
     console.print("All windows, by their best logits: " + "".join(_BARS[round(h)] for h in heights))
@@ -93,12 +133,15 @@ def _legend(example: ExampleView, measure: Measure, plain: bool) -> Text:
     return Text.assemble("Evidence: ", sides[0], ", ", sides[1], ". --show importance switches.")
 
 
-def _print_layer(console: Console, example: ExampleView, layer: int, measure: Measure) -> None:
+def _print_layer(
+    console: Console, example: ExampleView, layer: int, measure: Measure, name_passage: bool
+) -> None:
     here = example.by_layer[layer]
+    where = f" in passage {here.passage + 1}" if name_passage else ""
     console.print(
         Text.assemble(
             (f"\nLayer {layer}", "bold"),
-            f"  reads {quoted(here.text, 40)}; the answer has {here.answer_probability:.2f}",
+            f"  reads {quoted(here.text, 40)}{where}; the answer has {here.answer_probability:.2f}",
             "" if here.gold_probability is None else f", gold {here.gold_probability:.2f}",
             (f"  gap {example.gap[layer]:+.1%}, {example.nodes[layer]} nodes", "dim"),
             ("  NOT CONVERGED" if layer in example.flagged else "", "bold red"),

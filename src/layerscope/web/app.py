@@ -18,6 +18,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingR
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from layerscope.data.passages import as_list
 from layerscope.data.records import Example
 from layerscope.report.page import for_viewer, render_page
 from layerscope.web.jobs import LAST_EVENTS, Busy, Event, Jobs, QueuedWork
@@ -34,7 +35,15 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
 }
-_SCRIPTS = ["head_map", "live_client", "live_views", "live_form", "live_panels", "live"]
+_SCRIPTS = [
+    "head_map",
+    "live_client",
+    "live_views",
+    "live_passages",
+    "live_form",
+    "live_panels",
+    "live",
+]
 _WRONG_TOKEN = (
     "The token is missing or wrong. Open the whole address that `layerscope serve` printed, which "
     "ends in ?token= and changes each time that the server starts."
@@ -110,14 +119,7 @@ class Site:
         if id is not None:
             if (found := next((each for each in self.examples if each.id == id), None)) is None:
                 return _refusal(404, f"There is no example {id[:60]!r} here.")
-            start, end = found.gold_spans[0] if found.gold_spans else (None, None)
-            gold = {
-                "answer": None if start is None else found.context[start:end],
-                "answer_start": start,
-            }
-            return JSONResponse(
-                {"id": id, "question": found.question, "context": found.context, **gold}
-            )
+            return JSONResponse(_offered(found))
         matches = [
             {"id": each.id, "question": each.question}
             for each in self.examples
@@ -169,6 +171,24 @@ class Site:
                         return
         finally:
             self.jobs.cancel(job)
+
+
+def _offered(example: Example) -> dict[str, Any]:
+    """An example with the fields that a request takes."""
+    answer, start = None, None
+    if example.gold_spans:
+        start, end = example.gold_spans[0]
+        answer = example.context[start:end]
+    elif example.gold and example.passages:
+        # The gold answer of a list need not occur in any of its passages.
+        answer = example.gold[0]
+    return {
+        "id": example.id,
+        "question": example.question,
+        "context": as_list(example) if example.passages else example.context,
+        "answer": answer,
+        "answer_start": start,
+    }
 
 
 def _refusal(status: int, message: str) -> Response:

@@ -4,12 +4,13 @@ from typing import Any
 
 import msgspec
 
+from layerscope.config.commands import Context
 from layerscope.web.requests import Request
 
 
 def python_lines(made_with: dict[str, Any], request: Request) -> str:
     """Users' text enters only through `repr`, so it stays text."""
-    asked = msgspec.structs.asdict(request.asked)
+    asked = request.keywords()
     question, context = asked.pop("question"), asked.pop("context")
     watched = _keywords({"span": request.span})
     lines = [
@@ -17,7 +18,7 @@ def python_lines(made_with: dict[str, Any], request: Request) -> str:
         "",
         f"explainer = layerscope.Explainer({_keywords(made_with).removeprefix(', ')})",
         f"question = {question!r}",
-        f"context = {context!r}",
+        *_context_lines(context),
         "",
         f"explanation = explainer.explain(question, context{_keywords(asked)})",
         "print(explanation)",
@@ -31,12 +32,18 @@ def python_lines(made_with: dict[str, Any], request: Request) -> str:
     if request.with_heads:
         lines += [f"heads = explainer.heads(question, context{watched})", "print(heads)"]
     if request.before:
-        given = _keywords(msgspec.structs.asdict(request.before)).removeprefix(", ")
+        given = _keywords(request.before.keywords()).removeprefix(", ")
         lines += [f"difference = explainer.explain({given}).diff(explanation)", "print(difference)"]
     if request.other_question:
         lines += [f"trace = explainer.trace(question, {request.other_question!r}, context)"]
         lines += ["print(trace)"]
     return "\n".join(lines) + "\n"
+
+
+def _context_lines(context: Context) -> list[str]:
+    if isinstance(context, str):
+        return [f"context = {context!r}"]
+    return ["context = [", *(f"    {passage!r}," for passage in context), "]"]
 
 
 def _keywords(values: dict[str, Any]) -> str:

@@ -1,12 +1,15 @@
 """What a page or a program may ask of the server. Every route takes the same body."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
+
+from layerscope.config.commands import Context
 
 MOST_BYTES = 4 * 2**20
 MOST_PASSAGE_CHARACTERS = 200_000
 MOST_QUESTION_CHARACTERS = 2_000
+MOST_PASSAGES = 1_000
 _MOST_KNOCKED_OUT = 2_000
 
 # Text, or the start and end in characters.
@@ -26,16 +29,39 @@ Saved = Literal[
 ]
 
 
+class GivenPassage(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One of several passages, as `Explanation.passages` has it."""
+
+    text: str
+    title: str | None = None
+    isgold: bool | None = None
+
+
 class Asked(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The arguments of `Explainer.explain`."""
 
     question: str
-    context: str
+    context: str | tuple[str | GivenPassage, ...]
     span: SpanName | None = None
     versus: SpanName | None = None
     answer: str | None = None
     answer_start: int | None = None
     recipe: Literal["default", "flow"] = "default"
+
+    @property
+    def plain_context(self) -> Context:
+        """The context as the library takes it: a text, or a list of texts and dictionaries."""
+        if isinstance(self.context, str):
+            return self.context
+        return [msgspec.to_builtins(each) for each in self.context]
+
+    @property
+    def has_several_passages(self) -> bool:
+        return not isinstance(self.context, str) and len(self.context) > 1
+
+    def keywords(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in Asked.__struct_fields__}
+        return given | {"context": self.plain_context}
 
 
 class KnockedOut(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -69,7 +95,11 @@ def fault_of(request: Request, route: str) -> str | None:
     """What is wrong with a request, as far as that can be told without the model."""
     texts = [("second question", request.other_question)]
     for each in filter(None, (request, request.before)):
-        texts += [("question", each.question), ("passage", each.context)]
+        texts.append(("question", each.question))
+        if isinstance(each.context, str):
+            texts.append(("passage", each.context))
+        elif fault := _fault_of_passages(each.context):
+            return fault
     for what, text in texts:
         most = MOST_PASSAGE_CHARACTERS if what == "passage" else MOST_QUESTION_CHARACTERS
         if text is not None and not text.strip():
@@ -80,3 +110,18 @@ def fault_of(request: Request, route: str) -> str | None:
     needs["difference"] = "before"
     field = needs.get(request.file.split(".")[0] if route == "save" else route)
     return f"This needs `{field}`." if field and getattr(request, field) is None else None
+
+
+def _fault_of_passages(passages: tuple[str | GivenPassage, ...]) -> str | None:
+    if not passages:
+        return "The list of passages is empty."
+    if len(passages) > MOST_PASSAGES:
+        return f"There are {len(passages):,} passages, and the limit here is {MOST_PASSAGES:,}."
+    given = [GivenPassage(each) if isinstance(each, str) else each for each in passages]
+    for number, each in enumerate(given, 1):
+        if not each.text.strip():
+            return f"Passage {number} is empty."
+    size, most = sum(len(e.text) + len(e.title or "") for e in given), MOST_PASSAGE_CHARACTERS
+    if size > most:
+        return f"The passages have {size:,} characters in all, and the limit here is {most:,}."
+    return None

@@ -29,11 +29,13 @@ from layerscope.api.interventions import (
     trace_sentences,
 )
 from layerscope.config.recipe import FIRST_FLOW_NODES
+from layerscope.data.passages import joined
 from layerscope.readers.loaded import LoadedModel
 from layerscope.readers.records import Answer
 from layerscope.report.figure_files import figures_as_files, inline_svg
 from layerscope.report.page import explanation_page, with_spans
 from layerscope.runs.files import jsonable
+from layerscope.web.edits import passage_edits
 from layerscope.web.jobs import Event
 from layerscope.web.python_lines import python_lines
 from layerscope.web.requests import Asked, KnockedOut, Request
@@ -49,11 +51,11 @@ class Session:
     def __init__(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
         """`options` are the keywords of an `Explainer`."""
         self._loaded, self._options = loaded, options
-        self._explainer = explainer = Explainer(loaded, **options)
+        self._explainer = Explainer(loaded, **options)
         self._finished: dict[Asked, Explanation] = {}
         remember = lru_cache(_REMEMBERED)
-        self._preview, self._heads = remember(self._preview_afresh), remember(explainer.heads)
-        self._trace, self._answer = remember(explainer.trace), remember(explainer.answer)
+        self._preview, self._heads = remember(self._preview_afresh), remember(self._heads_afresh)
+        self._trace, self._answer = remember(self._trace_afresh), remember(self._answer_afresh)
 
     def explain(self, request: Request) -> Iterator[Event]:
         asked = request.asked
@@ -61,7 +63,7 @@ class Session:
             yield _progress("reading")
             with nothing_to("explain"):
                 example = example_of(
-                    asked.question, asked.context, asked.answer, asked.answer_start
+                    asked.question, asked.plain_context, asked.answer, asked.answer_start
                 )
             view = unattributed(self._loaded, example, asked.span, asked.versus, self._options)
             answer, others = view.measurement.answer, view.measurement.alternatives
@@ -120,27 +122,36 @@ class Session:
         yield {"event": "file", "name": request.file, "base64": base64.b64encode(content).decode()}
 
     def _explained(self, asked: Asked) -> Explanation:
-        found = self._finished.pop(asked, None) or self._explainer.explain(
-            **msgspec.structs.asdict(asked)
-        )
+        found = self._finished.pop(asked, None) or self._explainer.explain(**asked.keywords())
         self._finished = dict([*self._finished.items(), (asked, found)][-_REMEMBERED:])
         return found
 
     def _preview_afresh(self, asked: Asked, nodes: int) -> Explanation:
         """The first picture has the method of the one that follows it, and fewer nodes."""
         recipe = "preview" if asked.recipe == "default" else asked.recipe
-        given: dict[str, Any] = msgspec.structs.asdict(asked) | {"recipe": recipe}
+        given: dict[str, Any] = asked.keywords() | {"recipe": recipe}
         return self._explainer.explain(**given, max_nodes=nodes)
+
+    def _answer_afresh(self, asked: Asked) -> Answer:
+        return self._explainer.answer(asked.question, asked.plain_context)
+
+    def _heads_afresh(self, asked: Asked) -> Heads:
+        return self._explainer.heads(asked.question, asked.plain_context, span=asked.span)
+
+    def _trace_afresh(self, asked: Asked, other_question: str) -> Trace:
+        return self._explainer.trace(asked.question, other_question, asked.plain_context)
 
     def _ablation(self, request: Request) -> Ablation:
         out = msgspec.structs.asdict(request.knocked_out or KnockedOut())
-        return self._explainer.ablate(request.question, request.context, span=request.span, **out)
+        return self._explainer.ablate(
+            request.question, request.plain_context, span=request.span, **out
+        )
 
     def _heads_of(self, request: Request) -> Heads:
-        return self._heads(request.question, request.context, span=request.span)
+        return self._heads(Asked(request.question, request.context, request.span))
 
     def _trace_of(self, request: Request) -> Trace:
-        return self._trace(request.question, request.other_question, request.context)
+        return self._trace(Asked(request.question, request.context), request.other_question)
 
     def _difference(self, request: Request) -> Difference:
         assert request.before is not None
@@ -182,14 +193,15 @@ class Session:
         edits = []
         if before.question != now.question:
             edits.append(f"The question was {quoted(before.question, 200)}.")
-        if before.context != now.context:
-            edits.append("The passage was edited.")
-        was, is_now = (_answer_in_words(each.answer) for each in (before, now))
+        edits += passage_edits(_passages_of(before), _passages_of(now))
+        was = _answer_in_words(before.answer, request.before)
+        is_now = _answer_in_words(now.answer, request)
         return [*edits, f"The answer was {was}, and is now {is_now}."]
 
     def _ablation_sentences(self, found: Ablation, request: Request) -> list[str]:
         settings, watched, answer = found.settings, found.before, found.answer
-        texts = {"question_words": request.question.strip(), "words": request.context}
+        context, _ = joined(request.plain_context)
+        texts = {"question_words": request.question.strip(), "words": context}
         pieces = [
             quoted(text[start:end], 24)
             for part, text in texts.items()
@@ -199,13 +211,13 @@ class Session:
         gone = [f"{named} at layer {settings['layer']}"] if pieces else []
         gone += [f"head {block}.{head}" for block, head in settings["heads"]]
         # The watched span is not the model's answer if the user named another.
-        intact = self._answer(request.question, request.context)
+        intact = self._answer(Asked(request.question, request.context))
         same = intact.abstained == answer.abstained and (
             answer.abstained or intact.span == answer.span
         )
         return [
             f"Without {listed(gone)}, the answer is {'still' if same else 'now'} "
-            f"{_answer_in_words(answer)}.",
+            f"{_answer_in_words(answer, request)}.",
             f"{quoted(watched.text)} goes from probability {watched.probability:.3f} to "
             f"{found.after.probability:.3f}. Added over its start and end, its log-odds "
             f"{'fall' if found.fall >= 0 else 'rise'} by {abs(found.fall):.2f}.",
@@ -229,7 +241,13 @@ def _panel(sentences: list[str], chart: Chart, note: str) -> dict[str, Any]:
     return {"sentences": sentences, "picture": inline_svg(chart), "note": note}
 
 
-def _answer_in_words(answer: Answer) -> str:
+def _passages_of(explanation: Explanation) -> list[tuple[str, str]]:
+    passages = [(each["title"], each["text"]) for each in explanation.passages]
+    return passages or [("", explanation.context)]
+
+
+def _answer_in_words(answer: Answer, asked: Asked) -> str:
     if answer.abstained:
         return "none"
-    return f"{quoted(answer.text)} (probability {answer.confidence:.3f})"
+    where = f" in passage {answer.passage + 1}" if asked.has_several_passages else ""
+    return f"{quoted(answer.text)}{where} (probability {answer.confidence:.3f})"

@@ -31,14 +31,30 @@ class Projection:
 
 
 @dataclass(frozen=True)
+class PassageView:
+    """One of several passages."""
+
+    title: str
+    text: str
+    # Whether the data marks it as gold, or None if the data does not say.
+    gold: bool | None
+    # Its best span, or None if the model can read none of its text.
+    best: Candidate | None
+
+
+@dataclass(frozen=True)
 class ExampleView:
     id: str
     question: list[Word]
     passage: list[Word]
-    # The parts of the passage that lie outside the window.
+    # The parts of the window's own passage that lie outside the window.
     text_before: str
     text_after: str
-    # [word, 2]: each word's characters in the question or in the passage, the question's first.
+    # This is empty unless there are several passages. The two numbers are indices in it.
+    passages: list[PassageView]
+    shown_passage: int
+    answer_passage: int
+    # [word, 2]: each word's characters in the question or in the context, the question's first.
     spans: Array
     # [layer, word], the question's words first.
     importance: Array
@@ -54,7 +70,7 @@ class ExampleView:
     outcome: Literal["right", "wrong", "abstained", "unlabelled"]
     question_type: str | None
     quantifier: bool
-    # Which window this is, counted from 1, and how many there are.
+    # Which window this is, counted from 1, and how many there are in all passages.
     window: int
     windows: int
     gap: Array
@@ -81,6 +97,14 @@ class ExampleView:
     @property
     def question_text(self) -> str:
         return "".join(word.before + word.text for word in self.question)
+
+    def passage_name(self, index: int) -> str:
+        """One of several passages as people count them, with its title and its gold mark."""
+        passage = self.passages[index]
+        notes = [quoted(passage.title)] if passage.title else []
+        if passage.gold is not None:
+            notes.append("marked as gold" if passage.gold else "not marked as gold")
+        return f"passage {index + 1}" + (f" ({', '.join(notes)})" if notes else "")
 
     @property
     def passage_importance(self) -> Array:

@@ -24,7 +24,8 @@ GLOSSARY = {
     "keeps moving when the model is already sure.",
     "span head": "The model's last part, which scores every token as a start and as an end.",
     "attention head": "One of the parts of a block that each gather from other tokens.",
-    "window": "The slice of a long passage that the model reads at once.",
+    "window": "The slice of a long passage that the model reads at once. If there are "
+    "several passages, each has windows of its own, and they are numbered through all of them.",
     "decided": "From this layer on, the span head always reads a span that overlaps the answer.",
     "runner-up": "The best span that does not overlap the answer.",
     "query words": "Words of the passage that repeat the question.",

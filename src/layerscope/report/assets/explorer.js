@@ -5,7 +5,7 @@ function explorer(data, changed) {
   const NONE = " nothing";
   const searchable = new Map(data.examples.map((each) => [each, {
     shown: searchForm([each.id, each.question.join(""), each.passage.join("")].join("\n")),
-    whole: each.windows > 1 ? searchForm(wholePassage(each)) : "",
+    whole: each.windows > 1 || each.passages.length ? searchForm(wholeContext(each)) : "",
   }]));
   const types = [...new Set(data.examples.map((each) => each.question_type).filter(Boolean))].sort();
   let [current, mate, listed] = [data.examples[0], null, PAGE];

@@ -22,12 +22,12 @@ function layerStrip(terms, onChoose) {
       class: `${index === layer ? "current" : ""} ${index >= example.decided ? "decided" : ""}`,
       style: `--share:${percent(each.answer_probability)}%`,
       "data-layer": index,
-      "data-tip": `Layer ${index} reads “${each.text}”; ${chances(each)}`,
+      "data-tip": `Layer ${index} reads “${each.text}”${inPassage(example, each)}; ${chances(each)}`,
     }, html("b", {}, index), html("bdi", {}, each.text))));
     const here = example.by_layer[layer];
     bars.hidden = reads.hidden = !here;
     if (!here) return;
-    reads.replaceChildren("Here the model's best span is ", quoted(here.text), `; ${chances(here)}. The answer is `,
+    reads.replaceChildren("Here the model's best span is ", quoted(here.text), `${inPassage(example, here)}; ${chances(here)}. The answer is `,
       term(terms.decided, "decided"), ` at layer ${example.decided}.`);
   }
 

@@ -7,12 +7,14 @@ const [server, status] = [client(), statusLine()];
 let [view, previous, showing, example, finished, filesToCome] = [null, null, {}, null, [], 0];
 const MOST_FINISHED = 30;
 
+const hasSeveralPassages = () => passagesOf(view.context).length > 1;
 const action = (text, onclick, name = "") => button({ class: `action ${name}` }, onclick, text);
 
 const form = askingForm({ onAsk: ask, onRecipe: useRecipe, onExample: open, onReturn: (past) => go(past, true), onError: fail });
 const shown = viewer(data, markKnockedOut, (each) => {
   const span = [each.start, each.end];
-  const own = example.contrast?.span ?? example.candidates.find(({ text }) => text === example.explained);
+  const own = example.contrast?.span ?? [...example.candidates, example.passages[example.shown_passage]?.best]
+    .find((found) => found?.text === example.explained && found.passage === example.shown_passage);
   if (own && same([own.start, own.end], span)) return [];
   return [button({ class: "link why-not" }, () => askWhy({ versus: span }), "why not this?"), " ",
     button({ class: "link explain" }, () => explainSpan(span), "explain")];
@@ -31,7 +33,7 @@ const headsPanel = html("div", { hidden: "" }, headsTitle, heads.element, figure
 const headsButton = action("Measure every head", () => go({ ...view, with_heads: true }), "heads");
 const [difference, trace] = [picturePanel("difference", save), picturePanel("trace", save)];
 const changed = html("div", { class: "changed" }, html("h3", {}, "What changed"), difference.element);
-const other = html("input", { type: "text", name: "other", dir: "auto", autocomplete: "off", "aria-label": "A second question", placeholder: "Another question on this passage" });
+const other = html("input", { type: "text", name: "other", dir: "auto", autocomplete: "off", "aria-label": "A second question" });
 const traceButton = action("Trace the pair", () => go({ ...view, other_question: other.value }), "trace");
 const effect = html("div", { role: "status" });
 const knocked = html("div", { class: "knocked", hidden: "" }, effect, html("div", { class: "controls" },
@@ -191,6 +193,7 @@ function enter(next) {
   const newText = !sameText(view, next);
   view = next;
   form.choose(view.recipe);
+  other.placeholder = hasSeveralPassages() ? "Another question that the answer's passage answers" : "Another question on this passage";
   if (newText) chooser.clear();
   if (newText || view.other_question) other.value = view.other_question ?? "";
   catchUp();
@@ -214,7 +217,7 @@ function dropOutdated() {
 
 async function catchUp(message = "") {
   const signal = server.stop();
-  const hearing = (show) => (event) => (["progress", "waiting"].includes(event.event) ? status.busy(event) : show(event));
+  const hearing = (show) => (event) => (["progress", "waiting"].includes(event.event) ? status.busy(event, hasSeveralPassages()) : show(event));
   status.fail(message);
   lines.hidden = true;
   dropOutdated();

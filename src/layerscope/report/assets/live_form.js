@@ -1,19 +1,19 @@
-// The question and the passage, the examples to start from, and what has been tried.
+// The question and the passages, the examples to start from, and what has been tried.
 function askingForm({ onAsk, onRecipe, onExample, onReturn, onError }) {
   const MOST_TRIED = 30;
   const question = html("textarea", { rows: 2, name: "question", dir: "auto", autocomplete: "off" });
-  const context = html("textarea", { name: "context", dir: "auto", rows: 8, autocomplete: "off" });
+  const passages = passageFields({ onChange: () => markDraft(true), beforeRemoving: keepDraft });
   const field = (text, control) => html("label", { class: "field" }, text, control);
   const search = html("input", { type: "search", placeholder: "Search questions and ids", "aria-label": "Search the examples" });
   const [examples, tried, total] = [html("ul", { class: "examples starts" }), html("ul", { class: "examples tried" }), html("p", { class: "note" })];
   const starts = html("details", {}, html("summary", {}, "Start from an example"), search, examples, total);
   const past = html("details", { hidden: "" }, html("summary", {}, "What you tried"), tried);
-  const inputs = html("div", {}, field("Question", question), field("Passage", context));
+  const inputs = html("div", {}, field("Question", question), passages.element);
   const recipes = html("select", { name: "recipe", autocomplete: "off" },
     html("option", { value: "" }, "default: Integrated Gradients"), html("option", { value: "flow" }, "flow: quicker, from one path"));
-  const texts = () => [question.value, context.value];
+  const texts = () => [question.value, ...passageTexts(passages.context())];
   const inUse = () => inputs.contains(document.activeElement) || texts().some(Boolean);
-  const typed = () => ({ question: question.value, context: context.value });
+  const typed = () => ({ question: question.value, context: passages.context() });
   const element = html("div", {}, inputs, field("Recipe", recipes),
     html("div", { class: "controls" }, button({ class: "action main ask" }, ask, "Ask"), html("span", { class: "note" }, "or Ctrl+Enter")), starts, past);
   // A draft is text that has been typed, and has not been answered.
@@ -59,10 +59,15 @@ function askingForm({ onAsk, onRecipe, onExample, onReturn, onError }) {
   const others = (view) => views.filter((each) => identity(each) !== identity(view));
   const remember = (view) => listTried([view, ...others(view)]);
 
-  // A draft that other text takes the place of can be had back from the list.
-  function fill(given) {
+  // A draft that is replaced, or that loses a passage, can be had back from the list.
+  function keepDraft() {
     if (isDraft) remember({ ...typed(), isDraft });
-    [question.value, context.value] = [given.question, given.context];
+  }
+
+  function fill(given) {
+    keepDraft();
+    question.value = given.question;
+    passages.show(given.context);
     markDraft(Boolean(given.isDraft));
   }
 

@@ -6,12 +6,12 @@ function statusLine() {
   // The error is a part of the line, which stays in sight as the page scrolls.
   const element = html("div", { class: "status" }, error, badge, bar, text, saving);
 
-  function busy({ event, stage, done, total }) {
+  function busy({ event, stage, done, total }, severalPassages) {
     bar.hidden = false;
     if (total) Object.assign(bar, { max: total, value: done });
     else bar.removeAttribute("value");
     const doing = event === "waiting" ? "Waiting for an earlier request" : STAGES[stage] ?? stage[0].toUpperCase() + stage.slice(1);
-    text.textContent = `${doing}${total ? `: window ${done + 1} of ${total}` : ""}…`;
+    text.textContent = `${stage === "reading" && severalPassages ? "Reading the passages" : doing}${total ? `: window ${done + 1} of ${total}` : ""}…`;
   }
 
   function idle() {

@@ -1,10 +1,17 @@
-// A view of the live page is all that has been asked: a question, a passage, and what is done with them.
+// A view of the live page is all that has been asked: a question, its passages, and what is done with them.
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
-const sameText = (a, b) => a?.question === b.question && a?.context === b.context;
+// A context is a text, or a list of passages that each have a `title` and a `text`.
+const passagesOf = (context) => (Array.isArray(context) ? context : [{ title: "", text: context }]);
+const passageTexts = (context) => passagesOf(context).flatMap(({ title, text }) => [title, text]);
+// This is the text whose characters the server counts. It joins passages as data/passages.py does.
+const joined = (context) => passagesOf(context).map(({ title, text }) => withTitle({ title: title.trim().replace(/\s+/g, " "), text })).join("\n\n");
+const sameText = (a, b) => a?.question === b.question && same(passageTexts(a.context), passageTexts(b.context));
 const askedOf = ({ question, context, span, versus, answer, answer_start, recipe }) => ({ question, context, span, versus, answer, answer_start, recipe });
 
-// Whether one passage is an edit of the other: it holds the other, or they share half of their words.
-function alike(first, second) {
+// Whether one context is an edit of the other: they share a passage or half of their words, or one holds the other.
+function alike(ours, theirs) {
+  if (passagesOf(ours).some(({ text }) => passagesOf(theirs).some((each) => each.text === text))) return true;
+  const [first, second] = [joined(ours), joined(theirs)];
   const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
   const [a, b] = [first, second].map((text) =>
     new Set(Array.from(segmenter.segment(text), (each) => each.isWordLike && each.segment).filter(Boolean)));
@@ -14,12 +21,13 @@ function alike(first, second) {
 
 // The line that tells a view from the others in "What you tried".
 function describeView(view) {
-  const { question, context, span, versus, knocked_out: out, before } = view;
+  const { question, span, versus, knocked_out: out, before } = view;
+  const [context, count] = [joined(view.context), passagesOf(view.context).length];
   // The server counts Unicode characters, and JavaScript counts UTF-16 units.
   const named = (each, text = context) => `“${excerpt(Array.isArray(each) ? [...text].slice(...each).join("") : each.replace(/^text:/, ""), 0, 30, 0)}”`;
   const words = out ? [...out.question_words.map((each) => named(each, question.trim())), ...out.words.map((each) => named(each))] : [];
-  const edited = before && before.context !== context;
-  const [start] = edited ? changedRange(context, before.context) : [0];
+  const edited = before && joined(before.context) !== context;
+  const [start] = edited ? changedRange(context, joined(before.context)) : [0];
   return [
     view.isDraft && "typed, not asked",
     span && `explaining ${named(span)}`,
@@ -29,6 +37,7 @@ function describeView(view) {
     view.with_heads && "every head",
     view.other_question && `traced against ${named(view.other_question)}`,
     view.recipe,
+    count > 1 && `${count} passages`,
     excerpt(context, start, start + 30, 14),
   ].filter(Boolean).join(" · ");
 }

@@ -3,19 +3,22 @@ function answerLine(example) {
   const parts = example.outcome === "abstained"
     ? ["No answer; its best span is ", quoted(example.answer)]
     : ["Answer ", html("b", {}, quoted(example.answer))];
+  if (example.passages.length) parts.push(" in ", ...passageName(example, example.answer_passage));
   parts.push(`, confidence ${example.confidence.toFixed(2)} `);
   if (example.gold) {
     const gold = example.gold.flatMap((text) => [quoted(text), " "]);
     parts.push(html("span", { class: `verdict ${example.outcome}` }, example.outcome));
     parts.push(html("span", { class: "note" }, " Gold: ", ...(gold.length ? gold : ["no answer"])));
   }
-  if (example.windows > 1) parts.push(html("span", { class: "note" }, ` · window ${example.window} of ${example.windows}`));
+  if (example.windows > 1 && !example.passages.length) parts.push(html("span", { class: "note" }, ` · window ${example.window} of ${example.windows}`));
   const { contrast } = example;
   if (contrast) {
-    parts.push(html("br"), "Explained: ", quoted(contrast.span.text), " against ",
-      contrast.rival.text ? quoted(contrast.rival.text) : "no answer",
+    parts.push(html("br"), "Explained: ", quoted(contrast.span.text), inPassage(example, contrast.span), " against ",
+      ...(contrast.rival.text ? [quoted(contrast.rival.text), inPassage(example, contrast.rival)] : ["no answer"]),
       `; its logits lead by ${signed(contrast.span.score - contrast.rival.score, 2)}.`);
-  } else if (example.explained !== example.answer) parts.push(html("br"), "Explained: ", quoted(example.explained));
+  } else if (example.explained !== example.answer || example.shown_passage !== example.answer_passage) {
+    parts.push(html("br"), "Explained: ", quoted(example.explained), inPassage(example, { passage: example.shown_passage }));
+  }
   return parts;
 }
 
@@ -40,6 +43,7 @@ function viewer(data, onStep, offer = null) {
   const { terms } = data;
   const [question, answer, own] = [passageView("question"), html("p"), windowView(step)];
   const [candidates, whole] = [candidateList(terms, offer), documentMap(terms, offer)];
+  const [passages, whichPassage] = [passageList(terms, offer), html("div")];
   const [before, after, baseline] = [outsideText("before"), outsideText("after"), html("p", { class: "caution baseline" })];
   const projection = projectionView(data, (chosen) => {
     method = chosen;
@@ -49,8 +53,8 @@ function viewer(data, onStep, offer = null) {
   const [key, rivalPlace] = [html("p", { class: "note key" }), html("div", { class: "rival-part" })];
   const [rivalQuestion, rival, rivalColours] = [passageView("question"), windowView(step), legend(terms, (chosen) => step(layer, chosen))];
   const element = html("article", { class: "viewer", tabindex: 0, "aria-label": "Example. The left and right arrows step through its layers." },
-    question.element, answer, candidates.element, whole.element, ...strip.elements, baseline, colours.element,
-    before.element, own.text, after.element, key,
+    question.element, answer, candidates.element, passages.element, whole.element, ...strip.elements, baseline, colours.element,
+    whichPassage, before.element, own.text, after.element, key,
     html("h3", {}, "Words by layers"), own.map, rivalPlace, projection.element);
 
   function drawKey() {
@@ -92,11 +96,13 @@ function viewer(data, onStep, offer = null) {
     method = wanted.method ?? "";
     [example, words, rivalWords] = [chosen, wordsOf(chosen), part && wordsOf(part)];
     answer.replaceChildren(...answerLine(example));
-    for (const each of [candidates, whole, before, after]) each.show(example);
+    for (const each of [candidates, passages, whole, before, after]) each.show(example);
+    whichPassage.replaceChildren(shownPassage(example, example));
     rivalPlace.replaceChildren(...(part ? [
-      html("p", { class: "caution" }, "No window holds both spans, so each is explained in its own. " +
-        `Above is window ${example.window}; here is the rival, in window ${part.window}.`),
-      rivalQuestion.element, rivalColours.element, rival.text, rival.map] : []));
+      html("p", { class: "caution" }, "No window holds both spans, so each is explained in its own. " + (part.shown_passage === example.shown_passage
+        ? `Above is window ${example.window}; here is the rival, in window ${part.window}.`
+        : `Above is passage ${example.shown_passage + 1}; here is the rival, in passage ${part.shown_passage + 1}.`)),
+      rivalQuestion.element, rivalColours.element, shownPassage(example, part), rival.text, rival.map] : []));
     draw(Number(wanted.layer) || 0, wanted.show);
   }
 

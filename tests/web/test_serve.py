@@ -713,7 +713,7 @@ def test_passages_are_added_moved_and_removed_and_every_step_keeps_them(asked):
 def test_a_runs_passages_are_named_in_its_explorer_and_on_the_live_page(
     server, page, planted, study, request
 ):
-    record = {"id": "several", "question": "red", "ctxs": PASSAGES, "answers": ["apple"]}
+    record = {"id": "several", "question": "red", "ctxs": PASSAGES, "answers": ["yes"]}
     run = study([record], model=planted.model, traces=0)
     server.site.examples.extend(view.measurement.example for view in views_of(run))
     request.addfinalizer(server.site.examples.pop)
@@ -723,6 +723,7 @@ def test_a_runs_passages_are_named_in_its_explorer_and_on_the_live_page(
     name = f"passage 2 (“{HOSTILE}”, marked as gold)"
     for _ in ("the report", "the live page"):
         expect(page, ".viewer").to_contain_text(f"Answer “apple” in {name}")
+        expect(page, ".viewer").to_contain_text("wrong Gold: “yes”")
         expect(page, ".shown-passage").to_have_text(f"Showing {name}")
         expect(page, ".candidates .from").to_have_text(f"2 {HOSTILE} gold")
         assert page.locator(".passage-list li").count() == 3

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from layerscope.api.asking import example_of, settings_of
+from layerscope.api.asking import example_of, settings_of, span_in_context
 from layerscope.api.interventions import Ablation, Heads
 from layerscope.config.commands import Context
 from layerscope.config.recipe import Recipe
-from layerscope.data.records import Span
 from layerscope.data.spans import named_span
 from layerscope.errors import LayerscopeError
 from layerscope.methods.ablation import KnockOut, head_falls, states_after
@@ -27,7 +26,7 @@ from layerscope.readers.span.reader import SpanReader
 
 def watching(question: str, context: Context, span: Any) -> Question:
     example = example_of(question, context)
-    named = None if span is None else named_span(span, example.context, "span")
+    named = None if span is None else span_in_context(span, example, "span")
     return Question(0, example, span=named)
 
 
@@ -79,8 +78,11 @@ def knock_out_of(
     if isinstance(layer, bool) or not isinstance(layer, Integral) or not 0 <= int(layer) <= depth:
         raise LayerscopeError(f"layer must be from 0 to this model's {depth}, not {layer!r}.")
     knock_out = KnockOut(
-        _spans(words, example.context, "words", "passage"),
-        _spans(question_words, example.question, "question_words", "question"),
+        [span_in_context(each, example, "In words,") for each in _several(words)],
+        [
+            named_span(each, example.question, "In question_words,", "question")
+            for each in _several(question_words)
+        ],
         int(layer),
         [_head(each, depth, reader.backbone.count_heads()) for each in _several(heads)],
     )
@@ -97,10 +99,6 @@ def _several(given: Any) -> list[Any]:
         return [given]
     items = list(given)
     return [items] if items and all(isinstance(item, Integral) for item in items) else items
-
-
-def _spans(given: Any, text: str, what: str, within: str) -> list[Span]:
-    return [named_span(each, text, f"In {what},", within) for each in _several(given)]
 
 
 def _head(given: Any, depth: int, heads: int) -> tuple[int, int]:

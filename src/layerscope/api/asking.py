@@ -12,6 +12,7 @@ from layerscope.data.cells import checked_text
 from layerscope.data.matching import cuts_word, is_whole_words, occurrences
 from layerscope.data.passages import joined
 from layerscope.data.records import Example, Span
+from layerscope.data.spans import named_span
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.readers.loaded import LoadedModel
 from layerscope.readers.protocol import NothingToExplain
@@ -52,6 +53,10 @@ def example_of(
         log.warning("The answer %r occurs in none of the passages.", answer)
         return replace(example, gold=(answer,))
     return replace(example, gold=(answer,), gold_spans=(_place(answer, start, text),))
+
+
+def span_in_context(name: Any, example: Example, what: str) -> Span:
+    return named_span(name, example.context, what, "context" if example.passages else "passage")
 
 
 def _place(answer: str, start: int | None, context: str) -> Span:

@@ -5,7 +5,7 @@ from typing import Any
 
 from layerscope.analysis.features import WordView
 from layerscope.api.ablate import heads_of
-from layerscope.api.asking import example_of, nothing_to, settings_of
+from layerscope.api.asking import example_of, nothing_to, settings_of, span_in_context
 from layerscope.api.explanation import Explanation
 from layerscope.api.preflight import fitting_gold_answers, warn_of_long_answers
 from layerscope.config.analysis import Analysis
@@ -15,7 +15,7 @@ from layerscope.config.commands import Context, ExplainCall
 from layerscope.config.execution import Execution
 from layerscope.config.recipe import Recipe, named_recipe, with_rival
 from layerscope.data.records import Example, Span
-from layerscope.data.spans import SpanName, named_span
+from layerscope.data.spans import SpanName
 from layerscope.data.text.language import excerpt, language_of
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.methods.measuring import Measurer
@@ -91,7 +91,7 @@ def unattributed(
 
 
 def _question(example: Example, span: Any, versus: Any, show_window: int | None) -> Question:
-    named = None if span is None else named_span(span, example.context, "--span")
+    named = None if span is None else span_in_context(span, example, "--span")
     window = None if show_window is None else show_window - 1
     return Question(0, example, window=window, span=named, versus=_rival(versus, example))
 
@@ -101,7 +101,7 @@ def _rival(versus: SpanName | None, example: Example) -> Rival | None:
     if word == "runner-up":
         return "runner-up"
     if word != "gold":
-        return None if versus is None else named_span(versus, example.context, "--versus")
+        return None if versus is None else span_in_context(versus, example, "--versus")
     if not example.gold:
         raise LayerscopeError("--versus gold needs the gold answer. Give it with --answer.")
     if not example.gold_spans:

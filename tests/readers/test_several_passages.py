@@ -130,7 +130,7 @@ def test_a_difference_follows_a_passage_that_has_moved(explainer):
 def test_a_gold_answer_need_not_occur_in_a_list(explainer):
     one = explainer.explain(QUESTION, ["the north", "by sea"], answer="no")
     assert (one.f1, one.to_frame("examples").error[0]) == (0, "absent")
-    with pytest.raises(LayerscopeError, match="occurs in a passage"):
+    with pytest.raises(LayerscopeError, match="a span of a passage"):
         explainer.explain(QUESTION, ["the north", "by sea"], answer="no", versus="gold")
 
 
@@ -216,6 +216,14 @@ def test_a_window_is_labelled_with_the_gold_answer_of_its_own_passage():
     ]
 
 
+def test_a_passage_that_repeats_the_answer_is_no_answer_only_if_the_data_says_so():
+    passages = ["by sea", "the sea", {"text": "a sea", "isgold": False}, "the seat"]
+    example = example_of(QUESTION, passages, "sea", start=3)
+    labelled = labelled_windows([example], Windower(tiny.tokenizer("wordpiece"), Answering(), 512))
+    found = {each.window.passage_index: each.start > 0 for each in labelled}
+    assert found == {0: True, 2: False, 3: False}
+
+
 def test_an_absent_gold_answer_is_not_trained_on(model, tmp_path):
     def trained(rows, name):
         done = layerscope.train(rows, model, out=tmp_path / name, epochs=1, progress=False)
@@ -223,7 +231,7 @@ def test_an_absent_gold_answer_is_not_trained_on(model, tmp_path):
 
     present = [row for row in records() if row["answer"] != "yes"]
     assert trained(records(), "all") == trained(present, "present")
-    with pytest.raises(LayerscopeError, match="no gold answer occurs"):
+    with pytest.raises(LayerscopeError, match="no gold answer is a span"):
         trained(records()[3:4], "none")
 
 

@@ -8,10 +8,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from layerscope.config.commands import Context
+from layerscope.config.reading import Reading
 from layerscope.data.cells import checked_text
 from layerscope.data.matching import cuts_word, is_whole_words, occurrences
 from layerscope.data.passages import joined
 from layerscope.data.records import Example, Span
+from layerscope.data.rows import best_places
 from layerscope.data.spans import named_span
 from layerscope.errors import LayerscopeError, RecordError
 from layerscope.readers.loaded import LoadedModel
@@ -49,32 +51,36 @@ def example_of(
             raise RecordError("--answer-start needs --answer")
         return example
     answer = checked_text(answer, "answer")
-    if passages and start is None and all(cuts_word(s, text) for s in occurrences(answer, text)):
-        log.warning("The answer %r occurs in none of the passages.", answer)
+    if not passages or start is not None:
+        places = _places(answer, start, text)
+    elif not (places := best_places(answer, example, Reading())):
+        log.warning("The answer %r is no span of the passages.", answer)
         return replace(example, gold=(answer,))
-    return replace(example, gold=(answer,), gold_spans=(_place(answer, start, text),))
+    return replace(example, gold=(answer,), gold_spans=(_chosen(answer, places, text),))
 
 
 def span_in_context(name: Any, example: Example, what: str) -> Span:
     return named_span(name, example.context, what, "context" if example.passages else "passage")
 
 
-def _place(answer: str, start: int | None, context: str) -> Span:
+def _places(answer: str, start: int | None, context: str) -> list[Span]:
     spans = list(occurrences(answer, context))
     if not spans:
         raise RecordError(f"the answer {answer!r} is not in the passage")
     if start is not None:
         if not context.startswith(answer, start):
             raise RecordError(f"the answer {answer!r} starts at {_offsets(spans)}, not at {start}")
-        return Span(start, start + len(answer))
+        return [Span(start, start + len(answer))]
     if not (places := [span for span in spans if not cuts_word(span, context)]):
         raise RecordError(
             f"the answer {answer!r} occurs only inside longer words, at {_offsets(spans)}; if that "
             "is meant, give its offset with --answer-start"
         )
     # A Korean word's stem is a place too, but a whole word comes first.
-    places = [span for span in places if is_whole_words(span, context)] or places
+    return [span for span in places if is_whole_words(span, context)] or places
 
+
+def _chosen(answer: str, places: list[Span], context: str) -> Span:
     def is_joined(span: Span) -> bool:
         """Whether a dash, slash or colon joins the span to a word, as in 2013-10-10."""
         before, after = (

@@ -105,7 +105,7 @@ def _rival(versus: SpanName | None, example: Example) -> Rival | None:
     if not example.gold:
         raise LayerscopeError("--versus gold needs the gold answer. Give it with --answer.")
     if not example.gold_spans:
-        raise LayerscopeError("--versus gold needs a gold answer that occurs in a passage.")
+        raise LayerscopeError("--versus gold needs a gold answer that is a span of a passage.")
     return example.gold_spans[0]
 
 

@@ -161,11 +161,11 @@ def trainable(dataset: Dataset) -> Dataset:
     kept = [example for example in dataset.examples if not gold_is_absent(example)]
     if not kept:
         raise LayerscopeError(
-            f"{dataset.name}: no gold answer occurs in its passages, so nothing can be trained."
+            f"{dataset.name}: no gold answer is a span of its passages, so nothing can be trained."
         )
     if absent := len(dataset.examples) - len(kept):
         log.warning(
-            "%s: the gold answers of %d of %d questions occur in none of their passages, so those "
+            "%s: the gold answers of %d of %d questions are no span of their passages, so those "
             "are not trained on.",
             *(dataset.name, absent, len(dataset.examples)),
         )

@@ -14,7 +14,7 @@ from layerscope.runs.records import Measurement
 # An answer's error is the first of these that applies.
 ERRORS = {
     "none": "the answer is exact",
-    "absent": "the gold answer occurs in none of the passages",
+    "absent": "the gold answer is no span of the passages",
     "abstained": "the model gives no answer, though there is one",
     "unanswerable": "the model answers, though there is no answer",
     "too long": "the gold answer exceeds --max-answer-tokens",
@@ -51,7 +51,7 @@ def error_of(
 
 
 def gold_is_absent(example: Example) -> bool:
-    """Whether the question has a gold answer, which occurs in none of its listed passages."""
+    """Whether the question has a gold answer, which is no span of its listed passages."""
     return bool(example.passages and example.gold and not example.gold_spans)
 
 

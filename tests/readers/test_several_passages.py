@@ -203,6 +203,8 @@ def test_a_column_of_the_users_named_passage_still_makes_groups(study):
     run = study(rows, recipe="preview", traces=0, by="passage", context_column="context")
     assert run.summary["groups"]["user_passage"].keys() == {"a", "b"}
     assert set(run.to_frame().passage) == {0}
+    run.report(classes="named=@passage", figures=False, projection="none")
+    assert "named" in run.summary["classes"]
 
 
 def test_a_window_is_labelled_with_the_gold_answer_of_its_own_passage():

@@ -54,10 +54,7 @@ class Annotations:
 
     def grouping_columns(self, asked: Sequence[str]) -> list[str]:
         among = [*ALWAYS_THERE, *self.names]
-        # Stored runs may group by a column `passage` of the user's, which once had no prefix.
-        renamed = {"passage": "user_passage"} if "user_passage" in among else {}
-        names = [renamed.get(name, name) for name in asked]
-        return list(dict.fromkeys(find_column(name, among, "--by") for name in names))
+        return list(dict.fromkeys(find_column(name, among, "--by") for name in asked))
 
     def refuse_unknown_labels(self, name: str, held: Collection[str], questions: int) -> None:
         """`held` has the ids in the run, and `questions` counts those in its data."""

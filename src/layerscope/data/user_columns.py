@@ -84,8 +84,10 @@ def value_text(value: Any) -> str | None:
 
 def find_column(name: str, among: Collection[str], flag: str) -> str:
     """The column of that name, or else the only one that differs in case or punctuation alone."""
-    if name in among:
-        return name
+    # A column of the user's has a prefix if its name clashes with one of ours.
+    for each in (name, f"user_{name}"):
+        if each in among:
+            return each
     alike = [each for each in among if plain_name(each) == plain_name(name)]
     if len(alike) == 1:
         return alike[0]

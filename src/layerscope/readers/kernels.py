@@ -55,7 +55,7 @@ def choose_kernel(device: torch.device, precision: str, width: int) -> Kernel:
     if device.type != "cpu":
         native = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
         return Kernel(device, precision if precision != "auto" else "bf16" if native else "fp32")
-    has: Any = torch.cpu.get_capabilities()
+    has: Any = getattr(torch.cpu, "get_capabilities", dict)()
     native, is_wide = has.get("avx512_bf16") or has.get("amx_bf16"), width >= _NARROWEST_TUNED
     if precision == "auto":
         precision = "bf16" if native and is_wide else "fp32"

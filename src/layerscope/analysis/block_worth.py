@@ -12,7 +12,7 @@ from layerscope.analysis.results.tables import Table
 from layerscope.analysis.results.wording import count
 from layerscope.analysis.statistics import RATE, Clusters
 from layerscope.data.records import Array
-from layerscope.runs.pruning import WHOLE, PruningResult
+from layerscope.runs.pruning import WHOLE, PruningResult, complete_seeds
 
 KIND_NAMES = {
     "retrain": "cut and fine-tuned anew",
@@ -76,7 +76,7 @@ class BlockWorth:
 
 def block_worth(result: PruningResult) -> BlockWorth:
     clusters, kind = Clusters(result.passages), result.settings["kind"]
-    seeds = sorted(set.intersection(*(set(by_seed) for by_seed in result.f1.values())))
+    seeds = complete_seeds(result.f1)
     f1 = {
         variant: np.stack([by_seed[seed] for seed in seeds], axis=1)
         for variant, by_seed in sorted(result.f1.items())

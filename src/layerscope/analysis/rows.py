@@ -6,8 +6,21 @@ from typing import Any
 import numpy as np
 
 from layerscope.analysis.features import WordView
-from layerscope.data.records import Array
+from layerscope.data.records import Array, Example
 from layerscope.data.text.words import token_shares
+from layerscope.readers.records import Answer
+
+
+def answer_columns(example: Example, answer: Answer) -> dict[str, Any]:
+    """The columns that the tables of `export` and `predict` share."""
+    return {
+        "gold": example.gold[0] if example.gold else None,
+        "answer": answer.prediction,
+        "start": answer.start,
+        "end": answer.end,
+        "passage": answer.passage,
+        "confidence": answer.confidence,
+    }
 
 
 def example_row(view: WordView) -> dict[str, Any]:
@@ -16,12 +29,7 @@ def example_row(view: WordView) -> dict[str, Any]:
         "id": example.id,
         "question": example.question,
         "context": example.context,
-        "gold": example.gold[0] if example.gold else None,
-        "answer": answer.prediction,
-        "start": answer.start,
-        "end": answer.end,
-        "passage": answer.passage,
-        "confidence": answer.confidence,
+        **answer_columns(example, answer),
         "f1": view.scores[1] if view.scores else None,
         "decided": view.decided,
         "explained": view.explained,

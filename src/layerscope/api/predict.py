@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from layerscope.analysis.rows import answer_columns
 from layerscope.api.outputs import output_file
 from layerscope.api.preflight import settled_for, usable_sample, warn_of_long_answers
 from layerscope.config.answering import MAX_ANSWER_TOKENS, Answering
@@ -103,12 +104,7 @@ def _row(dataset: Dataset, example: Example, answer: SpanAnswer) -> dict[str, An
     ours = {
         "id": example.id,
         "question": example.question,
-        "gold": example.gold[0] if example.gold else None,
-        "answer": answer.prediction,
-        "start": answer.start,
-        "end": answer.end,
-        "passage": answer.passage,
-        "confidence": answer.confidence,
+        **answer_columns(example, answer),
         "correct": None if em is None else bool(em),
         "f1": None if f1 is None else 100 * f1,
     }

@@ -41,6 +41,11 @@ class VariantScores(NamedTuple):
     heads: Array | None = None
 
 
+def complete_seeds(f1: dict[int, dict[int, Array]]) -> list[int]:
+    """A seed counts once it has been scored at every depth."""
+    return sorted(set.intersection(*map(set, f1.values())))
+
+
 def scores_path(folder: Path, seed: int, blocks: int | None = None) -> Path:
     """Retraining stores each depth as it finishes; the other kinds store all variants at once."""
     depth = "all" if blocks is None else f"{blocks:03d}"
@@ -97,8 +102,7 @@ def read_pruning(
         passages = scores.passages
         for variant, each in scores.f1.items():
             f1.setdefault(variant, {})[scores.seed] = each
-    # A seed counts once it has been scored at every depth.
-    if WHOLE not in f1 or len(f1) < 2 or not set.intersection(*map(set, f1.values())):
+    if WHOLE not in f1 or len(f1) < 2 or not complete_seeds(f1):
         return None
     return PruningResult(_read_settings(folder), passages, f1)
 

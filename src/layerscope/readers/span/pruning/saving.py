@@ -15,7 +15,7 @@ from layerscope.readers.span.pruning.refitting import cut_and_replace_head
 from layerscope.readers.span.pruning.variants import PruningJob
 from layerscope.readers.span.segments import record_input_format
 from layerscope.runs.files import write_json
-from layerscope.runs.pruning import WHOLE, PruningResult, read_scores, scores_path
+from layerscope.runs.pruning import WHOLE, PruningResult, complete_seeds, read_scores, scores_path
 
 SAVED_RECORD = "pruning.json"
 _TIMED_QUESTIONS = 16
@@ -51,7 +51,7 @@ def smallest_within(result: PruningResult, max_loss: float, depth: int) -> Chose
     """
     passages, whole = np.array(result.passages), result.f1[WHOLE]
     choosing = np.isin(passages, np.unique(passages)[::2])
-    seeds = sorted(set.intersection(*map(set, result.f1.values())))
+    seeds = complete_seeds(result.f1)
     for blocks in sorted(each for each in result.f1 if 0 < each < depth):
         losses = np.array([whole[seed] - result.f1[blocks][seed] for seed in seeds])
         if losses[:, choosing].mean() <= max_loss:

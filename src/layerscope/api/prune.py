@@ -33,7 +33,6 @@ from layerscope.data.records import Example
 from layerscope.data.sampling import passage_key
 from layerscope.errors import LayerscopeError
 from layerscope.progress import showing_progress
-from layerscope.readers.changes import foreign_code
 from layerscope.readers.loaded import LoadedModel, load_model
 from layerscope.readers.loading import refuse_unless_savable
 from layerscope.readers.span.pruning.saving import SAVED_RECORD, SavedModel, save_smallest
@@ -165,7 +164,7 @@ def _join_earlier_pruning(job: PruningJob, remedy: str) -> None:
     if not path.exists():
         write_json(path, _settings(job))
         return
-    if _parts_with_hooks(job):
+    if job.loaded.hooked_parts:
         raise LayerscopeError(
             f"{job.folder} holds an earlier pruning, and nothing shows whether this model's hooks "
             f"did the same then. To prune a model with hooks, {remedy}."
@@ -206,10 +205,6 @@ def _passage_texts(example: Example) -> list[str]:
     return [each["text"] for each in as_list(example)]
 
 
-def _parts_with_hooks(job: PruningJob) -> list[str]:
-    return sorted(foreign_code(job.loaded.checkpoint.model, besides=["peft"]))
-
-
 def _settings(job: PruningJob) -> dict[str, Any]:
     retrain = job.pruning.kind == "retrain"
     settings = {
@@ -218,7 +213,7 @@ def _settings(job: PruningJob) -> dict[str, Any]:
         "language of scoring": job.scored.language,
         # A pre-trained model's new span head is random, and each training records its own.
         **job.loaded.checkpoint.fingerprints(with_head=not retrain).as_settings(),
-        **({"parts with hooks": hooked} if (hooked := _parts_with_hooks(job)) else {}),
+        **({"parts with hooks": hooked} if (hooked := sorted(job.loaded.hooked_parts)) else {}),
         "scored questions": len(job.scored.examples),
         "scored fingerprint": job.scored.fingerprint(),
         **asdict(job.answering),

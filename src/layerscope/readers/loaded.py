@@ -37,8 +37,8 @@ class LoadedModel:
     def __init__(self, checkpoint: Checkpoint, *, held_by_caller: bool = False) -> None:
         refuse_hooks(checkpoint.wrappers)
         self._as_loaded, self.held_by_caller = checkpoint, held_by_caller
-        self._hooked = foreign_code(checkpoint.model, besides=["peft"])
-        self.checkpoint, self.name = _with_doubt_of(self._hooked, checkpoint), checkpoint.name
+        self.hooked_parts = foreign_code(checkpoint.model, besides=["peft"])
+        self.checkpoint, self.name = _with_doubt_of(self.hooked_parts, checkpoint), checkpoint.name
         limit = longest_input(checkpoint.model)
         for_probing = Answering(window=min(limit, LONGEST_PROBE), overlap=0)
         self._usual = with_model_defaults(checkpoint, for_probing)
@@ -56,9 +56,9 @@ class LoadedModel:
     def fingerprints(self) -> Fingerprints:
         """The fingerprints cover which parts have hooks, though not what those hooks do."""
         found = self.checkpoint.fingerprints()
-        if not self._hooked:
+        if not self.hooked_parts:
             return found
-        with_hooks = repr([found.version_2, self._hooked]).encode()
+        with_hooks = repr([found.version_2, self.hooked_parts]).encode()
         return found._replace(version_2=hashlib.sha256(with_hooks).hexdigest())
 
     def current(self) -> "LoadedModel":

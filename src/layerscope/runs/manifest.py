@@ -171,8 +171,9 @@ def _owner_of_the_files(folder: Path, manifest: Manifest, copy: Manifest) -> Man
                 "Remove the one that does not belong there."
             )
         return manifest if own > of_copy else copy
-    has_files = next((True for _ in _run_ids(folder)), False)
-    if has_files and not any(map(manifest.owns, _run_ids(folder))):
+    owned = map(manifest.owns, _run_ids(folder))
+    # A folder without files passes, and so does one in which any file is the manifest's.
+    if not (next(owned, True) or any(owned)):
         raise LayerscopeError(
             f"{folder / MANIFEST_NAME} belongs to another run than the files beside it. "
             "Put their own manifest back. Nothing was changed."

@@ -70,10 +70,6 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def defaults(*groups: type[Options]) -> dict[str, Any]:
-    return {spec.name: spec.default for group in groups for spec in fields(group)}
-
-
 def flag(name: str) -> str:
     # "class" cannot be a keyword in Python.
     return {"n": "-n", "classes": "--class"}.get(name) or "--" + name.replace("_", "-")

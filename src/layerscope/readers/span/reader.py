@@ -11,7 +11,7 @@ from torch import Tensor
 from layerscope.config.answering import Answering
 from layerscope.data.records import Array, Example
 from layerscope.errors import LayerscopeError
-from layerscope.readers.backbone import Backbone, Redraw, Target, running
+from layerscope.readers.backbone import FLOAT_BYTES, Backbone, Redraw, Target, running
 from layerscope.readers.batching import Batcher
 from layerscope.readers.protocol import Choice, Pair
 from layerscope.readers.records import Answer, Input
@@ -123,8 +123,9 @@ class SpanReader:
         """Returns how many questions to attribute together. On a CPU, one is enough work."""
         if self.backbone.device.type != "cuda":
             return 1
-        states = 4 * (self.backbone.depth + 1) * self.windower.length * self.backbone.width
-        return max(1, min(_MOST_QUESTIONS, self.batcher.budget // (_COPIES_OF_STATES * states)))
+        numbers = (self.backbone.depth + 1) * self.windower.length * self.backbone.width
+        held = _COPIES_OF_STATES * FLOAT_BYTES * numbers
+        return max(1, min(_MOST_QUESTIONS, self.batcher.budget // held))
 
     def _by_layer(self, windows: Sequence[Input], lens: bool) -> Tensor:
         """The logits [row, token, layer, 2], of every layer or of the top one alone."""
